@@ -1,0 +1,14 @@
+# SAC swings up Pendulum-v1.
+threads: 1
+trainer:
+  accelerator: cpu
+model:
+  class_path: rl_lightning.SAC
+  init_args:
+    env: Pendulum-v1
+    total_timesteps: 16_000
+    epoch_timesteps: 2000
+    eval_episodes: 20
+    net_arch: [64, 64]
+    gamma: 0.98
+    learning_rate: 1.0e-3

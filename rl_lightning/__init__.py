@@ -1,0 +1,85 @@
+"""Reinforcement learning on the PyTorch Lightning Trainer.
+
+Everything that needs torch is imported on first use, so that importing the package is quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rl_lightning.errors import CheckpointError, Error, SettingError, TrainingError
+
+if TYPE_CHECKING:
+    from rl_lightning.agents.a2c import A2C
+    from rl_lightning.agents.ddpg import DDPG
+    from rl_lightning.agents.dqn import DQN
+    from rl_lightning.agents.noise import ActionNoise, GaussianNoise, OrnsteinUhlenbeckNoise
+    from rl_lightning.agents.ppo import PPO
+    from rl_lightning.agents.reinforce import REINFORCE
+    from rl_lightning.agents.sac import SAC
+    from rl_lightning.agents.td3 import TD3
+    from rl_lightning.core.agent import Agent
+    from rl_lightning.core.loading import load
+    from rl_lightning.core.off_policy import OffPolicyAgent
+    from rl_lightning.core.on_policy import OnPolicyAgent
+    from rl_lightning.core.progress import ProgressBar
+    from rl_lightning.memory import ReplayMemory
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "A2C",
+    "DDPG",
+    "DQN",
+    "PPO",
+    "REINFORCE",
+    "SAC",
+    "TD3",
+    "ActionNoise",
+    "Agent",
+    "CheckpointError",
+    "Error",
+    "GaussianNoise",
+    "OffPolicyAgent",
+    "OnPolicyAgent",
+    "OrnsteinUhlenbeckNoise",
+    "ProgressBar",
+    "ReplayMemory",
+    "SettingError",
+    "TrainingError",
+    "load",
+]
+
+_ALGORITHMS = {
+    "A2C": "agents.a2c",
+    "DDPG": "agents.ddpg",
+    "DQN": "agents.dqn",
+    "PPO": "agents.ppo",
+    "REINFORCE": "agents.reinforce",
+    "SAC": "agents.sac",
+    "TD3": "agents.td3",
+}
+_HOMES = {
+    **_ALGORITHMS,
+    "ActionNoise": "agents.noise",
+    "Agent": "core.agent",
+    "GaussianNoise": "agents.noise",
+    "OffPolicyAgent": "core.off_policy",
+    "OnPolicyAgent": "core.on_policy",
+    "OrnsteinUhlenbeckNoise": "agents.noise",
+    "ProgressBar": "core.progress",
+    "ReplayMemory": "memory",
+    "load": "core.loading",
+}
+_PUBLIC_PACKAGES = ("envs", "functional", "memory", "networks")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _PUBLIC_PACKAGES:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_PUBLIC_PACKAGES]

@@ -1,0 +1,1 @@
+"""The general agents, a file each."""

@@ -1,0 +1,60 @@
+"""Advantage actor-critic: the synchronous form of A3C (Mnih et al., 2016)."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rl_lightning import checks
+from rl_lightning.batch import Batch
+from rl_lightning.core.agent import EnvChoice
+from rl_lightning.core.on_policy import OnPolicyAgent
+from rl_lightning.functional import Schedule, policy_gradient_loss, standardize, value_loss
+
+
+class A2C(OnPolicyAgent):
+    """Advantage actor-critic, for discrete and continuous actions: one update for each short rollout."""
+
+    default_optimizer = functools.partial(torch.optim.RMSprop, eps=1e-5)
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        learning_rate: Schedule = 7e-4,
+        n_steps: int = 5,
+        gae_lambda: float = 1.0,
+        normalize_advantage: bool = False,
+        ent_coef: Schedule = 0.0,
+        vf_coef: float = 0.5,
+        max_grad_norm: float | None = 0.5,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            learning_rate: A number, or [start, end] over the budget.
+            n_steps: Steps of the vector environment in each rollout.
+            gae_lambda: Trades bias (0) against variance (1) in the advantages.
+            normalize_advantage: Standardise the advantages of each rollout.
+            ent_coef: Weight of the entropy bonus: a number, or [start, end].
+            vf_coef: Weight of the value loss.
+            max_grad_norm: Clips the norm of each update's gradient.
+        """
+        super().__init__(env, learning_rate=learning_rate, n_steps=n_steps, max_grad_norm=max_grad_norm, **kwargs)
+        self.gae_lambda, self.normalize_advantage, self.vf_coef = gae_lambda, normalize_advantage, vf_coef
+        self.ent_coef = checks.schedule(checks.number)("ent_coef", ent_coef)
+
+    def build(self) -> None:
+        self.update = self.make_updater("total", self.loss, *self.build_networks())
+
+    def loss(self, batch: Batch, ent_coef: float) -> dict[str, Tensor]:
+        log_prob, entropy, value = self.assess(batch)
+        advantage = standardize(batch.advantage) if self.normalize_advantage else batch.advantage
+        policy_loss = policy_gradient_loss(log_prob, advantage)
+        critic_loss, entropy = value_loss(value, batch.value_target), entropy.mean()
+        loss = policy_loss + self.vf_coef * critic_loss - ent_coef * entropy
+        return {"loss": loss, "policy": policy_loss, "value": critic_loss, "train/entropy": entropy}
+
+    def learn(self, batch: Batch) -> None:
+        self.update(batch, ent_coef=self.scheduled(self.ent_coef))

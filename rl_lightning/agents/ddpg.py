@@ -1,0 +1,101 @@
+"""Deep deterministic policy gradient (Lillicrap et al., 2016)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from rl_lightning import parts
+from rl_lightning.agents.noise import ActionNoise, GaussianNoise
+from rl_lightning.batch import Batch
+from rl_lightning.core.actor_critic import ActorCritic
+from rl_lightning.core.agent import EnvChoice
+from rl_lightning.core.off_policy import OffPolicyAgent
+from rl_lightning.functional import Schedule, scheduled, td_target, weighted_mean
+from rl_lightning.networks.heads import DeterministicHead, epsilon_random
+
+
+class DDPG(ActorCritic, OffPolicyAgent):
+    """Deep deterministic policy gradient, for bounded Box actions. It has no batch norm, unlike the paper."""
+
+    action_spaces = (spaces.Box,)
+    default_net_arch = [400, 300]
+    n_critics = 1
+    policy_delay = 1
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        learning_rate: Schedule = 1e-3,
+        tau: float = 0.005,
+        action_noise: ActionNoise | None = None,
+        exploration_fraction: float = 0.1,
+        exploration_initial_eps: float = 0.0,
+        exploration_final_eps: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            learning_rate: A number, or [start, end] over the budget.
+            tau: How far the target networks move at each of their updates.
+            action_noise: Added to actions during training. Default: GaussianNoise(0.1).
+            exploration_fraction: The share of the budget over which epsilon falls.
+            exploration_initial_eps: The first probability of a uniformly random action.
+            exploration_final_eps: The last one.
+        """
+        super().__init__(env, learning_rate=learning_rate, **kwargs)
+        self.tau = tau
+        self.action_noise = parts.instance("action_noise", action_noise or GaussianNoise, ActionNoise)
+        self.epsilon, self.exploration_fraction = (exploration_initial_eps, exploration_final_eps), exploration_fraction
+
+    def build(self) -> None:
+        self.require_bounded_actions()
+        self.policy = self.make_policy(DeterministicHead(self.actions))
+        self.critics = self.make_q_critics(self.n_critics)
+        self.actor_target = self.make_target(self.policy.network, self.tau)
+        self.critics_target = self.make_target(self.critics, self.tau)
+        self.update_critics = self.make_updater("critic", self.critic_loss, (self.critics, self.critic_optimization))
+        targets = [self.actor_target, self.critics_target]
+        self.update_actor = self.make_updater(
+            "actor", self.actor_loss, self.actor_parameters(), targets=targets, every=self.policy_delay
+        )
+
+    def explore(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
+        action = self.policy.choose(observation, None, None)
+        action = (action + self.action_noise.sample(action.shape, self.rng, self.progress)).clip(-1, 1)
+        if any(self.epsilon):
+            epsilon = scheduled(self.epsilon, self.progress, self.exploration_fraction)
+            self.record("train/epsilon", epsilon)
+            action = epsilon_random(action, epsilon, self.policy.actions, self.rng)
+        return action.astype(np.float32)
+
+    def remember(self, step: Batch) -> None:
+        super().remember(step)
+        self.action_noise.reset(step["terminated"] | step["truncated"])
+
+    def next_action(self, next_observation: Any) -> Tensor:
+        """μ′(s′)."""
+        return self.actor_target(next_observation).tanh()
+
+    def critic_loss(self, batch: Batch) -> dict[str, Tensor]:
+        with torch.no_grad():
+            # y = r + γ Q′(s′, μ′(s′)), equation 5
+            next_observation = self.policy.preprocess(batch.next_observation)
+            next_value = self.critics_target(next_observation, self.next_action(next_observation)).amin(0)
+            target = td_target(batch.reward, batch.discount, next_value)
+        errors = self.critics(self.policy.preprocess(batch.observation), batch.action) - target
+        loss = self.n_critics * weighted_mean(errors.square(), batch.get("weight"))  # equation 4, for each critic
+        return {"loss": loss, "td_error": errors.detach().abs().mean(0), "train/q": target.mean()}
+
+    def actor_loss(self, batch: Batch) -> Tensor:
+        observation = self.policy.preprocess(batch.observation)
+        return -self.critics(observation, self.policy.network(observation).tanh(), n=1).mean()  # equation 6
+
+    def learn(self, batch: Batch) -> Tensor:
+        td_error = self.update_critics(batch)["td_error"]
+        if self.update_critics.count % self.policy_delay == 0:
+            self.update_actor(batch)
+        return td_error

@@ -1,0 +1,97 @@
+"""Deep Q-learning (Mnih et al., 2015), optionally double (van Hasselt et al., 2016) and dueling (Wang et al., 2016)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from rl_lightning.batch import Batch
+from rl_lightning.core.agent import EnvChoice
+from rl_lightning.core.off_policy import OffPolicyAgent
+from rl_lightning.functional import Schedule, greedy_value, q_learning_loss, scheduled, td_target
+from rl_lightning.networks.heads import GreedyHead, epsilon_random
+
+
+class DQN(OffPolicyAgent):
+    """Deep Q-learning, for Discrete actions. It uses Adam where the paper has RMSprop."""
+
+    action_spaces = (spaces.Discrete,)
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        learning_rate: Schedule = 1e-4,
+        batch_size: int = 32,
+        train_freq: int = 4,
+        target_update_interval: int = 10_000,
+        tau: float = 1.0,
+        exploration_fraction: float = 0.1,
+        exploration_initial_eps: float = 1.0,
+        exploration_final_eps: float = 0.05,
+        max_grad_norm: float | None = 10.0,
+        double: bool = False,
+        dueling: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            learning_rate: A number, or [start, end] over the budget.
+            batch_size: Transitions in each rank's update.
+            train_freq: Steps of the vector environment between bursts of updates.
+            target_update_interval: Environment steps between updates of the target network.
+            tau: How far the target moves at each update; 1 copies.
+            exploration_fraction: The share of the budget over which epsilon falls.
+            exploration_initial_eps: The first probability of a random action.
+            exploration_final_eps: The last one.
+            max_grad_norm: Clips the norm of each update's gradient.
+            double: The online network picks the next action, and the target network scores it.
+            dueling: Split the output layer into a state value and advantages.
+        """
+        super().__init__(
+            env,
+            learning_rate=learning_rate,
+            batch_size=batch_size,
+            train_freq=train_freq,
+            max_grad_norm=max_grad_norm,
+            **kwargs,
+        )
+        self.target_update_interval, self.tau = target_update_interval, tau
+        self.epsilon, self.exploration_fraction = (exploration_initial_eps, exploration_final_eps), exploration_fraction
+        self.double, self.dueling = double, dueling
+
+    def build(self) -> None:
+        self.policy = self.make_policy(GreedyHead(self.actions, epsilon=self.epsilon[1]), dueling=self.dueling)
+        self.q_target = self.make_target(self.policy.network, self.tau)
+        self.update = self.make_updater("q", self.loss, self.policy)
+
+    def explore(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
+        epsilon = scheduled(self.epsilon, self.progress, self.exploration_fraction)
+        self.record("train/epsilon", epsilon)
+        policy = self.policy
+        return epsilon_random(
+            policy.choose(observation, action_mask, None), epsilon, policy.actions, self.rng, action_mask
+        )
+
+    def collect(self, steps: int) -> None:
+        # The target follows environment steps, so it stands still through each burst of updates.
+        before = self.num_timesteps // self.target_update_interval
+        super().collect(steps)
+        if due := self.num_timesteps // self.target_update_interval - before:
+            self.update_target(self.q_target, times=due)
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        q, preprocess = self.policy.network, self.policy.preprocess
+        with torch.no_grad():
+            # y = r + γ max Q′(s′, a′), over the legal a′
+            next_observation = preprocess(batch.next_observation)
+            chooser = q(next_observation) if self.double else None
+            next_value = greedy_value(self.q_target(next_observation), batch.get("next_action_mask"), chooser)
+            target = td_target(batch.reward, batch.discount, next_value)
+        loss, td_error = q_learning_loss(q(preprocess(batch.observation)), batch.action, target, batch.get("weight"))
+        return {"loss": loss, "td_error": td_error, "train/q": target.mean()}
+
+    def learn(self, batch: Batch) -> Tensor:
+        return self.update(batch)["td_error"]

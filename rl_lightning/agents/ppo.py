@@ -1,0 +1,88 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+from typing import Any
+
+from torch import Tensor
+
+from rl_lightning import checks
+from rl_lightning.batch import Batch
+from rl_lightning.core.agent import EnvChoice
+from rl_lightning.core.on_policy import OnPolicyAgent
+from rl_lightning.functional import Schedule, clipped_surrogate_loss, standardize, value_loss
+
+
+class PPO(OnPolicyAgent):
+    """Proximal policy optimisation with the clipped objective, for discrete and continuous actions."""
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        n_steps: int = 2048,
+        batch_size: int = 64,
+        n_epochs: int = 10,
+        gae_lambda: float = 0.95,
+        clip_range: Schedule = 0.2,
+        clip_range_vf: Schedule | None = None,
+        normalize_advantage: bool = True,
+        ent_coef: Schedule = 0.0,
+        vf_coef: float = 0.5,
+        max_grad_norm: float | None = 0.5,
+        target_kl: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            n_steps: Steps of the vector environment in each rollout.
+            batch_size: Transitions in each rank's update.
+            n_epochs: Passes over each rollout.
+            gae_lambda: Trades bias (0) against variance (1) in the advantages.
+            clip_range: How far the probability ratio may move: a number, or [start, end].
+            clip_range_vf: How far values may move. Default: without limit.
+            normalize_advantage: Standardise the advantages of each minibatch.
+            ent_coef: Weight of the entropy bonus: a number, or [start, end].
+            vf_coef: Weight of the value loss.
+            max_grad_norm: Clips the norm of each update's gradient.
+            target_kl: Leave a rollout after the update whose KL estimate passes 1.5 times this.
+        """
+        super().__init__(env, n_steps=n_steps, max_grad_norm=max_grad_norm, **kwargs)
+        self.batch_size, self.n_epochs, self.gae_lambda = batch_size, n_epochs, gae_lambda
+        self.clip_range, self.clip_range_vf, self.target_kl = clip_range, clip_range_vf, target_kl
+        self.normalize_advantage, self.vf_coef = normalize_advantage, vf_coef
+        self.ent_coef = checks.schedule(checks.number)("ent_coef", ent_coef)
+        self.cycle_updates = n_epochs * -(-n_steps * self.n_envs // batch_size)
+
+    def build(self) -> None:
+        self.update = self.make_updater("total", self.loss, *self.build_networks())
+
+    def loss(self, batch: Batch, clip_range: float, clip_range_vf: float, ent_coef: float) -> dict[str, Tensor]:
+        log_prob, entropy, value = self.assess(batch)
+        advantage = standardize(batch.advantage) if self.normalize_advantage else batch.advantage
+        log_ratio = log_prob - batch.log_prob
+        ratio = log_ratio.exp()
+        policy_loss = clipped_surrogate_loss(ratio, advantage, clip_range)  # equation 7
+        if self.clip_range_vf is not None:
+            value = batch.value + (value - batch.value).clamp(-clip_range_vf, clip_range_vf)
+        critic_loss, entropy = value_loss(value, batch.value_target), entropy.mean()
+        change = ratio.detach() - 1
+        return {
+            "loss": policy_loss + self.vf_coef * critic_loss - ent_coef * entropy,  # equation 9
+            "policy": policy_loss,
+            "value": critic_loss,
+            "train/entropy": entropy,
+            "train/approx_kl": (change - log_ratio.detach()).mean(),
+            "train/clip_fraction": (change.abs() > clip_range).float().mean(),
+        }
+
+    def learn(self, batch: Batch) -> None:
+        settings = {
+            "clip_range": self.clip_range,
+            "clip_range_vf": self.clip_range_vf or 0.0,
+            "ent_coef": self.ent_coef,
+        }
+        now = {name: self.scheduled(setting) for name, setting in settings.items()}
+        for _ in range(self.n_epochs):
+            for minibatch in self.minibatches(batch, self.batch_size):
+                kl = self.update(minibatch, **now)["train/approx_kl"]
+                if self.target_kl is not None and kl > 1.5 * self.target_kl:
+                    return

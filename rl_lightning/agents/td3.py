@@ -1,0 +1,40 @@
+"""Twin delayed DDPG (Fujimoto et al., 2018)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rl_lightning.agents.ddpg import DDPG
+from rl_lightning.core.agent import EnvChoice
+
+
+class TD3(DDPG):
+    """DDPG with the lowest of several critics, fewer updates of actor and targets, and noise on the next action."""
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        n_critics: int = 2,
+        policy_delay: int = 2,
+        target_policy_noise: float = 0.2,
+        target_noise_clip: float = 0.5,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            n_critics: Critics, of which the lowest counts in the target.
+            policy_delay: Critic updates for each update of the actor and the targets.
+            target_policy_noise: Deviation of the noise on the next action.
+            target_noise_clip: Limit of that noise.
+        """
+        super().__init__(env, **kwargs)
+        self.n_critics, self.policy_delay = n_critics, policy_delay
+        self.target_policy_noise, self.target_noise_clip = target_policy_noise, target_noise_clip
+
+    def next_action(self, next_observation: Any) -> Tensor:
+        """Target policy smoothing, equation 14."""
+        action = super().next_action(next_observation)
+        noise = self.target_policy_noise * torch.randn(action.shape, device=action.device)
+        return (action + noise.clamp(-self.target_noise_clip, self.target_noise_clip)).clamp(-1, 1)

@@ -1,0 +1,52 @@
+"""The `rl-lightning` command. Help and `list` import no torch, so that they answer at once."""
+
+import os
+import sys
+
+from rl_lightning import __version__
+from rl_lightning.cli import presets
+from rl_lightning.errors import Error, SettingError, suggest
+
+_HELP = """\
+usage: rl-lightning COMMAND [options]
+
+Reinforcement learning on the PyTorch Lightning Trainer.
+
+commands:
+  fit     Train an agent, or resume a run
+  test    Evaluate a checkpoint
+  list    Show the presets
+
+examples:
+  rl-lightning fit --config ppo/cartpole
+  rl-lightning fit --config ppo/cartpole --model.learning_rate 1e-3 --seed_everything 3
+  rl-lightning fit --model SAC --model.env Pendulum-v1 --trainer.devices 2
+  rl-lightning fit --ckpt_path lightning_logs/version_0/checkpoints/last.ckpt
+  rl-lightning test --ckpt_path lightning_logs/version_0/checkpoints/best.ckpt
+
+`rl-lightning fit --help` shows the options, and `rl-lightning fit --model.help PPO` an algorithm's settings."""
+
+
+def main(args: list[str] | None = None) -> None:
+    """Run the command line. A mistake ends it with one message, and status 2 for a setting or 1 otherwise."""
+    command, *options = (sys.argv[1:] if args is None else args) or ["--help"]
+    try:
+        if command in ("-h", "--help"):
+            print(_HELP)
+        elif command == "--version":
+            print(__version__)
+        elif command == "list":
+            print(presets.table())
+        elif command in ("fit", "test"):
+            if os.getcwd() not in sys.path:  # as under `python -m`, so that users can name modules of their own
+                sys.path.append(os.getcwd())
+            from rl_lightning.cli.commands import run
+
+            run(command, options)
+        else:
+            raise SettingError(
+                f"The commands are fit, test and list, not {command!r}.{suggest(command, ['fit', 'test'])}"
+            )
+    except Error as error:
+        print(f"rl-lightning: error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, SettingError) else 1)

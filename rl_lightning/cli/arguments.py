@@ -1,0 +1,101 @@
+"""Prepares the typed options for the parser: a checkpoint's saved config first, then files, then the options."""
+
+import copy
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from rl_lightning.cli import config_files, presets
+from rl_lightning.core import checkpoints, settings
+from rl_lightning.core.trust import require_trusted
+from rl_lightning.errors import CheckpointError, SettingError
+
+
+@dataclass
+class Request:
+    """The parser's arguments, and the checkpoint that they name, if any."""
+
+    args: list[str]
+    checkpoint: dict[str, Any] | None = None
+    typed: set[str] = field(default_factory=set)
+    beyond_text: dict[str, Any] = field(default_factory=dict)  # saved settings that the parser cannot carry
+
+
+def _pairs(options: list[str]) -> list[tuple[str, str | None]]:
+    pairs: list[tuple[str, str | None]] = []
+    for word in options:
+        if word.startswith("--") or word in ("-c", "-h"):
+            name, equals, value = word.partition("=")
+            pairs.append(("--config" if name == "-c" else name, value if equals else None))
+        elif pairs and pairs[-1][1] is None:
+            pairs[-1] = (pairs[-1][0], word)
+        else:
+            raise SettingError(f"{word!r} follows no option. For a preset or a file, write --config {word}.")
+    return pairs
+
+
+def _as_option(config: dict[str, Any]) -> str:
+    return f"--config={json.dumps(config_files.tidy(config), default=str)}"
+
+
+def _for_command(config: dict[str, Any], command: str) -> dict[str, Any]:
+    """Evaluating needs the agent's settings, and nothing of the machine or the callbacks that it trained with."""
+    return config if command == "fit" else {key: config[key] for key in ("model", "threads") if key in config}
+
+
+def prepare(command: str, options: list[str]) -> Request:
+    """Read the files that the options name."""
+    pairs = _pairs(options)
+    request = Request([], typed={name.removeprefix("--") for name, _ in pairs})
+    path, files = None, []
+    # Files come first wherever they stand, so that a typed option always wins; the algorithm comes before its settings.
+    for name, value in sorted(pairs, key=lambda pair: pair[0] != "--model"):
+        if name == "--config" and value is not None:
+            config = config_files.read(presets.find(value))
+            path = path or config.get("ckpt_path")
+            files.append(_as_option(_for_command(config, command) | {k: config[k] for k in config if k == "ckpt_path"}))
+        else:
+            path = value if name == "--ckpt_path" else path
+            request.args.append(name if value is None else f"{name}={config_files.tidy(value, name)}")
+    if path is not None:
+        request.checkpoint = checkpoints.read(path)
+        saved = _for_command(_saved_config(request, path), command)
+        if "trust" not in request.typed:
+            require_trusted(_without_typed(saved, request.typed), path)
+        files.insert(0, _as_option(saved))
+    elif command == "test" and not any("help" in name or name in ("-h", "print_config") for name in request.typed):
+        raise SettingError("test needs --ckpt_path, such as lightning_logs/version_0/checkpoints/best.ckpt.")
+    request.args[:0] = [command, *files]
+    return request
+
+
+def _saved_config(request: Request, path: str) -> dict[str, Any]:
+    record = checkpoints.record_of(request.checkpoint)
+    if record["class_path"] is None:
+        raise CheckpointError(f"{path} holds a {record['algorithm']}, which cannot be imported. Open it from Python.")
+    init_args = {}
+    for name, value in record["settings"].items():
+        if settings.is_unsaved(value):
+            if f"model.{name}" not in request.typed and f"model.init_args.{name}" not in request.typed:
+                raise CheckpointError(f"{path} could not hold {name}, a Python object. Give --model.{name} again.")
+        elif _survives_as_text(value, exact=name.endswith("env_kwargs")):
+            init_args[name] = value
+        else:
+            request.beyond_text[name] = value
+    config = copy.deepcopy(record["config"] or {})
+    return config | {"model": {"class_path": record["class_path"], "init_args": init_args}}
+
+
+def _survives_as_text(value: Any, exact: bool) -> bool:
+    try:
+        return json.loads(json.dumps(value)) == value or not exact
+    except TypeError:
+        return False
+
+
+def _without_typed(config: dict[str, Any], typed: set[str]) -> dict[str, Any]:
+    """What is checked for trust. An id that the user types replaces the saved one before anything imports it."""
+    skipped = {"init_from", *(name for name in ("env", "eval_env") if f"model.{name}" in typed)}
+    model = config["model"]
+    kept = {k: v for k, v in model["init_args"].items() if k not in skipped or not isinstance(v, str)}
+    return config | {"model": model | {"init_args": kept}}

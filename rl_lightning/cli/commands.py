@@ -1,0 +1,179 @@
+"""`fit` and `test`, on LightningCLI."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import ProgressBar as LightningProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from rl_lightning import checks, parts
+from rl_lightning.cli import arguments, config_files, run_folder
+from rl_lightning.cli.parser import Parser, algorithms
+from rl_lightning.core import loading
+from rl_lightning.core.agent import Agent
+from rl_lightning.core.progress import ProgressBar
+from rl_lightning.core.trust import foreign_name
+from rl_lightning.errors import SettingError
+
+
+class CLI(LightningCLI):
+    """LightningCLI with presets, resuming from a checkpoint alone, and a run folder."""
+
+    def __init__(self, request: arguments.Request) -> None:
+        self.request = request
+        algorithms()
+        super().__init__(
+            Agent,
+            subclass_mode_model=True,
+            parser_class=Parser,
+            parser_kwargs={"prog": "rl-lightning"},
+            seed_everything_default=0,
+            trainer_defaults={"devices": 1, "enable_model_summary": False},
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        return {self.request.args[0]: set()}
+
+    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
+        parser = self.init_parser(**kwargs)
+        self.add_default_arguments_to_parser(parser)
+        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint. Typed options win over its saved ones.")
+        parser.add_argument("--trust", action="store_true", help="Let the checkpoint name code to import and run.")
+        parser.add_argument(
+            "--threads", type=int | None, help="Threads of torch on each rank. Default: its own choice."
+        )
+        if subcommand == "fit":
+            parser.add_argument("--monitor", type=str, default="eval/return", help="What best.ckpt is highest in.")
+            parser.add_argument(
+                "--format_version", type=int, default=config_files.FORMAT_VERSION, help="Of a config file."
+            )
+        else:
+            parser.add_argument("--episodes", type=int | None, help="Default: the agent's eval_episodes.")
+            parser.add_argument("--deterministic", type=bool, default=True, help="Take the best action; false samples.")
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults({f"trainer.{name}": value for name, value in self.trainer_defaults.items()})
+        parser.add_lightning_class_args(Agent, "model", subclass_mode=True)
+        return parser
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = parser.parse_args(self.request.args)
+
+    def _parse_ckpt_path(self) -> None:
+        """The saved config is already among the arguments, before the typed ones."""
+
+    def instantiate_classes(self) -> None:
+        parser, config = self._parser(self.subcommand), self.config[str(self.subcommand)]
+        self.options = yaml.safe_load(parser.dump(config, skip_none=False, format="yaml"))
+        if config.threads is not None:
+            torch.set_num_threads(checks.count("threads", config.threads))
+        # The agent builds its parts from their plain form, as it does when a checkpoint is loaded.
+        model = self.options["model"]
+        cls, chosen = (
+            parts.import_path(model["class_path"]),
+            {**model.get("init_args", {}), **model.get("dict_kwargs", {})},
+        )
+        if self.request.checkpoint is None:
+            self.model = cls(**chosen)
+        else:
+            typed = {
+                name.removeprefix("model.").removeprefix("init_args.").partition(".")[0] for name in self.request.typed
+            }
+            chosen |= {name: value for name, value in self.request.beyond_text.items() if name not in typed}
+            self.model = loading.restore(cls, chosen, self.request.checkpoint)
+        model["class_path"] = parts.path_of(cls)
+        without_model = config.clone()
+        without_model.pop("model")
+        self.trainer_options = dict(parser.instantiate_classes(without_model)["trainer"].items(branches=False))
+
+    def _make_trainer(self, *extra: Any, **overrides: Any) -> Trainer:
+        options = self.trainer_options
+        given = options["callbacks"] or []
+        callbacks = [*(given if isinstance(given, list) else [given]), *extra]
+        try:
+            return Trainer(**options | {"callbacks": callbacks} | overrides)
+        except (MisconfigurationException, ValueError, RuntimeError) as error:
+            raise SettingError(f"trainer: {error}") from None
+
+    def _run_subcommand(self, subcommand: str) -> None:
+        getattr(self, subcommand)()
+
+    def fit(self) -> None:
+        agent, options, trainer_options = self.model, self.options, self.trainer_options
+        saving = trainer_options["enable_checkpointing"] is not False and not trainer_options["fast_dev_run"]
+        folder = run_folder.RunFolder(options["monitor"], saving)
+        own = trainer_options["callbacks"] or []
+        has_bar = any(isinstance(each, LightningProgressBar) for each in (own if isinstance(own, list) else [own]))
+        bar = [] if has_bar or trainer_options["enable_progress_bar"] is False else [ProgressBar()]
+        logger = trainer_options["logger"]
+        self.trainer = trainer = self._make_trainer(
+            *bar, folder, logger=False if logger in (None, True) else logger, enable_checkpointing=True
+        )
+        agent.check_fit(trainer)
+        agent.run.require_resumable()
+        ckpt_path = options.pop("ckpt_path")
+        if ckpt_path and agent.num_timesteps >= agent.total_timesteps:
+            print(f"The budget of {agent.total_timesteps:,} steps is spent. Raise --model.total_timesteps to train on.")
+            return
+        del options["trust"]
+        folder.resume_options = " --trust" if foreign_name(options) else ""
+        folder.config_text = yaml.safe_dump(options, sort_keys=False)
+        agent.run.config = {key: value for key, value in options.items() if key != "model"}
+        if rank_zero_only.rank == 0:  # known from the launcher's variables, before the processes meet
+            self._open_folder(folder, ckpt_path, with_logger=logger is not False)
+        try:
+            trainer.fit(agent, ckpt_path=ckpt_path and Path(ckpt_path).expanduser())
+        finally:
+            if trainer.is_global_zero:
+                folder.discard_if_unused()
+        if trainer.is_global_zero:
+            print(folder.summary(trainer, agent))
+
+    def _open_folder(self, folder: run_folder.RunFolder, ckpt_path: str | None, with_logger: bool) -> None:
+        steps, elsewhere = self.model.num_timesteps, "trainer.default_root_dir" in self.request.typed
+        root = Path(self.trainer.default_root_dir).absolute()
+        old = run_folder.to_continue(Path(ckpt_path).expanduser().absolute(), steps) if ckpt_path else None
+        if old is not None and elsewhere and root.resolve() not in old.resolve().parents:
+            old = None
+        folder.folder, folder.is_new = old or run_folder.claim(root), old is None
+        if with_logger:
+            # purge_step hides what a killed run logged after its last checkpoint.
+            path, purge = folder.folder, steps + 1 if old else None
+            board = TensorBoardLogger(
+                path.parent.parent, path.parent.name, path.name, default_hp_metric=False, purge_step=purge
+            )
+            self.trainer.loggers = [board, *self.trainer.loggers]
+
+    def test(self) -> None:
+        agent, options = self.model, self.options
+        episodes = None if options["episodes"] is None else checks.count("episodes", options["episodes"])
+        seed = int(options["seed_everything"])
+        agent.test_options = {"episodes": episodes, "seed": seed, "deterministic": options["deterministic"]}
+        logger = self.trainer_options["logger"] or False
+        self.trainer = self._make_trainer(logger=logger, enable_progress_bar=False, enable_checkpointing=False)
+        self.trainer.test(agent, verbose=False)
+        if self.trainer.is_global_zero:
+            result = dict(agent.last_evaluation)
+            returns = torch.tensor(result.pop("returns"))
+            print(f"{len(returns)} episodes from seed {seed}, after {agent.num_timesteps:,} steps of training")
+            for name, value in result.items():
+                spread = f" ± {returns.std(correction=0):.2f}" if name == "return" else ""
+                print(f"eval/{name:8}{value:.2f}{spread}")
+
+
+def run(command: str, options: list[str]) -> None:
+    """Run `fit` or `test` with the typed options."""
+    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)  # their notes on devices and services bury the run's own
+    warnings.filterwarnings("ignore", "GPU available but not used")
+    CLI(arguments.prepare(command, options))

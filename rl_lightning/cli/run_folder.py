@@ -1,0 +1,149 @@
+"""A command-line run's folder: its config, its two checkpoints, and the closing message."""
+
+import itertools
+import math
+import shlex
+import shutil
+from pathlib import Path
+from typing import Any
+
+import lightning.pytorch as pl
+from lightning.pytorch.callbacks import Checkpoint
+
+from rl_lightning.core import checkpoints
+from rl_lightning.core.progress import ProgressBar
+from rl_lightning.errors import CheckpointError, SettingError
+
+
+def claim(root: Path) -> Path:
+    """A new `lightning_logs/version_N`. Runs that start together get different ones."""
+    logs = root / "lightning_logs"
+    try:
+        logs.mkdir(parents=True, exist_ok=True)
+        taken = [int(n) for path in logs.glob("version_*") if (n := path.name.removeprefix("version_")).isdigit()]
+        for number in itertools.count(max(taken, default=-1) + 1):
+            try:
+                (logs / f"version_{number}").mkdir()
+                return logs / f"version_{number}"
+            except FileExistsError:
+                continue
+    except OSError as error:
+        raise SettingError(f"Cannot write to {logs}: {error.strerror}. Set --trainer.default_root_dir.") from None
+    raise AssertionError
+
+
+def to_continue(ckpt_path: Path, num_timesteps: int) -> Path | None:
+    """The folder of a checkpoint's run, unless going on there would overwrite a later `last.ckpt`."""
+    folder, last = ckpt_path.parent.parent, ckpt_path.with_name("last.ckpt")
+    if ckpt_path.parent.name != "checkpoints" or not (folder / "config.yaml").is_file():
+        return None
+    try:
+        ahead = last != ckpt_path and checkpoints.record_of(checkpoints.read(last))["num_timesteps"] >= num_timesteps
+    except CheckpointError:
+        ahead = False
+    return None if ahead else folder
+
+
+class RunFolder(Checkpoint):
+    """Writes `config.yaml`, `last.ckpt` after every epoch, and `best.ckpt`, which has no memory."""
+
+    def __init__(self, monitor: str, saving: bool) -> None:
+        self.monitor, self.saving = monitor, saving
+        self.folder, self.is_new = Path(), True
+        self.config_text = self.resume_options = ""
+        self.best_score, self.best_step = -math.inf, 0
+        self._saved_step: int | None = None
+
+    def _path(self, name: str) -> Path:
+        return self.folder / "checkpoints" / f"{name}.ckpt"
+
+    def setup(self, trainer: pl.Trainer, agent: Any, stage: str) -> None:
+        self.folder, self.is_new = trainer.strategy.broadcast((self.folder, self.is_new))
+
+    def on_train_start(self, trainer: pl.Trainer, agent: Any) -> None:
+        self._saved_step = agent.num_timesteps
+
+    def on_train_batch_start(self, trainer: pl.Trainer, agent: Any, *args: Any) -> None:
+        # Only now is the run known to start, so that a refused resume leaves the old config.
+        if self.config_text and trainer.is_global_zero:
+            partial = self.folder / ".config.yaml.partial"
+            partial.write_text(self.config_text, encoding="utf-8")
+            partial.replace(self.folder / "config.yaml")
+        self.config_text = ""
+
+    def on_validation_end(self, trainer: pl.Trainer, agent: Any) -> None:
+        if self.monitor not in trainer.callback_metrics:
+            self._save_last(trainer, agent)
+            raise SettingError(
+                f"--monitor {self.monitor} is not logged. Try one of {', '.join(trainer.callback_metrics)}."
+            )
+        score = trainer.strategy.broadcast(float(trainer.callback_metrics[self.monitor]))
+        if score >= self.best_score:  # of two that tie, the one that trained longer is usually the steadier
+            self.best_score, self.best_step = score, agent.num_timesteps
+            save_memory, agent.save_memory = agent.save_memory, False
+            try:
+                self._save(trainer, "best")
+            finally:
+                agent.save_memory = save_memory
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, agent: Any) -> None:
+        self._save_last(trainer, agent)
+
+    def _save(self, trainer: pl.Trainer, name: str) -> None:
+        if self.saving:
+            trainer.save_checkpoint(self._path(name), weights_only=False)
+
+    def _save_last(self, trainer: pl.Trainer, agent: Any) -> None:
+        if self._saved_step != agent.num_timesteps:
+            self._save(trainer, "last")
+            self._saved_step = agent.num_timesteps
+
+    def save_interrupted(self, trainer: pl.Trainer, agent: Any) -> None:
+        """Called by the agent when a signal stops the run."""
+        self._save_last(trainer, agent)
+        if isinstance(trainer.progress_bar_callback, ProgressBar):
+            trainer.progress_bar_callback.close()
+        if trainer.is_global_zero:
+            print(f"Stopped at step {agent.num_timesteps:,}.{self._how_to_resume()}", flush=True)
+
+    def _how_to_resume(self) -> str:
+        command = f"rl-lightning fit --ckpt_path {_quoted(self._path('last'))}{self.resume_options}"
+        return f" Resume with:\n  {command}" if self.saving else ""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"monitor": self.monitor, "best_score": self.best_score, "best_step": self.best_step}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if not self.is_new and state_dict["monitor"] == self.monitor:
+            self.best_score, self.best_step = state_dict["best_score"], state_dict["best_step"]
+
+    def discard_if_unused(self) -> None:
+        """Remove the folder of a run that failed before its first round."""
+        if self.is_new and not (self.folder / "config.yaml").exists():
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def summary(self, trainer: pl.Trainer, agent: Any) -> str:
+        """The score, the checkpoints and the TensorBoard command."""
+        metrics, lines = trainer.callback_metrics, [f"Trained for {agent.num_timesteps:,} steps."]
+        if agent.num_timesteps < agent.total_timesteps:
+            lines[0] += self._how_to_resume()
+        kind = "eval" if "eval/return" in metrics else "train"
+        scores = [f"{key} {metrics[key]:.2f}" for key in (f"{kind}/return", f"{kind}/success") if key in metrics]
+        lines += [f"Score: {', '.join(scores)}"] if scores else []
+        if self._path("best").exists():
+            lines.append(
+                f"Best checkpoint ({self.monitor} {self.best_score:.2f} at step {self.best_step:,}): {_shown(self._path('best'))}"
+            )
+        if self._path("last").exists():
+            lines.append(f"Last checkpoint: {_shown(self._path('last'))}")
+        if trainer.loggers:
+            lines.append(f"Curves: tensorboard --logdir {_quoted(self.folder.parent)}")
+        return "\n".join(lines)
+
+
+def _shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _quoted(path: Path) -> str:
+    return shlex.quote(_shown(path))

@@ -1,0 +1,1 @@
+"""What all agents share: collection, updates, evaluation, logs and checkpoints."""

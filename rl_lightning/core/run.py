@@ -1,0 +1,221 @@
+"""A run: everything about an agent's training that is not a weight, and how it is saved and resumed."""
+
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from rl_lightning import parts
+from rl_lightning.batch import Batch
+from rl_lightning.core import checkpoints
+from rl_lightning.core.collector import Collector
+from rl_lightning.core.evaluation import random_state, require_same_spaces, set_random_state
+from rl_lightning.core.loading import require_same_weights, saved_facts
+from rl_lightning.core.ranks import Ranks
+from rl_lightning.core.spaces import describe_space
+from rl_lightning.core.statistics import Statistics
+from rl_lightning.errors import CheckpointError, SettingError, TrainingError, tell
+from rl_lightning.memory import Memory
+
+if TYPE_CHECKING:
+    from rl_lightning.core.agent import Agent
+
+
+class Run:
+    """Opens and closes the training environments, turns the agent's cycles into a stream, and keeps the state.
+
+    Each attribute of the agent that has `state_dict` and `load_state_dict` and is no module, such as a memory or a
+    noise process, is saved for each rank.
+    """
+
+    def __init__(self, agent: "Agent") -> None:
+        self.agent = agent
+        self.seed = int(torch.randint(2**31, ()))
+        self.rounds = self.epochs = 0
+        self.ranks = Ranks()
+        self.statistics = Statistics()
+        self.collector: Collector | None = None
+        self.config: dict[str, Any] | None = None  # of the command line
+        self.memory_since = 0  # the timestep from which the memories have been filling
+        self._saved: dict[str, Any] | None = None  # what the next `open` goes on from
+        self._opened: ExitStack | None = None
+        self._in_round = False
+
+    @property
+    def _recorded(self) -> bool:
+        return not self.agent.source.ready and self.agent.source.vectorization_mode != "vector_entry_point"
+
+    def stateful(self) -> dict[str, Any]:
+        """The agent's parts that have a state of their own on each rank."""
+        return {
+            name: part
+            for name, part in vars(self.agent).items()
+            if hasattr(part, "load_state_dict") and not isinstance(part, torch.nn.Module | type)
+        }
+
+    def memories(self) -> list[Memory]:
+        """The agent's memories."""
+        return [part for part in self.stateful().values() if isinstance(part, Memory)]
+
+    def cycles(self, until: int) -> Iterator[Batch]:
+        """The batches of whole cycles, until the agent has taken `until` environment steps."""
+        self.open()
+        self._in_round = True
+        while self.agent.num_timesteps < until:
+            yield from self.agent.experience()
+            self.agent.end_cycle()
+        self._in_round = False
+
+    def open(self) -> Collector:
+        """Make the environments, and start the run or go on with it. Does nothing if they are open."""
+        if self.collector is not None:
+            return self.collector
+        agent, saved, self._opened = self.agent, self._saved, ExitStack()
+        self.seed = self.ranks.gather(self.seed)[0]
+        env = agent.source.make_vector(agent.n_envs, record=True)
+        if not agent.source.ready:
+            self._opened.enter_context(closing(env))
+        self._opened.enter_context(agent.policy.acting())
+        self.collector = Collector(env, agent.policy)
+        agent.rng = np.random.default_rng([self.seed, self.ranks.rank, agent.num_timesteps])
+        env_seed, global_seed = agent.rng.integers(2**30, size=2).tolist()
+        states = saved["ranks"] if saved else []
+        if self.ranks.rank < len(states):
+            notes, refill = self._resume(self.collector, states[self.ranks.rank], env_seed)
+        else:
+            notes, refill = [], agent.num_timesteps > 0
+            if self.ranks.rank:  # seed_everything gives every rank the same streams
+                torch.manual_seed(global_seed)
+                np.random.seed(global_seed)
+                random.seed(global_seed)
+            self.collector.reset(env_seed)
+        if saved:
+            agent.load_shared_state(saved)
+            if len(states) != self.ranks.size:
+                notes.append(f"it has the memory and episodes of {len(states)} rank(s), and {self.ranks.size} go on")
+            if saved["in_round"]:
+                notes.append("it was saved in the middle of a round")
+        if self.ranks.any(refill):
+            self.memory_since = agent.num_timesteps
+        notes = list(dict.fromkeys(note for some in self.ranks.gather(notes) for note in some))
+        if notes and self.ranks.rank == 0:
+            tell(f"The run goes on, but not exactly as an unbroken one would: {'; '.join(notes)}.")
+        self._saved = None
+        self.statistics.start(agent.num_timesteps, agent.device, distributed=self.ranks.size > 1)
+        return self.collector
+
+    def _resume(self, collector: Collector, state: dict[str, Any], env_seed: int) -> tuple[list[str], bool]:
+        notes, refill = [], False
+        for name, part in self.stateful().items():
+            if name in state["parts"]:
+                part.load_state_dict(state["parts"][name])
+            elif isinstance(part, Memory) and self.agent.memory_lasts and not part.count:
+                notes.append("the checkpoint holds no memory, so it is filled again")
+                refill = True
+        resumed = collector.resume(state["collector"], env_seed, self._recorded)
+        if not resumed.all():
+            notes.append(f"{(~resumed).sum()} environment(s) could not be restored, and start a new episode")
+            for memory in self.memories():
+                memory.cut(~resumed)
+        self.agent.rng.bit_generator.state = state["rng"]
+        set_random_state(state["random"], self.agent.device)
+        return notes, refill
+
+    def close(self, keep: bool) -> None:
+        """Close the environments. With `keep`, a later `open` goes on from here."""
+        try:
+            if keep and self.collector is not None:
+                state = self._rank_state(self.collector, memory=False)
+                self._saved = {**self._shared_state(), "ranks": [state] * self.ranks.size}
+        finally:
+            if self._opened is not None:
+                self._opened.close()
+            self.collector = self._opened = None
+
+    def _rank_state(self, collector: Collector, memory: bool) -> dict[str, Any]:
+        kept = {name: part for name, part in self.stateful().items() if memory or not isinstance(part, Memory)}
+        return {
+            "parts": {name: part.state_dict() for name, part in kept.items()},
+            "collector": collector.state_dict(self._recorded),
+            "rng": self.agent.rng.bit_generator.state,
+            "random": random_state(self.agent.device),
+        }
+
+    def _shared_state(self) -> dict[str, Any]:
+        return {**self.agent.shared_state(), "in_round": self._in_round}
+
+    def save(self, checkpoint: dict[str, Any]) -> None:
+        """Add the run to a checkpoint. Every rank must call it."""
+        agent = self.agent
+        for name, weight in agent.named_parameters():
+            if not weight.isfinite().all():
+                raise TrainingError(f"The weight {name} is not finite at step {agent.num_timesteps}; nothing is saved.")
+        training = None
+        if "optimizer_states" in checkpoint:  # Lightning leaves them out when asked for weights only
+            training = self._training_state(agent.save_memory and agent.memory_lasts)
+        try:
+            class_path = parts.path_of(type(agent))
+        except parts.NotStorable:
+            class_path = None
+        record = {
+            "format_version": checkpoints.FORMAT_VERSION,
+            "algorithm": type(agent).__name__,
+            "class_path": class_path,
+            "settings": dict(agent.hparams),
+            "config": self.config,
+            "observation_space": describe_space(agent.observation_space),
+            "action_space": describe_space(agent.action_space),
+            "time_limit": agent.facts.time_limit,
+            "frame_stack": agent.facts.frame_stack,
+            **{name: getattr(self, name) for name in ("seed", "rounds", "epochs", "memory_since")},
+            "num_timesteps": agent.num_timesteps,
+            "training": training,
+        }
+        checkpoint[checkpoints.KEY] = checkpoints.encode(record)
+        checkpoint[agent.CHECKPOINT_HYPER_PARAMS_KEY] = checkpoint[checkpoints.KEY]["settings"]
+
+    def _training_state(self, memory: bool) -> dict[str, Any] | None:
+        if self.collector is not None:
+            state, shared = self._rank_state(self.collector, memory), self._shared_state()
+        elif self._saved is not None and self.ranks.rank < len(self._saved["ranks"]):
+            state, shared = self._saved["ranks"][self.ranks.rank], self._saved
+            held = {name: part for name, part in self.stateful().items() if isinstance(part, Memory) and part.count}
+            if memory:
+                state = {**state, "parts": state["parts"] | {name: part.state_dict() for name, part in held.items()}}
+        else:
+            return self._saved
+        return {**shared, "ranks": self.ranks.gather(state, everywhere=False)}
+
+    def adopt(self, checkpoint: dict[str, Any]) -> None:
+        """Check that a checkpoint fits the agent, and make it the point from which the next `open` goes on."""
+        agent, record = self.agent, checkpoints.record_of(checkpoint)
+        if record["algorithm"] not in [base.__name__ for base in type(agent).__mro__]:
+            raise CheckpointError(
+                f"The checkpoint holds a {record['algorithm']}, not a {type(agent).__name__}. "
+                "To start another algorithm from its weights, use init_from."
+            )
+        try:
+            require_same_spaces(agent.policy, saved_facts(record), "the checkpoint")
+        except SettingError as error:
+            raise CheckpointError(str(error)) from None
+        require_same_weights(agent.state_dict(), checkpoint["state_dict"], "the checkpoint")
+        self.close(keep=False)
+        for memory in self.memories():
+            memory.clear()
+        for name in ("seed", "rounds", "epochs", "memory_since"):
+            setattr(self, name, record[name])
+        agent.num_timesteps, self._saved = record["num_timesteps"], record["training"]
+
+    def require_resumable(self) -> None:
+        """Refuse to go on from a checkpoint that has only weights, or whose memory does not fit."""
+        if self._saved is None and self.collector is None and self.agent.num_timesteps:
+            raise CheckpointError(
+                "The checkpoint holds weights only, or the last fit failed, so the run cannot go on. "
+                "Resume from a full checkpoint, or start a new run from these weights with init_from."
+            )
+        for name, part in self.stateful().items():
+            if isinstance(part, Memory) and self._saved and name in self._saved["ranks"][0]["parts"]:
+                part.require_same_layout(self._saved["ranks"][0]["parts"][name])

@@ -1,0 +1,94 @@
+"""The shared vocabulary: one rule for each setting's name, whichever agent takes it."""
+
+import inspect
+import typing
+from typing import Any
+
+from rl_lightning import checks, parts
+from rl_lightning.errors import SettingError, suggest
+from rl_lightning.networks.encoders import ACTIVATIONS, widths
+
+COUNTS = {
+    checks.count: "n_envs total_timesteps epoch_timesteps round_timesteps eval_max_steps batch_size buffer_size "
+    "train_freq n_steps n_epochs target_update_interval policy_delay n_critics",
+    checks.whole(0): "eval_episodes learning_starts",
+    checks.whole(-1): "gradient_steps",
+}
+_OTHERS = {
+    checks.fraction: "gamma gae_lambda tau exploration_fraction exploration_initial_eps exploration_final_eps",
+    checks.positive: "max_grad_norm target_kl",
+    checks.non_negative: "vf_coef target_policy_noise target_noise_clip",
+    checks.number: "log_std_init",
+    checks.schedule(checks.non_negative): "learning_rate critic_learning_rate clip_range clip_range_vf",
+    checks.flag: "save_memory normalize_observations normalize_rewards normalize_advantage ortho_init double dueling "
+    "share_features_extractor baseline cuda_graphs",
+    checks.mapping: "env_kwargs eval_env_kwargs",
+    checks.list_of(lambda name, wrapper: wrapper): "wrappers",
+    checks.one_of(True, False, "auto"): "compile",
+    checks.one_of("sync", "async", "vector_entry_point"): "vectorization_mode",
+    checks.one_of(*ACTIVATIONS): "activation critic_activation",
+    widths: "net_arch critic_net_arch",
+}
+_RULES = {name: rule for rule, names in (COUNTS | _OTHERS).items() for name in names.split()}
+
+
+class Unsaved:
+    """Stands in for a setting that a checkpoint could not hold, and raises if it is needed."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise SettingError(
+            f"The checkpoint could not hold {self.name}, which was a lambda, a local definition or a live object. "
+            f"Give it again: rl_lightning.load(path, {self.name}=...)."
+        )
+
+
+def parameters(cls: type) -> dict[str, tuple[inspect.Parameter, bool]]:
+    """Each setting of an agent class, following `**kwargs` to its bases, and whether the library declares it."""
+    found: dict[str, tuple[inspect.Parameter, bool]] = {}
+    for base in cls.__mro__:
+        if "__init__" not in vars(base):
+            continue
+        declared = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+        for parameter in declared:
+            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+                found.setdefault(parameter.name, (parameter, base.__module__.startswith("rl_lightning.")))
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared):
+            break
+    return found
+
+
+def check(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments given to an agent's constructor, by name, each checked and in its plain form."""
+    known = parameters(cls)
+    positional = [name for name, (parameter, _) in known.items() if parameter.kind is not parameter.KEYWORD_ONLY]
+    if len(args) > len(positional) or kwargs.keys() & set(positional[: len(args)]):
+        raise SettingError(f"{cls.__name__} takes only {', '.join(positional)} by position. Name its other settings.")
+    given = dict(zip(positional, args, strict=False)) | kwargs
+    for name, value in given.items():
+        if name not in known:
+            raise SettingError(f"{cls.__name__} has no setting {name!r}.{suggest(name, known)}")
+        parameter, ours = known[name]
+        optional = value is None and type(None) in typing.get_args(parameter.annotation)
+        if ours and name in _RULES and not optional and not isinstance(value, Unsaved):
+            given[name] = _RULES[name](name, value)
+    return given
+
+
+def plain(cls: type, given: dict[str, Any]) -> dict[str, Any]:
+    """All settings in the form that files hold. Defaults are included, so that a later default changes no old run."""
+    defaults = {name: item.default for name, (item, _) in parameters(cls).items() if item.default is not item.empty}
+    described = {}
+    for name, value in (defaults | given).items():
+        try:
+            described[name] = parts.describe(value)
+        except parts.NotStorable:
+            described[name] = {"unsaved": type(value).__name__}
+    return described
+
+
+def is_unsaved(value: Any) -> bool:
+    """Whether a setting's plain form only marks its absence."""
+    return isinstance(value, dict) and set(value) == {"unsaved"}

@@ -1,0 +1,47 @@
+"""Spaces in the plain form that checkpoints hold, so that a loaded agent acts without an environment."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+
+def describe_space(space: Any) -> dict[str, Any]:
+    """The plain form of a supported space."""
+    if isinstance(space, spaces.Dict):
+        return {"kind": "Dict", "entries": [(key, describe_space(child)) for key, child in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"kind": "Tuple", "entries": [describe_space(child) for child in space]}
+    if isinstance(space, spaces.MultiBinary):
+        return {"kind": "MultiBinary", "n": space.n}
+    if isinstance(space, spaces.Box):
+        return {"kind": "Box", "low": space.low, "high": space.high, "dtype": str(space.dtype)}
+    if isinstance(space, spaces.Discrete):
+        return {"kind": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
+    return {"kind": "MultiDiscrete", "nvec": space.nvec, "start": space.start, "dtype": str(space.dtype)}
+
+
+def build_space(plain: dict[str, Any]) -> spaces.Space:
+    """The space that `describe_space` described."""
+    kind = plain["kind"]
+    if kind == "Dict":
+        return spaces.Dict([(key, build_space(child)) for key, child in plain["entries"]])
+    if kind == "Tuple":
+        return spaces.Tuple(map(build_space, plain["entries"]))
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(plain["n"])
+    if kind == "Box":
+        return spaces.Box(np.array(plain["low"]), np.array(plain["high"]), dtype=plain["dtype"])
+    if kind == "Discrete":
+        dtype = {} if plain["dtype"] == "int64" else {"dtype": plain["dtype"]}
+        return spaces.Discrete(plain["n"], start=plain["start"], **dtype)
+    return spaces.MultiDiscrete(np.array(plain["nvec"]), dtype=plain["dtype"], start=np.array(plain["start"]))
+
+
+def interchangeable(first: Any, second: Any, bounds: bool) -> bool:
+    """Whether a policy for one space works on the other. Only if `bounds` is set must those of a Box agree."""
+    if isinstance(first, spaces.Dict) and isinstance(second, spaces.Dict):
+        return first.keys() == second.keys() and all(interchangeable(first[k], second[k], bounds) for k in first)
+    if isinstance(first, spaces.Box) and isinstance(second, spaces.Box) and not bounds:
+        return first.shape == second.shape and (first.dtype == np.uint8) == (second.dtype == np.uint8)
+    return bool(first == second)

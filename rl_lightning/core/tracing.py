@@ -1,0 +1,96 @@
+"""Records a function of tensors as a graph, and turns the graph into native code or a CUDA graph."""
+
+import logging
+import shutil
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch._inductor
+import torch._inductor.config
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+_OPTIONS = {
+    "fallback_random": True,  # the eager random stream, so that both modes draw the same noise
+    "size_asserts": False,  # the caller compiles one program for each set of shapes
+    "compile_threads": 1,  # no pool of worker processes that would outlive compiling
+}
+
+
+def missing_compiler(device: torch.device) -> bool:
+    """Whether the CPU backend would find no C++ compiler."""
+    names = torch._inductor.config.cpp.cxx
+    return device.type == "cpu" and not any(
+        name and shutil.which(name) for name in ([names] if isinstance(names, str) else names)
+    )
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Torch logs a traceback for each failure, which the caller reports in one line."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+class Graph:
+    """The operations that `function(inputs)` runs, backward pass included. Recording them changes no tensor."""
+
+    def __init__(self, function: Callable[[list[Tensor]], list[Tensor]], inputs: list[Tensor]) -> None:
+        with _quietly():
+            trace = make_fx(lambda *args: function(list(args)), tracing_mode="fake", _allow_non_fake_inputs=True)
+            self.module = trace(*inputs)
+        graph = self.module.graph
+        graph.eliminate_dead_code()
+        placeholders = graph.find_nodes(op="placeholder")
+        if any(node.target is torch.ops.aten._local_scalar_dense.default for node in graph.nodes):
+            raise ValueError("it reads the value of a tensor in Python")
+        self.used = [i for i, node in enumerate(placeholders) if node.users]
+        for node in placeholders:
+            if not node.users:
+                graph.erase_node(node)
+        self.module.recompile()
+        constants = [getattr(self.module, str(node.target)) for node in graph.find_nodes(op="get_attr")]
+        self.fingerprint = self.module.code, [item.tolist() for item in constants if isinstance(item, Tensor)]
+
+    def build(self, inputs: list[Tensor], cuda_graph: bool) -> Callable[[list[Tensor]], list[Tensor]]:
+        """Native code for the graph. It takes all the inputs, contiguous and of the recorded shapes."""
+        used, device = self.used, inputs[0].device
+        options = {**_OPTIONS, "cpp_wrapper": device.type == "cpu"}
+        with _quietly(), torch.no_grad(), torch.autocast(device.type, enabled=False):
+            native = torch._inductor.compile(self.module, [inputs[i] for i in used], options=options)
+        if cuda_graph:
+            native = _capture(native, [inputs[i] for i in used])
+        return lambda tensors: native(*[tensors[i] for i in used])
+
+
+def _capture(native: Callable[..., Any], inputs: list[Tensor]) -> Callable[..., Any]:
+    """Replay the kernels as one CUDA graph. An input that is not the captured tensor is copied into it first."""
+    before, random = [tensor.clone() for tensor in inputs], torch.cuda.get_rng_state()
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.no_grad(), torch.autocast("cuda", enabled=False):
+        with torch.cuda.stream(stream):
+            native(*inputs)  # libraries allocate their workspaces on first use, which capture forbids
+        torch.cuda.current_stream().wait_stream(stream)
+        with torch.cuda.graph(graph):
+            outputs = native(*inputs)
+        torch._foreach_copy_(inputs, before)
+    torch.cuda.set_rng_state(random)
+
+    def replay(*tensors: Tensor) -> Any:
+        for captured, tensor in zip(inputs, tensors, strict=True):
+            if captured is not tensor:
+                captured.copy_(tensor)
+        graph.replay()
+        return [output.clone() for output in outputs]
+
+    return replay

@@ -1,0 +1,193 @@
+"""How an agent meets the Trainer: rounds, epochs, evaluation, logs, signals and checkpoints."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import lightning.pytorch as pl
+import torch
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from torch.utils.data import DataLoader
+
+from rl_lightning.batch import Batch
+from rl_lightning.core import evaluation, lightning_internals
+from rl_lightning.core.checkpoints import AtomicCheckpointIO
+from rl_lightning.core.dataset import NO_WORKERS, Round, experience_loader
+from rl_lightning.core.ranks import Ranks
+from rl_lightning.core.signals import Interrupted, StopRequests
+from rl_lightning.core.trainer_checks import check_memory, check_trainer
+from rl_lightning.errors import SettingError, tell
+
+if TYPE_CHECKING:
+    from rl_lightning.core.agent import Agent
+
+_LOGS_PER_EPOCH = 10
+# Training's own evaluations take seeds from here up, so that the small seeds users pick give fresh episodes.
+_FIRST_VALIDATION_SEED = 2**30
+
+
+class Lifecycle(pl.Callback):
+    """Opens and closes the run, and stops it on a signal. As a callback, it also hears of exceptions."""
+
+    def __init__(self) -> None:
+        self._requests = StopRequests()
+
+    def on_train_start(self, trainer: pl.Trainer, agent: Any) -> None:
+        if getattr(trainer.train_dataloader, "num_workers", 0):
+            raise SettingError(NO_WORKERS)
+        agent.run.open()
+        self._requests.listen()
+
+    def on_train_batch_end(self, trainer: pl.Trainer, agent: Any, *args: Any) -> None:
+        number = self._requests.agreed(agent.run.ranks)
+        if not number or agent.num_timesteps >= agent.total_timesteps:
+            return
+        agent.write_statistics()
+        saver: Any = next((each for each in trainer.callbacks if hasattr(each, "save_interrupted")), None)
+        if saver is not None:
+            saver.save_interrupted(trainer, agent)
+        elif folder := getattr(trainer.checkpoint_callback, "dirpath", None):
+            path = Path(folder) / f"interrupted-{agent.num_timesteps}.ckpt"
+            trainer.save_checkpoint(path, weights_only=False)
+            if trainer.is_global_zero:
+                tell(f"Stopped at step {agent.num_timesteps}. Resume with trainer.fit(agent, ckpt_path={str(path)!r})")
+        # Lightning kills every rank as soon as a child exits with an error, so only rank 0 reports the signal.
+        raise Interrupted(128 + number if trainer.is_global_zero else 0)
+
+    def on_fit_end(self, trainer: pl.Trainer, agent: Any) -> None:
+        agent.run.close(keep=True)
+
+    def on_train_end(self, trainer: pl.Trainer, agent: Any) -> None:
+        self._requests.release()
+
+    def on_exception(self, trainer: pl.Trainer, agent: Any, exception: BaseException) -> None:
+        self._requests.release()
+        agent.run.close(keep=isinstance(exception, Interrupted))
+
+
+class TrainerHooks(pl.LightningModule):
+    """The Lightning side of `Agent`. An algorithm overrides none of it."""
+
+    test_options: dict[str, Any] = {}
+
+    @property
+    def _agent(self) -> "Agent":
+        return self  # type: ignore[return-value]
+
+    @pl.LightningModule.trainer.setter  # type: ignore[attr-defined, untyped-decorator]
+    def trainer(self, trainer: pl.Trainer | None) -> None:
+        # The only hook that runs before the Trainer settles its epoch limit.
+        pl.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        if trainer is not None:
+            lightning_internals.lift_epoch_limit(trainer)
+
+    def check_fit(self, trainer: pl.Trainer) -> None:
+        """Refuse what would fail later, before a step is taken or a folder made."""
+        agent = self._agent
+        check_trainer(trainer)
+        evaluation.require_same_spaces(agent.policy, agent.source.inspect(), "env")
+        if agent.eval_episodes:
+            evaluation.require_same_spaces(agent.policy, agent.eval_source().inspect(), "eval_env")
+        observation = agent.policy.observations.zeros(agent.n_envs, *filter(None, [agent.policy.history]))
+        action = agent.policy.actions.random(agent.n_envs, agent.rng)
+        step = Batch(observation=observation, action=action, reward_and_flags=torch.zeros(agent.n_envs, 2).numpy())
+        in_ram = [memory for memory in agent.run.memories() if not getattr(memory, "on_device", False)]
+        on_cpu = trainer.strategy.root_device.type == "cpu"
+        check_memory(sum(m.nbytes(step) for m in (agent.run.memories() if on_cpu else in_ram)), trainer.num_devices)
+
+    def configure_callbacks(self) -> list[pl.Callback]:
+        trainer = self.trainer
+        lightning_internals.silence_needless_warnings()
+        if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+            trainer.strategy.checkpoint_io = AtomicCheckpointIO()
+        if trainer.state.fn == "fit":
+            self.check_fit(trainer)
+            trainer.num_sanity_val_steps = 0
+            trainer.reload_dataloaders_every_n_epochs = 1  # epochs differ in their number of rounds
+            if not self._agent.eval_episodes:
+                trainer.limit_val_batches = 0
+            callbacks = trainer.callbacks  # type: ignore[attr-defined]
+            if not any(isinstance(callback, Lifecycle) for callback in callbacks):
+                # After the user's own, so that a round is logged and saved as they asked before a signal ends it.
+                callbacks.append(Lifecycle())
+        return []
+
+    def setup(self, stage: str) -> None:
+        trainer = self.trainer
+        self._agent.run.ranks = Ranks(trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
+        if stage == "fit":
+            self._agent.run.close(keep=True)
+
+    def on_fit_start(self) -> None:
+        agent = self._agent
+        agent.run.require_resumable()
+        lightning_internals.set_progress(self.trainer, agent.run.rounds, agent.run.epochs)
+        if agent.num_timesteps >= agent.total_timesteps and self.trainer.is_global_zero:
+            tell(f"The budget of {agent.total_timesteps} steps is spent. Raise total_timesteps to train on.")
+
+    def train_dataloader(self) -> DataLoader[Round]:
+        return experience_loader(self._agent)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch  # a round moves each of its batches as it makes it
+
+    def training_step(self, batch: Round, batch_idx: int) -> None:
+        agent, trainer, kind = self._agent, self.trainer, self.device.type
+        # Autocast spans the whole round. Its cache would keep low-precision copies of weights across updates.
+        with torch.autocast(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), cache_enabled=False):
+            for experience in batch:
+                agent.learn_from(experience)
+        agent.end_round()
+        lightning_internals.count_round(trainer)
+        agent.run.rounds += 1
+        agent.run.epochs += trainer.is_last_batch
+        if agent.num_timesteps >= agent.total_timesteps:
+            trainer.should_stop, trainer.check_val_every_n_epoch = True, 1
+        spacing = max(min(agent.epoch_timesteps, agent.total_timesteps) // _LOGS_PER_EPOCH, 1)
+        if trainer.is_last_batch or agent.num_timesteps // spacing > agent.run.statistics.flushed_at // spacing:
+            self.write_statistics()
+
+    def write_statistics(self) -> None:
+        """Log the means since the last call. Every rank must call it."""
+        run, timesteps = self._agent.run, self._agent.num_timesteps
+        if run.collector is not None and timesteps > run.statistics.flushed_at:
+            self._write(run.statistics.flush(timesteps, run.collector.finished))
+
+    def _write(self, scalars: dict[str, float]) -> None:
+        # self.log costs half a millisecond a call, and plots against the number of batches.
+        trainer = self.trainer
+        trainer.callback_metrics.update(zip(scalars, torch.tensor(list(scalars.values())), strict=True))
+        trainer.progress_bar_metrics.update({key: scalars[key] for key in scalars if key.endswith("/return")})
+        for logger in trainer.loggers:
+            logger.log_metrics(scalars, step=self._agent.num_timesteps)
+
+    def on_train_end(self) -> None:
+        self.write_statistics()
+
+    def val_dataloader(self) -> list[int]:
+        return [0]
+
+    def test_dataloader(self) -> list[int]:
+        return [0]
+
+    def validation_step(self, batch: int, batch_idx: int) -> None:
+        self._evaluate_together(seed=_FIRST_VALIDATION_SEED + self._agent.run.seed % 2**29)
+
+    def test_step(self, batch: int, batch_idx: int) -> None:
+        self._evaluate_together(**self.test_options)
+
+    def _evaluate_together(self, episodes: int | None = None, seed: int = 0, deterministic: bool = True) -> None:
+        agent, ranks = self._agent, self._agent.run.ranks
+        episodes = episodes or agent.eval_episodes or 10
+        first, last = (episodes * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
+        played = ranks.gather(agent.play(last - first, seed + first, deterministic))
+        self.last_evaluation = evaluation.summarize([episode for share in played for episode in share])
+        scalars = {f"eval/{name}": value for name, value in self.last_evaluation.items() if name != "returns"}
+        self._write(scalars)
+        self.log_dict(scalars, logger=False, batch_size=1, sync_dist=True, reduce_fx="max")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._agent.run.save(checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._agent.run.adopt(checkpoint)
+        lightning_internals.take_over_restart(checkpoint)

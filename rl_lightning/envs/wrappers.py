@@ -1,0 +1,66 @@
+"""Wrappers that need no function as an argument, so that YAML and checkpoints can name them."""
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces
+
+from rl_lightning.errors import SettingError
+
+
+class SelectKey(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
+    """Observe one entry of a Dict observation."""
+
+    def __init__(self, env: gym.Env, key: str) -> None:
+        """
+        Args:
+            env: An environment with Dict observations.
+            key: The entry to keep.
+        """
+        gym.utils.RecordConstructorArgs.__init__(self, key=key)
+        gym.ObservationWrapper.__init__(self, env)
+        space = env.observation_space
+        if not isinstance(space, spaces.Dict) or key not in space.spaces:
+            raise SettingError(f"SelectKey needs a Dict observation with the key {key!r}, not {space}.")
+        self.key, self.observation_space = key, space[key]
+
+    def observation(self, observation: Any) -> Any:
+        return observation[self.key]
+
+
+class SelectEntries(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
+    """Observe some entries of a vector, and hide the rest."""
+
+    def __init__(self, env: gym.Env, indices: list[int]) -> None:
+        """
+        Args:
+            env: An environment with one-dimensional Box observations.
+            indices: The entries to keep.
+        """
+        gym.utils.RecordConstructorArgs.__init__(self, indices=indices)
+        gym.ObservationWrapper.__init__(self, env)
+        space, self.indices = env.observation_space, list(indices)
+        if not isinstance(space, spaces.Box) or len(space.shape) != 1:
+            raise SettingError(f"SelectEntries needs a one-dimensional Box observation, not {space}.")
+        if not indices or not all(0 <= index < space.shape[0] for index in indices):
+            raise SettingError(f"SelectEntries needs indices from 0 to {space.shape[0] - 1}, not {indices}.")
+        self.observation_space = spaces.Box(
+            space.low[self.indices], space.high[self.indices], dtype=space.low.dtype.type
+        )
+
+    def observation(self, observation: Any) -> Any:
+        return observation[self.indices]
+
+
+class SuccessFromReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Report `info["is_success"]` for a task that pays only on success, as MiniGrid's do."""
+
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.Wrapper.__init__(self, env)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            info = {**info, "is_success": bool(terminated and float(reward) > 0)}
+        return observation, reward, terminated, truncated, info

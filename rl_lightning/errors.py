@@ -1,0 +1,39 @@
+"""The errors whose message is all that a user needs. The command line prints them without a traceback."""
+
+import difflib
+import logging
+import sys
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Base of the library's errors."""
+
+
+class SettingError(Error, ValueError):
+    """A setting, space or input that cannot work."""
+
+
+class CheckpointError(Error, ValueError):
+    """A checkpoint that cannot be read, trusted, written or fitted to the agent."""
+
+
+class TrainingError(Error, RuntimeError):
+    """A fault during a run, such as a non-finite observation or loss."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that proposes the nearest known word; empty if none is near."""
+    lowered = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word.lower(), lowered, n=1)
+    return f" Did you mean {lowered[near[0]]}?" if near else ""
+
+
+def install_hint(extra: str) -> str:
+    """How to install an optional extra."""
+    return f'Install it from a checkout of rl_lightning with: {sys.executable} -m pip install ".[{extra}]"'
+
+
+def tell(message: str) -> None:
+    """Say one line that the user should know. It goes to the `rl_lightning` logger, and so by default to stderr."""
+    logging.getLogger("rl_lightning").warning(message)

@@ -1,0 +1,48 @@
+"""Returns and advantages. Sequences have time as their first dimension."""
+
+import torch
+from torch import Tensor
+
+from rl_lightning.functional.shapes import same_shape
+
+
+def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
+    """y = r + discount · V(s′), with no gradient. All are [batch]; `discount` is 0 after a termination."""
+    same_shape(reward=reward, discount=discount, next_value=next_value)
+    return torch.addcmul(reward, discount, next_value.detach())
+
+
+def discounted_sum(term: Tensor, discount: Tensor) -> Tensor:
+    """x[t] = term[t] + discount[t] · x[t + 1], with x = 0 past the end. Both are [time, ...].
+
+    >>> discounted_sum(torch.ones(3), torch.full((3,), 0.5))
+    tensor([1.7500, 1.5000, 1.0000])
+    """
+    same_shape(term=term, discount=discount)
+    total, discount = term.clone(), discount.clone()
+    # Each pass doubles the number of terms that every entry holds, so a loop over time takes log(time) passes.
+    span = 1
+    while span < len(total):
+        total[:-span] += discount[:-span] * total[span:]
+        discount[:-span] = discount[:-span] * discount[span:]
+        span *= 2
+    return total
+
+
+def generalized_advantage(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    gae_lambda: float,
+) -> Tensor:
+    """GAE (Schulman et al., 2016, equation 16). All tensors are [time, ...].
+
+    `next_value` is the value of each step's true next observation. A truncation bootstraps from it; a termination
+    does not, and wins when both are set. The sum stops at either.
+    """
+    same_shape(reward=reward, value=value, next_value=next_value, terminated=terminated, truncated=truncated)
+    delta = reward + gamma * next_value * ~terminated - value
+    return discounted_sum(delta, gamma * gae_lambda * (~(terminated | truncated)).to(delta.dtype))

@@ -1,0 +1,141 @@
+"""Storage for one entry of the observations before and after each transition.
+
+A transition is addressed by its slot, `row * n_envs + environment`. With a `device`, the data lives there.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from rl_lightning.errors import SettingError
+
+# From this size, finding an observation's frames costs less than keeping it twice.
+_LARGE_BYTES = 1024
+
+
+class _Store:
+    """The few array operations in which NumPy and torch differ."""
+
+    def __init__(self, device: torch.device | None) -> None:
+        self.device = device
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        if self.device is None:
+            return np.zeros(shape, dtype)
+        return torch.zeros(shape, dtype=torch.from_numpy(np.zeros(0, dtype)).dtype, device=self.device)
+
+    def native(self, array: np.ndarray) -> Any:
+        return array if self.device is None else torch.from_numpy(array).to(self.device)
+
+    def take(self, array: Any, index: np.ndarray) -> Any:
+        return array.take(index, 0) if self.device is None else array[self.native(index)]
+
+    def numpy(self, array: Any) -> np.ndarray:
+        return array if self.device is None else array.numpy(force=True)
+
+
+class Pairs(_Store):
+    """Keeps both observations of every transition."""
+
+    def __init__(self, rows: int, example: np.ndarray, device: torch.device | None) -> None:
+        super().__init__(device)
+        self.rows, self.n_envs = rows, len(example)
+        shape = (rows * self.n_envs, *example.shape[1:])
+        self._before, self._after = self.zeros(shape, example.dtype), self.zeros(shape, example.dtype)
+
+    def write(self, time: int, before: np.ndarray, after: np.ndarray, valid: np.ndarray | None) -> None:
+        first = time % self.rows * self.n_envs
+        if self.device is not None:
+            before, after = self.native(before), self.native(after)
+        self._before[first : first + self.n_envs] = before
+        self._after[first : first + self.n_envs] = after
+
+    def read(self, slots: np.ndarray, count: int, after: bool) -> Any:
+        return self.take(self._after if after else self._before, slots)
+
+    def state_dict(self, count: int) -> dict[str, Any]:
+        filled = count * self.n_envs
+        return {"before": self.numpy(self._before[:filled]), "after": self.numpy(self._after[:filled])}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._before[: len(state["before"])] = self.native(state["before"])
+        self._after[: len(state["after"])] = self.native(state["after"])
+
+
+class Frames(_Store):
+    """Keeps each frame once.
+
+    An observation is a stack of `depth` frames, newest last, or with a depth of 1 a single frame. Each transition adds
+    the newest frame of its next observation. An observation that does not continue the last one, as at an episode's
+    start, is kept whole beside the ring.
+    """
+
+    def __init__(self, rows: int, example: np.ndarray, device: torch.device | None, depth: int) -> None:
+        super().__init__(device)
+        self.rows, self.n_envs, self.depth, self.shape = rows, len(example), depth, example.shape[1:]
+        self._stacked = (self.n_envs, depth, *(self.shape[1:] if depth > 1 else self.shape))
+        self._length = rows + depth  # the oldest transition still needs the frames before it
+        self._frames = self.zeros((self._length * self.n_envs, *self._stacked[2:]), example.dtype)
+        self._age = np.zeros(rows * self.n_envs, np.int32)  # steps since a whole observation, up to `depth`
+        self._whole: dict[int, np.ndarray] = {}  # by time * n_envs + environment, oldest first
+        self._last = np.zeros(self._stacked, example.dtype)
+        self._next_age = np.zeros(self.n_envs, np.int32)
+
+    def write(self, time: int, before: np.ndarray, after: np.ndarray, valid: np.ndarray | None) -> None:
+        n = self.n_envs
+        before, after = before.reshape(self._stacked), after.reshape(self._stacked)
+        valid = np.ones(n, bool) if valid is None else valid
+        if ((before[:, 1:] != after[:, :-1]).reshape(n, -1).any(1) & valid).any():
+            raise SettingError(f"The observations are not stacks of {self.depth} frames that move on by one each step.")
+        age = np.where((before == self._last).reshape(n, -1).all(1) & valid, self._next_age, 0)
+        for env in (age == 0).nonzero()[0]:
+            self._whole[time * n + int(env)] = before[env].copy()
+        while self._whole and (oldest := next(iter(self._whole))) // n <= time - self._length:
+            del self._whole[oldest]
+        first, row = time % self._length * n, time % self.rows * n
+        self._frames[first : first + n] = self.native(after[:, -1])
+        self._age[row : row + n] = age
+        self._last[:] = after
+        self._next_age = np.where(valid, np.minimum(age + 1, self.depth), 0)
+
+    def read(self, slots: np.ndarray, count: int, after: bool) -> Any:
+        row, env = np.divmod(slots, self.n_envs)
+        time = count - 1 - (count - 1 - row) % self.rows
+        times = time[:, None] + np.arange(after - self.depth, after)
+        stacks = self.take(self._frames, times % self._length * self.n_envs + env[:, None])
+        age = self._age[slots]
+        for i in (age + after < self.depth).nonzero()[0]:
+            older = self._whole[(time[i] - age[i]) * self.n_envs + env[i]][age[i] + after :]
+            stacks[i, : len(older)] = self.native(older)
+        return stacks.reshape(len(slots), *self.shape)
+
+    def state_dict(self, count: int) -> dict[str, Any]:
+        return {
+            "frames": self.numpy(self._frames[: count * self.n_envs]),
+            "age": self._age[: count * self.n_envs],
+            "whole_at": list(self._whole),
+            "whole": np.array(list(self._whole.values())),
+            "last": self._last,
+            "next_age": self._next_age,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._frames[: len(state["frames"])] = self.native(state["frames"])
+        self._age[: len(state["age"])] = state["age"]
+        self._whole = {at: np.array(stack) for at, stack in zip(state["whole_at"], state["whole"], strict=True)}
+        self._last[:], self._next_age[:] = state["last"], state["next_age"]
+
+
+def bytes_per_row(example: np.ndarray, frame_stack: int) -> int:
+    """What one step of the vector environment takes."""
+    if example[0].nbytes < _LARGE_BYTES:
+        return 2 * example.nbytes
+    return example.nbytes // frame_stack + 4 * len(example)
+
+
+def store_for(rows: int, example: np.ndarray, frame_stack: int, device: torch.device | None) -> Pairs | Frames:
+    """The storage that suits observations like `example`, [n_envs, ...]."""
+    if example[0].nbytes < _LARGE_BYTES:
+        return Pairs(rows, example, device)
+    return Frames(rows, example, device, frame_stack)

@@ -1,0 +1,147 @@
+"""The ring of transitions that every memory is built on."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from rl_lightning import checks
+from rl_lightning.batch import Batch, named_leaves
+from rl_lightning.errors import CheckpointError, SettingError
+from rl_lightning.memory.observations import Frames, Pairs, bytes_per_row, store_for
+from rl_lightning.parts import Part
+
+
+class Memory(Part):
+    """The latest transitions of a vector environment, first in, first out.
+
+    A step is a `Batch` of arrays [n_envs, ...] with `observation`, `action`, `reward`, `next_observation`,
+    `terminated` and `truncated`, and any other fields. Rows where an optional field `valid` is false are no
+    transitions: they keep the environments in step, and are never sampled.
+
+    A transition's slot is `row * n_envs + environment`, so its episode goes on `n_envs` slots later.
+    """
+
+    def __init__(self) -> None:
+        self.rows = self.n_envs = self.count = 0
+        self.frame_stack = 1
+        self.device: torch.device | None = None
+        self._fields: dict[str, np.ndarray] = {}
+        self._observations: dict[str, Pairs | Frames] = {}
+
+    def reserve(self, capacity: int, n_envs: int = 1, frame_stack: int = 1) -> None:
+        """Set the size. The arrays are allocated once, when the first step shows their shapes.
+
+        Args:
+            capacity: Transitions, over all environments.
+            n_envs: Environments in each step.
+            frame_stack: If above 1, each observation stacks that many frames on its first dimension, newest last.
+        """
+        self.n_envs, self.frame_stack = checks.count("n_envs", n_envs), checks.count("frame_stack", frame_stack)
+        self.rows = -(-checks.count("capacity", capacity) // n_envs)
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget all transitions."""
+        self.count, self._fields, self._observations = 0, {}, {}
+
+    def nbytes(self, step: Batch) -> int:
+        """The size of the full memory, for steps like this one."""
+        entries = named_leaves(step["observation"]).values()
+        others = (array.nbytes for name, array in step.items() if not name.endswith("observation"))
+        return self.rows * (sum(bytes_per_row(array, self.frame_stack) for array in entries) + sum(others))
+
+    @property
+    def filled(self) -> int:
+        """The number of slots in use."""
+        return min(self.count, self.rows) * self.n_envs
+
+    def __len__(self) -> int:
+        valid = self._fields.get("valid")
+        return self.filled if valid is None else int(valid[: self.filled].sum())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def add(self, step: Batch) -> None:
+        """Store one step of the vector environment."""
+        if not self._fields:
+            self._allocate(step)
+        first = self.count % self.rows * self.n_envs
+        slots = slice(first, first + self.n_envs)
+        for name, array in self._fields.items():
+            array[slots] = step[name]
+        before, after, valid = step["observation"], step["next_observation"], step.get("valid")
+        for key, store in self._observations.items():
+            store.write(self.count, before[key] if key else before, after[key] if key else after, valid)
+        self.count += 1
+
+    def _allocate(self, step: Batch) -> None:
+        if not self.rows:
+            raise SettingError("Call reserve(capacity, n_envs) on the memory before adding to it.")
+        for name, array in step.items():
+            if name not in ("observation", "next_observation"):
+                self._fields[name] = np.zeros((self.rows * self.n_envs, *array.shape[1:]), array.dtype)
+        for key, array in named_leaves(step["observation"]).items():
+            self._observations[key] = store_for(self.rows, array, self.frame_stack, self.device)
+
+    def read(self, slots: np.ndarray, last: np.ndarray | None = None) -> Batch:
+        """The transitions in `slots`. With `last`, what describes their outcome comes from those slots instead."""
+        last = slots if last is None else last
+        batch = Batch()
+        for name, array in self._fields.items():
+            outcome = name in ("terminated", "truncated") or name.startswith("next_")
+            batch[name] = array.take(last if outcome else slots, 0)
+        for name, where, after in (("observation", slots, False), ("next_observation", last, True)):
+            entries = {key: store.read(where, self.count, after) for key, store in self._observations.items()}
+            batch[name] = entries.get("", entries)
+        return batch
+
+    def latest(self, rows: int) -> Batch:
+        """The newest steps, oldest first, flattened from [rows, n_envs]."""
+        first = max(self.count - min(rows, self.rows), 0) * self.n_envs
+        return self.read(np.arange(first, self.count * self.n_envs) % (self.rows * self.n_envs))
+
+    def cut(self, environments: np.ndarray) -> None:
+        """Mark the running episodes of some environments (a boolean mask) as truncated at the newest step."""
+        if self.count:
+            self._fields["truncated"][(self.count - 1) % self.rows * self.n_envs + environments.nonzero()[0]] = True
+
+    def _layout(self) -> dict[str, int]:
+        return {"capacity": self.rows * self.n_envs, "n_envs": self.n_envs, "frame_stack": self.frame_stack}
+
+    def state_dict(self) -> dict[str, Any]:
+        """The contents, as views of the filled part."""
+        return {
+            **self._layout(),
+            "count": self.count,
+            "example": dict(self.latest(1).map(_to_numpy)) if self.count else None,
+            "fields": {name: array[: self.filled] for name, array in self._fields.items()},
+            "observations": {key: store.state_dict(self.count) for key, store in self._observations.items()},
+        }
+
+    def require_same_layout(self, state: dict[str, Any]) -> None:
+        """Refuse the state of a memory of another size or shape."""
+        for name, value in self._layout().items():
+            if state[name] != value:
+                setting = "buffer_size" if name == "capacity" else name
+                raise CheckpointError(
+                    f"The saved memory has {name} {state[name]}, so it cannot go on with {value}. Keep the saved "
+                    f"{setting}, or start a new run from these weights with init_from."
+                )
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore the contents of a memory of the same layout."""
+        self.require_same_layout(state)
+        self.clear()
+        self.count = state["count"]
+        if self.count:
+            self._allocate(Batch(state["example"]))
+        for name, saved in state["fields"].items():
+            self._fields[name][: len(saved)] = saved
+        for key, saved in state["observations"].items():
+            self._observations[key].load_state_dict(saved)
+
+
+def _to_numpy(array: Any) -> np.ndarray:
+    return array.numpy(force=True) if isinstance(array, torch.Tensor) else array

@@ -1,0 +1,27 @@
+"""Encoders, action heads, critics and policies: plain `nn.Module`s that work without a Trainer."""
+
+from rl_lightning.networks.encoders import CNN, MLP, PerKey, Recurrent
+from rl_lightning.networks.heads import (
+    CategoricalHead,
+    DeterministicHead,
+    GaussianHead,
+    GreedyHead,
+    Head,
+    SquashedGaussianHead,
+)
+from rl_lightning.networks.policy import NetworkPolicy, Policy
+
+__all__ = [
+    "CNN",
+    "MLP",
+    "CategoricalHead",
+    "DeterministicHead",
+    "GaussianHead",
+    "GreedyHead",
+    "Head",
+    "NetworkPolicy",
+    "PerKey",
+    "Policy",
+    "Recurrent",
+    "SquashedGaussianHead",
+]

@@ -1,0 +1,203 @@
+"""Encoders turn a preprocessed observation into features [batch, width].
+
+An encoder is built as `Encoder(observation_space)`. One with an attribute `history` gets that many of the latest
+observations, [batch, history, ...].
+"""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rl_lightning import checks, parts
+from rl_lightning.batch import map_leaves
+from rl_lightning.errors import SettingError, suggest
+from rl_lightning.networks.preprocessing import Image
+
+EncoderFactory = Callable[[spaces.Space], nn.Module]
+Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "leaky_relu": nn.LeakyReLU,
+}
+widths = checks.list_of(checks.count)
+
+
+def hidden_layers(width: int, net_arch: list[int], activation: str) -> tuple[list[nn.Module], int]:
+    """Linear layers, each followed by the activation, and the width of their output."""
+    kind = ACTIVATIONS[checks.one_of(*ACTIVATIONS)("activation", activation)]
+    layers: list[nn.Module] = []
+    for next_width in widths("net_arch", net_arch):
+        layers += [nn.Linear(width, next_width), kind()]
+        width = next_width
+    return layers, width
+
+
+def build_encoder(choice: Any, space: spaces.Space, name: str = "network") -> nn.Module:
+    """The user's encoder, or with `None` the one that suits the space. A ready module is copied."""
+    if choice is None:
+        if isinstance(space, spaces.Dict):
+            return PerKey(space)
+        return CNN(space) if isinstance(space, Image) else nn.Flatten()
+    if isinstance(choice, nn.Module):
+        return copy.deepcopy(choice)
+    try:
+        encoder = parts.factory(name, choice)(space)
+    except TypeError as error:
+        raise SettingError(f"{name} is built as {name}(observation_space), which failed: {error}") from error
+    if not isinstance(encoder, nn.Module):
+        raise SettingError(f"{name} must build an nn.Module, not a {type(encoder).__name__}.")
+    return encoder
+
+
+def history_of(encoder: nn.Module) -> int | None:
+    """How many observations the encoder reads at once; `None` for one, without a time dimension."""
+    history = getattr(encoder, "history", None)
+    return None if history is None else checks.count("An encoder's history", history)
+
+
+def output_width(encoder: nn.Module, space: spaces.Space) -> int:
+    """The number of features, found by running the encoder once."""
+    history = history_of(encoder)
+    leading = (2,) if history is None else (2, history)
+    example = map_leaves(
+        lambda leaf: torch.zeros(*leading, *leaf.shape), dict(space) if isinstance(space, spaces.Dict) else space
+    )
+    shapes, name = map_leaves(lambda tensor: list(tensor.shape), example), type(encoder).__name__
+    modes = {module: module.training for module in encoder.modules()}
+    try:
+        with torch.no_grad():
+            features = encoder.eval()(example)
+    except Exception as error:
+        raise SettingError(f"The network {name} fails on a batch of observations of shape {shapes}: {error}") from error
+    for module, training in modes.items():
+        module.training = training
+    if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
+        found = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        raise SettingError(f"The network {name} must return [batch, features]; for {shapes} it returned {found}.")
+    return features.shape[1]
+
+
+class MLP(nn.Sequential):
+    """Fully connected layers over the flattened observation."""
+
+    def __init__(
+        self, observation_space: spaces.Space, net_arch: list[int] | None = None, activation: Activation = "relu"
+    ) -> None:
+        """
+        Args:
+            observation_space: The space of the preprocessed observation.
+            net_arch: Widths of the layers. Default: [64, 64].
+            activation: Follows each layer.
+        """
+        flatten: nn.Module = nn.Flatten()
+        if isinstance(observation_space, spaces.Dict):
+            flatten = PerKey(observation_space, {key: nn.Flatten() for key in observation_space})  # type: ignore[misc]
+        width = output_width(flatten, observation_space)
+        super().__init__(flatten, *hidden_layers(width, [64, 64] if net_arch is None else net_arch, activation)[0])
+
+
+class CNN(nn.Sequential):
+    """Convolutions, then one linear layer. From 36 pixels a side, the default is that of Mnih et al. (2015)."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        channels: list[int] | None = None,
+        kernel_sizes: list[int] | None = None,
+        strides: list[int] | None = None,
+        features_dim: int | None = None,
+    ) -> None:
+        """
+        Args:
+            observation_space: The space of the preprocessed observation, [channels, height, width].
+            channels: Of each convolution. Default: [32, 64, 64], or [16, 32, 32] for small images.
+            kernel_sizes: Default: [8, 4, 3], or 2 throughout for small images.
+            strides: Default: [4, 2, 1], or 1 throughout for small images.
+            features_dim: Width of the linear layer. Default: 512, or 128 for small images.
+        """
+        if observation_space.shape is None or len(observation_space.shape) != 3:
+            raise SettingError(f"CNN needs [channels, height, width], not {observation_space}. For a Dict, use PerKey.")
+        depth, *sides = observation_space.shape
+        large = min(sides) >= 36
+        channels = widths("channels", channels or ([32, 64, 64] if large else [16, 32, 32]))
+        extra = len(channels)
+        kernel_sizes = widths("kernel_sizes", kernel_sizes or ([8, 4, *[3] * extra] if large else [2] * extra)[:extra])
+        strides = widths("strides", strides or ([4, 2, *[1] * extra] if large else [1] * extra)[:extra])
+        if not len(channels) == len(kernel_sizes) == len(strides):
+            raise SettingError(f"CNN needs lists of one length, not {channels}, {kernel_sizes} and {strides}.")
+        layers: list[nn.Module] = []
+        for next_depth, kernel, stride in zip(channels, kernel_sizes, strides, strict=True):
+            if kernel > min(sides):
+                raise SettingError(f"CNN's kernels {kernel_sizes} are too large for {observation_space.shape}.")
+            layers += [nn.Conv2d(depth, next_depth, kernel, stride), nn.ReLU()]
+            depth, sides = next_depth, [(side - kernel) // stride + 1 for side in sides]
+        features_dim = checks.count("features_dim", (512 if large else 128) if features_dim is None else features_dim)
+        super().__init__(*layers, nn.Flatten(), nn.Linear(depth * math.prod(sides), features_dim), nn.ReLU())
+
+
+class PerKey(nn.Module):
+    """One encoder for each key of a Dict or Tuple observation, with their features joined."""
+
+    def __init__(self, observation_space: spaces.Space, encoders: dict[str, EncoderFactory] | None = None) -> None:
+        """
+        Args:
+            observation_space: The space of the preprocessed observation.
+            encoders: Encoders by key. Other keys get a CNN if they hold an image, and are flattened if not.
+        """
+        super().__init__()
+        if not isinstance(observation_space, spaces.Dict):
+            raise SettingError(f"PerKey needs a Dict or Tuple observation, not {observation_space}.")
+        self.keys = list(observation_space)
+        chosen = {str(key): choice for key, choice in (encoders or {}).items()}
+        for key in chosen.keys() - set(self.keys):
+            raise SettingError(f"PerKey has no key {key!r} among {self.keys}.{suggest(key, self.keys)}")
+        self.encoders = nn.ModuleList(build_encoder(chosen.get(key), observation_space[key]) for key in self.keys)
+        if any(history_of(encoder) for encoder in self.encoders):
+            raise SettingError("Put PerKey inside the recurrent network, as Recurrent(encoder=PerKey), not around it.")
+
+    def forward(self, observation: dict[str, Tensor]) -> Tensor:
+        return torch.cat([encode(observation[key]) for key, encode in zip(self.keys, self.encoders, strict=True)], -1)
+
+
+class Recurrent(nn.Module):
+    """A GRU or LSTM that reads the last `history` observations, from a zero state each time."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        history: int = 8,
+        cell: Literal["gru", "lstm"] = "gru",
+        hidden_size: int = 64,
+        num_layers: int = 1,
+        encoder: EncoderFactory | None = None,
+    ) -> None:
+        """
+        Args:
+            observation_space: The space of one preprocessed observation.
+            history: How many of the latest observations it reads.
+            cell: The kind of recurrence.
+            hidden_size: Width of the state, and so of the features.
+            num_layers: Stacked recurrent layers.
+            encoder: Applied to each observation first. Default: chosen from the space.
+        """
+        super().__init__()
+        self.history = checks.count("history", history)
+        self.encoder = build_encoder(encoder, observation_space, "encoder")
+        kind = nn.GRU if checks.one_of("gru", "lstm")("cell", cell) == "gru" else nn.LSTM
+        sizes = checks.count("hidden_size", hidden_size), checks.count("num_layers", num_layers)
+        self.cell = kind(output_width(self.encoder, observation_space), *sizes, batch_first=True)
+
+    def forward(self, window: Any) -> Tensor:
+        features = self.encoder(map_leaves(lambda tensor: tensor.flatten(0, 1), window))
+        # Half-precision recurrence is missing on many CPUs, and loses small changes of state.
+        with torch.autocast(features.device.type, enabled=False):
+            return self.cell(features.float().unflatten(0, (-1, self.history)))[0][:, -1]

@@ -1,0 +1,178 @@
+"""Heads give meaning to a network's outputs: they turn them into actions, and into probabilities for the losses.
+
+Acting is in NumPy, where a call on a few numbers costs a fraction of what it does in torch.
+"""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from rl_lightning.functional import mask_logits
+from rl_lightning.networks.actions import ContinuousActions, DiscreteActions
+
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Head(nn.Module):
+    """Reads `size` outputs of a network. Actions are in the library's own form."""
+
+    size: int
+
+    def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        """The deterministic action."""
+        raise NotImplementedError
+
+    def choose(
+        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        """A sampled action, or without `rng` the deterministic one."""
+        raise NotImplementedError
+
+    def log_prob_and_entropy(
+        self, outputs: Tensor, action: Tensor, action_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """log π(action | s) and the entropy of π(· | s), both [batch]."""
+        raise NotImplementedError(f"{type(self).__name__} gives no probabilities.")
+
+
+class GreedyHead(Head):
+    """One Q-value per action. Sampling takes a random legal action with probability `epsilon`."""
+
+    def __init__(self, actions: DiscreteActions, epsilon: float = 0.0) -> None:
+        super().__init__()
+        self.actions, self.size, self.epsilon = actions, actions.width, epsilon
+
+    def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return mask_logits(outputs, action_mask).argmax(-1)
+
+    def choose(
+        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        best = (outputs if action_mask is None else np.where(action_mask, outputs, -np.inf)).argmax(-1)
+        return best if rng is None else epsilon_random(best, self.epsilon, self.actions, rng, action_mask)
+
+
+def epsilon_random(
+    action: np.ndarray,
+    epsilon: float,
+    actions: DiscreteActions | ContinuousActions,
+    rng: np.random.Generator,
+    action_mask: np.ndarray | None = None,
+) -> np.ndarray:
+    """Replace each row of `action`, in place, by a random legal action with probability `epsilon`."""
+    rows = (rng.random(len(action)) < epsilon).nonzero()[0]
+    if len(rows):
+        action[rows] = actions.random(len(rows), rng, None if action_mask is None else action_mask[rows])
+    return action
+
+
+class CategoricalHead(Head):
+    """Logits of one categorical distribution, or of an independent one for each choice of a multiple action."""
+
+    exists: Tensor | None
+
+    def __init__(self, actions: DiscreteActions) -> None:
+        super().__init__()
+        self.shape, self.size = actions.exists.shape, actions.exists.size
+        # Choices with fewer options than the widest are padded with logits that are always masked.
+        self._exists = None if actions.exists.all() else actions.exists
+        self.register_buffer("exists", None if self._exists is None else torch.tensor(self._exists), persistent=False)
+
+    def _logits(self, outputs: Tensor, action_mask: Tensor | None) -> Tensor:
+        logits = outputs if len(self.shape) == 1 else outputs.unflatten(-1, self.shape)
+        return mask_logits(logits, self.exists if action_mask is None else action_mask)
+
+    def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return self._logits(outputs, action_mask).argmax(-1)
+
+    def choose(
+        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        logits = outputs.reshape(-1, *self.shape)
+        if rng is not None:
+            logits = logits + rng.gumbel(size=logits.shape)  # the largest is then a draw from the softmax
+        legal = self._exists if action_mask is None else action_mask
+        return (logits if legal is None else np.where(legal, logits, -np.inf)).argmax(-1)
+
+    def log_prob_and_entropy(
+        self, outputs: Tensor, action: Tensor, action_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        log_probs = self._logits(outputs, action_mask).log_softmax(-1)
+        log_prob = log_probs.gather(-1, action.unsqueeze(-1)).squeeze(-1)
+        entropy = -(log_probs.exp() * log_probs).sum(-1)
+        return (log_prob, entropy) if len(self.shape) == 1 else (log_prob.sum(-1), entropy.sum(-1))
+
+
+class GaussianHead(Head):
+    """Means of a diagonal Gaussian, whose deviation is learned and does not depend on the state."""
+
+    def __init__(self, actions: ContinuousActions, log_std_init: float = 0.0) -> None:
+        super().__init__()
+        self.size = actions.size
+        self.log_std = nn.Parameter(torch.full((actions.size,), float(log_std_init)))
+
+    def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return outputs
+
+    def choose(
+        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        if rng is None:
+            return outputs
+        return outputs + np.exp(self.log_std.numpy(force=True)) * rng.standard_normal(outputs.shape, np.float32)
+
+    def log_prob_and_entropy(
+        self, outputs: Tensor, action: Tensor, action_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        normalizer = (self.log_std + _HALF_LOG_2PI).sum()
+        log_prob = -0.5 * ((action - outputs) * (-self.log_std).exp()).square().sum(-1) - normalizer
+        return log_prob, (normalizer + 0.5 * self.size).expand_as(log_prob)
+
+
+class SquashedGaussianHead(Head):
+    """Means and log-deviations of a diagonal Gaussian, whose draws pass through tanh."""
+
+    LOG_STD_RANGE = (-20.0, 2.0)
+
+    def __init__(self, actions: ContinuousActions) -> None:
+        super().__init__()
+        self.size = 2 * actions.size
+
+    def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return outputs[:, : self.size // 2].tanh()
+
+    def choose(
+        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        mean, log_std = outputs[:, : self.size // 2], outputs[:, self.size // 2 :]
+        if rng is None:
+            return np.tanh(mean)
+        return np.tanh(mean + np.exp(log_std.clip(*self.LOG_STD_RANGE)) * rng.standard_normal(mean.shape, np.float32))
+
+    def rsample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """A draw through which gradients flow, and its log-probability (Haarnoja et al., 2018, appendix C)."""
+        mean, log_std = outputs.chunk(2, -1)
+        log_std = log_std.clamp(*self.LOG_STD_RANGE)
+        noise = torch.randn(mean.shape, device=mean.device)
+        draw = mean + log_std.exp() * noise
+        log_slope = 2 * (math.log(2) - draw - F.softplus(-2 * draw))  # log(1 − tanh²), without cancellation
+        return draw.tanh(), (-0.5 * noise.square() - log_std - _HALF_LOG_2PI - log_slope).sum(-1)
+
+
+class DeterministicHead(Head):
+    """The action itself, through tanh."""
+
+    def __init__(self, actions: ContinuousActions) -> None:
+        super().__init__()
+        self.size = actions.size
+
+    def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return outputs.tanh()
+
+    def choose(
+        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        return np.tanh(outputs)

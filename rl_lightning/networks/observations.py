@@ -1,0 +1,105 @@
+"""Observations in the library's own form: one array, or a flat dictionary of arrays, with a leading batch dimension."""
+
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rl_lightning.batch import map_leaves
+from rl_lightning.errors import SettingError
+
+_LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def _walk(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], spaces.Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+        for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from _walk(child, (*path, key))
+    else:
+        yield path, space
+
+
+class Observations:
+    """Converts an environment's observations. Nested keys are joined with "/", and a Tuple's keys are "0", "1", ..."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self.leaves: dict[str, Any] = {}
+        self._paths: dict[str, tuple[Any, ...]] = {}
+        for path, leaf in _walk(space):
+            key = "/".join(map(str, path))
+            if not isinstance(leaf, _LEAVES):
+                raise SettingError(
+                    f"{type(leaf).__name__} observations{f' (at key {key!r})' if key else ''} are not supported. "
+                    "Box, Discrete, MultiDiscrete and MultiBinary work, also inside Dict and Tuple; "
+                    "a wrapper such as rl_lightning.envs.SelectKey can drop the rest."
+                )
+            self.leaves[key], self._paths[key] = leaf, path
+        self.nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        self._dtypes = {k: np.float32 if v.dtype.kind == "f" else v.dtype for k, v in self.leaves.items()}
+
+    def convert(self, raw: Any) -> Any:
+        """A copy of one raw observation, or of a batch of them, in the library's form."""
+        if not self.nested:
+            return np.array(raw, self._dtypes[""])
+        return {
+            key: np.array(functools.reduce(operator.getitem, path, raw), self._dtypes[key])
+            for key, path in self._paths.items()
+        }
+
+    def convert_checked(self, raw: Any) -> tuple[Any, bool]:
+        """What a user passed, as a batch, and whether it already was one."""
+        try:
+            if self.nested and isinstance(raw, list) and self._is_list_of_observations(raw):
+                converted = map_leaves(lambda *rows: np.stack(rows), *map(self.convert, raw))
+            else:
+                converted = self.convert(raw)
+        except (KeyError, IndexError, TypeError, ValueError):
+            raise SettingError(f"Expected an observation of {self.space}, or a batch, not {raw!r:.200}.") from None
+        batch_shapes = set()
+        for key, leaf in self.leaves.items():
+            array, where = (converted[key], f" at key {key!r}") if self.nested else (converted, "")
+            extra = array.ndim - len(leaf.shape)
+            if extra not in (0, 1) or array.shape[extra:] != leaf.shape:
+                raise SettingError(
+                    f"The observation{where} has shape {array.shape}. Expected {leaf.shape}, or a batch of those."
+                )
+            if not np.isfinite(array).all():
+                raise SettingError(f"The observation{where} is not finite: {array!r:.200}.")
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+                if ((array < leaf.start) | (array >= leaf.start + sizes)).any():
+                    raise SettingError(f"The observation{where}, {array!r:.200}, is outside {leaf}.")
+            batch_shapes.add(array.shape[:extra])
+        if len(batch_shapes) > 1:
+            raise SettingError(f"The observation's entries disagree on the batch size: {sorted(batch_shapes)}.")
+        batched = batch_shapes != {()}
+        return converted if batched else map_leaves(lambda array: array[None], converted), batched
+
+    def _is_list_of_observations(self, raw: list[Any]) -> bool:
+        return isinstance(raw[0], dict if isinstance(self.space, spaces.Dict) else tuple)
+
+    def zeros(self, *leading: int) -> Any:
+        """A placeholder with the right shapes and dtypes."""
+        arrays = {key: np.zeros((*leading, *leaf.shape), self._dtypes[key]) for key, leaf in self.leaves.items()}
+        return arrays if self.nested else arrays[""]
+
+
+def start_window(observation: Any, length: int) -> Any:
+    """[batch, length, ...]: the window at an episode's start repeats its first observation."""
+    return map_leaves(lambda array: np.repeat(array[:, None], length, axis=1), observation)
+
+
+def advance_window(window: Any, observation: Any, episode_start: np.ndarray | None = None) -> Any:
+    """A new window that ends with `observation`, and begins anew in the rows where an episode starts."""
+
+    def advance(old: np.ndarray, newest: np.ndarray) -> np.ndarray:
+        new = np.concatenate([old[:, 1:], newest[:, None]], axis=1)
+        if episode_start is not None:
+            new[episode_start] = newest[episode_start, None]
+        return new
+
+    return map_leaves(advance, window, observation)

@@ -1,0 +1,137 @@
+"""Policies: plain modules that take raw observations and give actions that the environment accepts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rl_lightning.batch import map_leaves, named_leaves, to_tensor
+from rl_lightning.errors import SettingError
+from rl_lightning.networks.actions import actions_of
+from rl_lightning.networks.heads import Head
+from rl_lightning.networks.models import Network
+from rl_lightning.networks.numpy_views import Step, numpy_forward
+from rl_lightning.networks.observations import Observations, advance_window, start_window
+from rl_lightning.networks.preprocessing import Preprocessor
+
+
+class Policy(nn.Module):
+    """Base of all policies. A subclass writes `choose`."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, history: int | None = None) -> None:
+        """
+        Args:
+            observation_space: Of one environment.
+            action_space: Of one environment.
+            history: If set, `choose` gets that many of the latest observations, [batch, history, ...].
+        """
+        super().__init__()
+        self.observations, self.actions = Observations(observation_space), actions_of(action_space)
+        self.history = history
+        self._window: Any = None
+        self._rng = np.random.default_rng(torch.initial_seed())
+
+    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
+        """A batch of actions, all in the library's own form: sampled, or without `rng` deterministic."""
+        raise NotImplementedError
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """A stretch of many calls of `choose`, during which weights change only in place."""
+        yield
+
+    def act(
+        self, observation: Any, *, action_mask: Any = None, episode_start: Any = False, deterministic: bool = True
+    ) -> Any:
+        """The action for a raw observation, or the actions for a batch of them.
+
+        Args:
+            observation: As the environment, or a vector environment, gives it.
+            action_mask: The legal actions, as in `info["action_mask"]`.
+            episode_start: Clears what a recurrent policy remembers: one flag, or one for each row of a batch.
+            deterministic: Take the best action instead of sampling one.
+        """
+        observation, batched = self.observations.convert_checked(observation)
+        n = len(next(iter(named_leaves(observation).values())))
+        if action_mask is not None:
+            action_mask = self.actions.convert_mask(action_mask, n)
+            if not action_mask.any(-1).all():
+                raise SettingError("The action mask leaves no legal action.")
+        if self.history is not None:
+            observation = self._remember(observation, np.broadcast_to(np.asarray(episode_start, bool), n), self.history)
+        action = self.actions.to_env(self.choose(observation, action_mask, None if deterministic else self._rng))
+        return action if batched else action[0, ...] if isinstance(self.actions.space, spaces.Box) else action[0]
+
+    def _remember(self, observation: Any, episode_start: np.ndarray, history: int) -> Any:
+        if self._window is None or episode_start.all():
+            self._window = start_window(observation, history)
+        elif (rows := len(next(iter(named_leaves(self._window).values())))) != len(episode_start):
+            raise SettingError(
+                f"The policy remembers {rows} episode(s), but got {len(episode_start)} observation(s). "
+                "Pass episode_start=True to begin anew."
+            )
+        else:
+            self._window = advance_window(self._window, observation, episode_start)
+        return self._window
+
+
+class NetworkPolicy(Policy):
+    """`head(network(preprocess(observation)))`."""
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        preprocess: Preprocessor,
+        network: Network,
+        head: Head,
+        history: int | None = None,
+    ) -> None:
+        super().__init__(observation_space, action_space, history)
+        self.preprocess, self.network, self.head = preprocess, network, head
+        self._shortcut: tuple[Step, Any, int] | None = None
+
+    def forward(self, observation: Any, action_mask: Tensor | None = None) -> Tensor:
+        """Deterministic actions in the environment's scale, from tensors of raw values: the function to export."""
+        return self.actions.to_env_tensor(self.head(self.outputs(observation), action_mask))
+
+    def outputs(self, observation: Any) -> Tensor:
+        """The network's outputs for a batch of stored observations."""
+        return self.network(self.preprocess(observation))
+
+    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
+        if self._shortcut is not None:
+            forward, choose, largest = self._shortcut
+            if len(next(iter(observation.values())) if type(observation) is dict else observation) <= largest:
+                return choose(forward(observation), action_mask, rng)
+        return self.head.choose(self._outputs_in_torch(observation), action_mask, rng)
+
+    def _outputs_in_torch(self, observation: Any) -> np.ndarray:
+        device = next(self.network.layers.parameters()).device
+        # Only an encoder can hold dropout or batch norm. Changing the flag in __dict__ skips nn.Module's slow setattr.
+        training = [vars(module) for module in self.network.features.modules() if module.training]
+        for attributes in training:
+            attributes["training"] = False
+        try:
+            with torch.no_grad(), torch.autocast(device.type, enabled=False):
+                return self.outputs(map_leaves(lambda array: to_tensor(array, device), observation)).numpy(force=True)
+        finally:
+            for attributes in training:
+                attributes["training"] = True
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        before = self._shortcut
+        found = numpy_forward(self.preprocess, self.network) if self.history is None else None
+        self._shortcut = found and (found[0], self.head.choose, found[1])
+        try:
+            yield
+        finally:
+            self._shortcut = before
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_shortcut": None}  # a copy must not act with the original's weights

@@ -1,0 +1,146 @@
+"""Parts given as classes, objects or `class_path` dictionaries, and the plain form in which files hold them."""
+
+import functools
+import inspect
+import os
+import sys
+from importlib import import_module
+from typing import Any, Self
+
+import numpy as np
+
+from rl_lightning.errors import SettingError, suggest
+
+# A public class is stored under its public name, so that moving it between files breaks no checkpoint.
+_PUBLIC_MODULES = (
+    "rl_lightning",
+    "rl_lightning.networks",
+    "rl_lightning.envs",
+    "torch.nn",
+    "torch.optim",
+    "gymnasium.wrappers",
+)
+
+
+class Part:
+    """An object that remembers its constructor's arguments, so that a checkpoint can hold them."""
+
+    init_args: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        part = super().__new__(cls)
+        signature = inspect.signature(cls.__init__)
+        bound = signature.bind_partial(None, *args, **kwargs)
+        bound.apply_defaults()
+        part.init_args = {}
+        for name, value in list(bound.arguments.items())[1:]:
+            kind = signature.parameters[name].kind
+            if kind is not inspect.Parameter.VAR_POSITIONAL:
+                part.init_args.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
+        return part
+
+    def fresh(self) -> Self:
+        """A new part with the same settings and no state, so that two agents never share one."""
+        return type(self)(**self.init_args)
+
+
+class NotStorable(Exception):
+    """The value has no plain form: a lambda or a live environment, for instance."""
+
+
+def is_spec(value: Any) -> bool:
+    """Whether the value is a `{"class_path": ..., "init_args": ...}` dictionary."""
+    return isinstance(value, dict) and "class_path" in value
+
+
+def path_of(target: Any) -> str:
+    """The import path of a class or function."""
+    module, name = getattr(target, "__module__", None), getattr(target, "__qualname__", "")
+    for home in (*_PUBLIC_MODULES, module or ""):
+        if home in sys.modules and getattr(sys.modules[home], name, None) is target:
+            return f"{home}.{name}"
+    raise NotStorable
+
+
+def import_path(path: str) -> Any:
+    """The object at an import path."""
+    module, _, name = str(path).rpartition(".")
+    if not module:
+        raise SettingError(f"{path!r} is not an import path. Write it in full, such as torch.optim.AdamW.")
+    try:
+        home = import_module(module)
+    except ImportError as error:
+        raise SettingError(f"Cannot import {path}: {error}.") from None
+    if not hasattr(home, name):
+        raise SettingError(f"{module} has no {name}.{suggest(name, dir(home))}")
+    return getattr(home, name)
+
+
+def describe(value: Any) -> Any:
+    """The plain form of a setting: numbers, text, arrays, lists, dictionaries and `class_path` dictionaries."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if type(value) in (list, tuple):
+        return type(value)(describe(item) for item in value)
+    if isinstance(value, dict):
+        return {describe(key): describe(item) for key, item in value.items()}
+    if isinstance(value, Part):
+        return {"class_path": path_of(type(value)), "init_args": describe(value.init_args)}
+    if isinstance(value, functools.partial) and not value.args:
+        return {"class_path": path_of(value.func), "init_args": describe(value.keywords)}
+    if inspect.isclass(value) or inspect.isfunction(value):
+        return {"class_path": path_of(value)}
+    raise NotStorable
+
+
+def factory(name: str, value: Any) -> Any:
+    """What builds a part, from a class or function, its import path, or a `class_path` dictionary."""
+    if isinstance(value, str):
+        value = {"class_path": value}
+    if is_spec(value):
+        if unknown := set(value) - {"class_path", "init_args", "dict_kwargs"}:
+            raise SettingError(f"{name} has {sorted(unknown)} beside class_path. Put arguments under init_args.")
+        arguments = {**(value.get("init_args") or {}), **(value.get("dict_kwargs") or {})}
+        value = import_path(value["class_path"])
+        if arguments and callable(value):
+            value = functools.partial(value, **_build_nested(name, arguments))
+    if not callable(value):
+        raise SettingError(f"{name} must be a class, a function or a class_path dictionary, not {value!r}.")
+    if isinstance(value, functools.partial):
+        try:
+            inspect.signature(value.func).bind_partial(*value.args, **value.keywords)
+        except TypeError as error:
+            raise SettingError(f"{name}: {getattr(value.func, '__name__', 'it')} {error}.") from None
+    return value
+
+
+def instance(name: str, value: Any, kind: type) -> Any:
+    """A new part of the given kind, from one like it, a class or a dictionary."""
+    if isinstance(value, dict) and not is_spec(value):
+        value = {"class_path": path_of(kind), "init_args": value.get("init_args", value)}
+    part = value.fresh() if isinstance(value, Part) else factory(name, value)()
+    if not isinstance(part, kind):
+        raise SettingError(f"{name} must be a {kind.__name__}, not a {type(part).__name__}.")
+    return part
+
+
+def _build_nested(name: str, value: Any) -> Any:
+    """Build the parts among a part's arguments. One without `init_args`, or with too few, stays a factory."""
+    if is_spec(value):
+        build = factory(name, value)
+        try:
+            inspect.signature(build).bind()
+        except (TypeError, ValueError):
+            return build
+        return build() if "init_args" in value else build
+    if isinstance(value, dict):
+        return {key: _build_nested(name, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_build_nested(name, item) for item in value]
+    return value

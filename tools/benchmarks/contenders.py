@@ -1,0 +1,96 @@
+"""Trains one library on one workload, with its default logging. Runs in a child process."""
+
+import tempfile
+import time
+from collections.abc import Callable
+
+Watcher = Callable[[int], bool]  # gets the steps so far, and says whether to stop
+Actor = Callable[[object], object]
+
+
+def train_ours(algorithm: str, env: str, settings: dict, seed: int, accelerator: str, watcher_for: Callable) -> None:
+    import lightning as L
+
+    import rl_lightning as rl
+
+    L.seed_everything(seed)
+    agent = getattr(rl, algorithm)(env, eval_episodes=0, **settings)
+    watch = watcher_for(agent.act)
+
+    class Watch(L.Callback):
+        def on_train_batch_end(self, trainer, agent, *args):
+            trainer.should_stop |= watch(agent.num_timesteps)
+
+    with tempfile.TemporaryDirectory() as root:  # TensorBoard, the progress bar and checkpoints are all on
+        callbacks = [Watch(), rl.ProgressBar()]
+        L.Trainer(accelerator=accelerator, devices=1, default_root_dir=root, callbacks=callbacks).fit(agent)
+
+
+def train_peer(
+    library: str, algorithm: str, env: str, settings: dict, seed: int, accelerator: str, watcher_for: Callable
+) -> None:
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.env_util import make_vec_env
+
+    settings = dict(settings)
+    n_envs, total, widths = settings.pop("n_envs", 1), settings.pop("total_timesteps"), settings.pop("net_arch")
+    for name, value in settings.items():
+        if isinstance(value, list):
+            settings[name] = lambda remaining, line=value: line[1] + (line[0] - line[1]) * remaining
+    with tempfile.TemporaryDirectory() as root:
+        model = getattr(__import__(library), algorithm)(
+            "MlpPolicy",
+            make_vec_env(env, n_envs, seed),
+            policy_kwargs={"net_arch": widths},
+            seed=seed,
+            device="cuda" if accelerator != "cpu" else "cpu",
+            tensorboard_log=root,
+            **settings,
+        )
+        watch = watcher_for(lambda observation: model.predict(observation, deterministic=True)[0])
+
+        class Watch(BaseCallback):
+            stop = False
+
+            def _on_rollout_start(self):  # like ours, between one cycle's updates and the next one's steps
+                self.stop = watch(self.model.num_timesteps)
+
+            def _on_step(self):
+                return not self.stop
+
+        model.learn(total, callback=Watch())
+
+
+def train(
+    contender: str, algorithm: str, env: str, settings: dict, seed: int, accelerator: str, watcher_for: Callable
+) -> None:
+    """`watcher_for(act)` makes the function that is called between cycles."""
+    if contender in ("SB3", "SBX"):
+        library = "stable_baselines3" if contender == "SB3" else "sbx"
+        train_peer(library, algorithm, env, settings, seed, accelerator, watcher_for)
+    else:
+        mode = {"eager": False, "compiled": True, "default": "auto"}[contender]
+        train_ours(algorithm, env, {**settings, "compile": mode}, seed, accelerator, watcher_for)
+
+
+class Stopwatch:
+    """Measures steps per CPU-second and per second, for `seconds` after the first `warm_up` steps."""
+
+    def __init__(self, warm_up: int, seconds: float) -> None:
+        self.warm_up, self.seconds = warm_up, seconds
+        self.result: dict[str, float] = {}
+        self._start: tuple[int, float, float] | None = None
+
+    def __call__(self, steps: int) -> bool:
+        if steps < self.warm_up and self.result:
+            return False
+        now, cpu = time.time(), time.process_time()
+        self.result.setdefault("first_step_at", now)
+        if self._start is None and steps >= self.warm_up:
+            self._start = steps, now, cpu
+            self.result["warm_up_seconds"] = now - self.result["first_step_at"]
+        if self._start is None or now - self._start[1] < self.seconds:
+            return False
+        self.result.setdefault("steps_per_cpu_second", (steps - self._start[0]) / (cpu - self._start[2]))
+        self.result.setdefault("steps_per_second", (steps - self._start[0]) / (now - self._start[1]))
+        return True

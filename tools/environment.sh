@@ -1,0 +1,19 @@
+# Sourced by the other tools. `prepare EXTRAS` makes .venv on first use, and installs again when the requirements change.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=$root/.venv
+
+prepare() {
+  local extras=$1 stamp=$venv/.installed-${1:-plain} wanted
+  wanted=$(cat "$root/pyproject.toml" "$root/tools/constraints.txt" | cksum)
+  [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
+  echo "Installing rl_lightning${extras:+[$extras]} into $venv. The first time takes a few minutes." >&2
+  if [ ! -x "$venv/bin/pip" ]; then
+    "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Set PYTHON to one.")'
+    "${PYTHON:-python3}" -m venv "$venv"
+  fi
+  if ! "$venv/bin/python" -m pip install -c "$root/tools/constraints.txt" -e "$root${extras:+[$extras]}" >"$venv/install.log" 2>&1; then
+    tail -n 30 "$venv/install.log" >&2
+    exit 1
+  fi
+  echo "$wanted" >"$stamp"
+}
