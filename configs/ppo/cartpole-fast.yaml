@@ -8,8 +8,8 @@ model:
     env: CartPole-v1
     vectorization_mode: vector_entry_point
     n_envs: 64
-    total_timesteps: 122_880
-    epoch_timesteps: 40_960
+    total_timesteps: 81_920
+    epoch_timesteps: 81_920
     n_steps: 32
     batch_size: 512
     n_epochs: 4

@@ -12,14 +12,15 @@ model:
           key: image
       - class_path: rl_lightning.envs.SuccessFromReward
     normalize_observations: true
+    normalize_rewards: true
     share_features_extractor: true
     net_arch: []
     n_envs: 16
-    total_timesteps: 61_440
-    epoch_timesteps: 20_480
+    total_timesteps: 81_920
+    epoch_timesteps: 10_240
     eval_episodes: 20
     n_steps: 64
     batch_size: 256
     n_epochs: 4
-    ent_coef: [0.01, 0.0]
-    learning_rate: 1.0e-3
+    ent_coef: 0.01
+    learning_rate: 5.0e-4

@@ -74,7 +74,7 @@ class CLI(LightningCLI):
 
     def instantiate_classes(self) -> None:
         parser, config = self._parser(self.subcommand), self.config[str(self.subcommand)]
-        self.options = yaml.safe_load(parser.dump(config, skip_none=False, format="yaml"))
+        self.options = yaml.safe_load(parser.dump(config, skip_unset=False, format="yaml"))
         if config.threads is not None:
             torch.set_num_threads(checks.count("threads", config.threads))
         # The agent builds its parts from their plain form, as it does when a checkpoint is loaded.
@@ -94,7 +94,7 @@ class CLI(LightningCLI):
         model["class_path"] = parts.path_of(cls)
         without_model = config.clone()
         without_model.pop("model")
-        self.trainer_options = dict(parser.instantiate_classes(without_model)["trainer"].items(branches=False))
+        self.trainer_options = dict(parser.instantiate(without_model)["trainer"].items(branches=False))
 
     def _make_trainer(self, *extra: Any, **overrides: Any) -> Trainer:
         options = self.trainer_options

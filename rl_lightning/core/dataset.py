@@ -54,7 +54,9 @@ class ExperienceDataset(IterableDataset[Round]):
         if get_worker_info() is not None:
             raise SettingError(NO_WORKERS)
         for start in range(self._start, self._end, self._span):
-            yield Round(self.agent.run.cycles(until=min(start + self._span, self._end)))
+            with self.agent.at_precision():  # the first batch is made as the later ones are, inside training_step
+                item = Round(self.agent.run.cycles(until=min(start + self._span, self._end)))
+            yield item
 
 
 def experience_loader(agent: "Agent") -> DataLoader[Round]:

@@ -225,7 +225,7 @@ class GradientAgent(Agent):
 
     def shared_state(self) -> dict[str, Any]:
         started = [updater for updater in self.updaters if hasattr(updater.groups[0], "optimizer")]
-        return {"updaters": {updater.name: updater.state_dict() for updater in started}, "plan": self._plan()}
+        return {"updaters": {updater.name: updater.save() for updater in started}, "plan": self._plan()}
 
     def load_shared_state(self, state: dict[str, Any]) -> None:
         for updater in self.updaters:
@@ -237,4 +237,4 @@ class GradientAgent(Agent):
                     "A run cannot go on with the critic's optimiser joined to, or split from, the actor's. "
                     "To start a new run from these weights, use init_from."
                 )
-            updater.load_state_dict(saved, keep_choice=state["plan"] == self._plan())
+            updater.restore(saved, keep_choice=state["plan"] == self._plan())

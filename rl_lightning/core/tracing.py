@@ -1,5 +1,6 @@
 """Records a function of tensors as a graph, and turns the graph into native code or a CUDA graph."""
 
+import functools
 import logging
 import shutil
 import warnings
@@ -18,6 +19,29 @@ _OPTIONS = {
     "size_asserts": False,  # the caller compiles one program for each set of shapes
     "compile_threads": 1,  # no pool of worker processes that would outlive compiling
 }
+# Through exp, tanh takes a third of the time, and is off by 1e-7.
+_CPU_OPTIONS = {"cpp_wrapper": True, "cpp.use_decompose_tanh": True}
+
+
+def _product(left: Tensor, right: Tensor) -> Any:
+    """Faster forms of the thin matrix products of first and last layers, at which BLAS is slow."""
+    if not left.is_cpu or left.dtype != torch.float32:
+        return NotImplemented
+    if left.shape[1] <= 2:  # as sums, which fuse with their neighbours
+        return functools.reduce(torch.add, (left[:, i, None] * right[i] for i in range(left.shape[1])))
+    if right.shape[1] <= 8 < left.shape[0] and left.stride(0) == 1:  # a first layer's gradient
+        return torch.mm(right.t(), left.t()).t()
+    return NotImplemented
+
+
+def _product_plus(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
+    if scales or not left.is_cpu or left.dtype != torch.float32:
+        return NotImplemented
+    product = _product(left, right)  # the bias stays apart, since BLAS would first copy it into every row
+    return (torch.mm(left, right) if product is NotImplemented else product) + bias
+
+
+_DECOMPOSITIONS = {torch.ops.aten.mm.default: _product, torch.ops.aten.addmm.default: _product_plus}
 
 
 def missing_compiler(device: torch.device) -> bool:
@@ -46,7 +70,9 @@ class Graph:
 
     def __init__(self, function: Callable[[list[Tensor]], list[Tensor]], inputs: list[Tensor]) -> None:
         with _quietly():
-            trace = make_fx(lambda *args: function(list(args)), tracing_mode="fake", _allow_non_fake_inputs=True)
+            trace = make_fx(
+                lambda *args: function(list(args)), _DECOMPOSITIONS, tracing_mode="fake", _allow_non_fake_inputs=True
+            )
             self.module = trace(*inputs)
         graph = self.module.graph
         graph.eliminate_dead_code()
@@ -64,7 +90,7 @@ class Graph:
     def build(self, inputs: list[Tensor], cuda_graph: bool) -> Callable[[list[Tensor]], list[Tensor]]:
         """Native code for the graph. It takes all the inputs, contiguous and of the recorded shapes."""
         used, device = self.used, inputs[0].device
-        options = {**_OPTIONS, "cpp_wrapper": device.type == "cpu"}
+        options = _OPTIONS | (_CPU_OPTIONS if device.type == "cpu" else {})
         with _quietly(), torch.no_grad(), torch.autocast(device.type, enabled=False):
             native = torch._inductor.compile(self.module, [inputs[i] for i in used], options=options)
         if cuda_graph:

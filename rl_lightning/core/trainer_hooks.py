@@ -1,5 +1,7 @@
 """How an agent meets the Trainer: rounds, epochs, evaluation, logs, signals and checkpoints."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -130,10 +132,19 @@ class TrainerHooks(pl.LightningModule):
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # a round moves each of its batches as it makes it
 
+    @contextmanager
+    def at_precision(self) -> Iterator[None]:
+        """The Trainer's autocast, without the cache that would keep low-precision copies of weights across updates."""
+        kind = self.device.type
+        with (
+            self.trainer.precision_plugin.forward_context() if self._trainer is not None else nullcontext(),
+            torch.autocast(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), cache_enabled=False),
+        ):
+            yield
+
     def training_step(self, batch: Round, batch_idx: int) -> None:
-        agent, trainer, kind = self._agent, self.trainer, self.device.type
-        # Autocast spans the whole round. Its cache would keep low-precision copies of weights across updates.
-        with torch.autocast(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), cache_enabled=False):
+        agent, trainer = self._agent, self.trainer
+        with self.at_precision():
             for experience in batch:
                 agent.learn_from(experience)
         agent.end_round()

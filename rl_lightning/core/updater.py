@@ -202,11 +202,11 @@ class Updater:
         if self.compiled is not None:
             self.compiled.end_round()
 
-    def state_dict(self) -> dict[str, Any]:
+    def save(self) -> dict[str, Any]:
         groups = [group.state_dict() for group in self.groups]
         return {"count": self.count, "compiled": self.wants_compiling, "groups": groups}
 
-    def load_state_dict(self, state: dict[str, Any], keep_choice: bool) -> None:
+    def restore(self, state: dict[str, Any], keep_choice: bool) -> None:
         self.count = state["count"]
         self.wants_compiling = state["compiled"] if keep_choice else None
         for group, saved in zip(self.groups, state["groups"], strict=True):

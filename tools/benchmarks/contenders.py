@@ -18,6 +18,9 @@ def train_ours(algorithm: str, env: str, settings: dict, seed: int, accelerator:
     watch = watcher_for(agent.act)
 
     class Watch(L.Callback):
+        def on_train_start(self, trainer, agent):
+            watch(0)
+
         def on_train_batch_end(self, trainer, agent, *args):
             trainer.should_stop |= watch(agent.num_timesteps)
 

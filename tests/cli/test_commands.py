@@ -1,0 +1,205 @@
+import codecs
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import rl_lightning as rl
+from rl_lightning.cli import main
+from rl_lightning.cli.presets import presets
+from tests.conformance.cases import make
+from tests.helpers import ROOT, assert_same, finish, fit, python, saved, start, weights
+
+RUN = Path("lightning_logs/version_0")
+LAST, BEST = RUN / "checkpoints/last.ckpt", RUN / "checkpoints/best.ckpt"
+TINY = """\
+model:
+  class_path: DQN
+  init_args:
+    env: CartPole-v1
+    total_timesteps: 400
+    epoch_timesteps: 100
+    learning_rate: 0.0003
+    net_arch: [8]
+    eval_episodes: 2
+"""
+
+
+@pytest.fixture(autouse=True)
+def tiny_config(seeded_and_in_a_scratch_folder):
+    Path("tiny.yaml").write_text(TINY)
+
+
+def run(line):
+    main(shlex.split(line))
+
+
+def last(version):
+    return weights(rl.load(f"lightning_logs/version_{version}/checkpoints/last.ckpt"))
+
+
+def test_help_and_list_import_no_torch():
+    output = python(
+        "-c", "import sys; from rl_lightning.cli import main; main([]); main(['list']); print('torch' in sys.modules)"
+    )
+    assert "ppo/cartpole " in output
+    assert output.endswith("False\n")
+
+
+def test_a_run_writes_its_folder_and_its_config_repeats_it(capsys):
+    with warnings.catch_warnings(record=True) as caught:
+        run(
+            "fit --config tiny.yaml --seed_everything 3 --model.memory.n_steps 2 --model.optimizer AdamW --trainer.accelerator cpu"
+        )
+    assert [str(w.message) for w in caught if w.category is not DeprecationWarning] == []
+    output = capsys.readouterr().out
+    assert all(
+        text in output for text in ("400/400", "steps/s", "left", "eval/return", str(BEST), "tensorboard --logdir")
+    )
+    assert [event.step for event in EventAccumulator(str(RUN)).Reload().Scalars("eval/return")] == [100, 200, 300, 400]
+    held = ["memory" in torch.load(file)["rl_lightning"]["training"]["ranks"][0]["parts"] for file in (LAST, BEST)]
+    assert held == [True, False]
+    run(f"fit --config {RUN}/config.yaml")
+    assert_same(last(1), last(0))
+    run(f"test --ckpt_path {BEST} --episodes 5")
+    assert f"{rl.load(BEST).evaluate(5)['return']:.2f}" in capsys.readouterr().out.splitlines()[-2]
+    assert not Path("lightning_logs/version_2").exists()
+
+
+def test_resume_keeps_folder_and_best_score_and_typed_options_win_pitfall_13():
+    run("fit --config tiny.yaml")
+    checkpoint = torch.load(LAST)
+    checkpoint["callbacks"]["RunFolder"]["best_score"] = 1e9
+    torch.save(checkpoint, LAST)
+    best = BEST.read_bytes()
+    run(f"fit --model.total_timesteps 6e2 --ckpt_path {LAST} --model.learning_rate 0.01")
+    assert (rl.load(LAST).num_timesteps, BEST.read_bytes()) == (600, best)
+    assert torch.load(LAST)["optimizer_states"][0]["param_groups"][0]["lr"] == 0.01
+    assert yaml.safe_load((RUN / "config.yaml").read_text())["model"]["init_args"]["total_timesteps"] == 600
+    run(f"fit --ckpt_path {BEST} --model.total_timesteps 500")  # an earlier point must not overwrite the later one
+    assert (rl.load(LAST).num_timesteps, last(1)["_extra_state"]) == (600, 500)
+
+
+def test_a_checkpoint_from_python_resumes_by_command():
+    run(f"fit --ckpt_path {saved(fit(make('DDPG'), max_steps=20))} --trainer.accelerator cpu")
+    assert_same(last(0), weights(fit(make("DDPG"))))
+
+
+@pytest.mark.parametrize(
+    ("number", "extra"), [(signal.SIGINT, "--model.vectorization_mode=async"), (signal.SIGTERM, "--trainer.devices=2")]
+)
+def test_a_signal_to_the_process_group_saves_and_prints_the_command(number, extra):
+    options = [
+        "--config=tiny.yaml",
+        "--model.total_timesteps=1e7",
+        "--model.compile=false",
+        "--trainer.accelerator=cpu",
+    ]
+    process = start("-m", "rl_lightning", "fit", *options, extra, start_new_session=True)
+    assert any("steps/s" in line for line in iter(process.stdout.readline, ""))
+    os.killpg(process.pid, number)
+    output = finish(process, status=128 + number)
+    assert f"rl-lightning fit --ckpt_path {LAST}" in output
+    assert "Traceback" not in output
+    steps = rl.load(LAST).num_timesteps
+    assert f"step {steps:,}" in output
+    run(f"fit --ckpt_path {LAST} --model.total_timesteps {steps + 8} --trainer.devices 1")
+    assert (rl.load(LAST).num_timesteps, os.listdir("lightning_logs")) == (steps + 8, ["version_0"])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fitt", "Did you mean fit"),
+        ("fit", "--config"),
+        ("fit ppo/cartpole", "--config ppo/cartpole"),
+        ("fit --config ppo/cartpol", "Did you mean ppo/cartpole"),
+        ("fit --config tiny.yaml --model.lerning_rate 1", "Did you mean learning_rate"),
+        ("fit --config tiny.yaml --model.gamma 2", "from 0 to 1"),
+        ("fit --config tiny.yaml --model.batch_size many", "many"),
+        ("fit --config tiny.yaml --model.buffer_size 1e11", "GB"),
+        ("fit --config tiny.yaml --trainer.precision 7", "7"),
+        ("fit --model PP0 --model.env CartPole-v1", "PP0"),
+        ("fit --model PPO", "needs an environment"),
+        ("fit --model SAC --model.env CartPole-v1", "SAC cannot take actions in Discrete"),
+        ("test", "--ckpt_path"),
+        ("test --ckpt_path tiny.yaml", "not a checkpoint"),
+    ],
+)
+def test_mistakes_get_one_short_line_and_leave_nothing(line, message, capsys):
+    with pytest.raises(SystemExit) as stop:
+        run(line)
+    error = capsys.readouterr().err
+    assert stop.value.code in (1, 2)
+    assert message in error
+    assert error.count("\n") == 1
+    assert len(error) < 450
+    assert os.listdir() == ["tiny.yaml"]
+
+
+def test_files_as_people_save_them(capsys):
+    loose = TINY.replace("400", "4e2").replace("100", "1_00").replace("0.0003", "3e-4").replace("\n", "\r\n")
+    printed = set()
+    for data in (
+        TINY.encode(),
+        codecs.BOM_UTF8 + loose.encode(),
+        loose.encode("utf-16"),
+        f"# café\n{TINY}".encode("cp1252"),
+    ):
+        Path("my file.yaml").write_bytes(data)
+        with pytest.raises(SystemExit):
+            run("fit --config 'my file.yaml' --print_config")
+        printed.add(capsys.readouterr().out)
+    assert len(printed) == 1
+    assert "total_timesteps: 400" in printed.pop()
+    Path("twice.yaml").write_text(TINY + "    env: Acrobot-v1\n")
+    with pytest.raises(SystemExit):
+        run("fit --config twice.yaml")
+    assert "line 10: env is given twice" in capsys.readouterr().err
+
+
+def test_own_code_needs_trust_when_a_checkpoint_names_it(capsys):
+    run("fit --config tiny.yaml --model.env tests.toys:toys/Guess-v0")
+    with pytest.raises(SystemExit):
+        run(f"test --ckpt_path {LAST}")
+    assert "--trust" in capsys.readouterr().err
+    run(f"test --ckpt_path {LAST} --trust")
+    assert "eval/success" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", presets())
+def test_every_preset_starts_and_opens_without_trust(name):
+    for task, module in {
+        "lunarlander": "Box2D",
+        "minigrid": "minigrid",
+        "pong": "ale_py",
+        "halfcheetah": "mujoco",
+    }.items():
+        if task in name:
+            pytest.importorskip(module)
+    short = (
+        "--model.n_steps 16" if name[:3] in ("ppo", "a2c", "rei") else "--model.learning_starts 8 --model.train_freq 8"
+    )
+    run(f"fit --config {name} --model.total_timesteps 16 --model.eval_episodes 1 --model.eval_max_steps 5 {short}")
+    assert rl.load(LAST).num_timesteps >= 16
+
+
+def test_the_wheel_runs_a_preset_outside_the_checkout(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    python("-m", "zipfile", "-e", next(tmp_path.glob("*.whl")), "site")
+    env = {"PYTHONPATH": str(tmp_path / "site")}
+    assert str(tmp_path) in python(
+        "-c", "from rl_lightning.cli.presets import find; print(find('ppo/cartpole'))", env=env
+    )
+    assert "Score" in python(
+        "-m", "rl_lightning", "fit", "--config=ppo/cartpole", "--model.total_timesteps=256", env=env
+    )
+    assert Path("site/rl_lightning/py.typed").exists()

@@ -1,0 +1,74 @@
+"""The agents under test. A new one joins with one line in CASES."""
+
+import re
+
+import lightning as L
+import numpy as np
+import torch
+
+import rl_lightning as rl
+from rl_lightning.networks import Policy
+from tests import toys  # noqa: F401 (registers the environments)
+from tests.helpers import ROOT
+
+exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/own-algorithm.md").read_text(), re.DOTALL)[1])
+
+
+class Table(Policy):
+    def __init__(self, *spaces):
+        super().__init__(*spaces)
+        self.register_buffer("totals", torch.zeros(2, 2, dtype=torch.float64))
+
+    def choose(self, observation, action_mask, rng):
+        best = self.totals.numpy(force=True)[(observation[:, 0] > 0).astype(int)].argmax(-1)
+        return best if rng is None else self.actions.random(len(best), rng)
+
+
+class Tabular(rl.Agent):
+    """Sums rewards in a table: the core must carry a learner that has no gradients."""
+
+    cycle_steps = 4
+
+    def build(self):
+        self.policy, self.memory = Table(self.observation_space, self.action_space), rl.memory.Memory()
+        self.memory.reserve(4 * self.n_envs, self.n_envs)
+
+    def remember(self, step):
+        self.memory.add(step)
+
+    def experience(self):
+        self.collect(4)
+        yield self.memory.latest(4)
+
+    def learn(self, batch):
+        change = np.zeros((2, 2))
+        np.add.at(change, ((batch.observation[:, 0] > 0).astype(int), batch.action), batch.reward)
+        self.policy.totals += torch.tensor(self.run.ranks.total(change), device=self.device)
+
+
+NETS = {"net_arch": [16], "gamma": 0.5, "learning_rate": [1e-2, 5e-3], "normalize_observations": True}
+REPLAY = {**NETS, "batch_size": 16, "buffer_size": 100, "learning_starts": 24, "train_freq": 2}
+ROLLOUT = {**NETS, "n_steps": 8, "normalize_rewards": True}
+BOX = {"env_kwargs": {"continuous": True}}
+PRIORITIES = {"memory": rl.ReplayMemory(n_steps=2, prioritized=True)}
+
+CASES = {
+    "DQN": (rl.DQN, {**REPLAY, **PRIORITIES, "target_update_interval": 20, "double": True, "dueling": True}),
+    "PPO": (rl.PPO, {**ROLLOUT, "batch_size": 8, "n_epochs": 2, "target_kl": 0.02, "clip_range": [0.2, 0.1]}),
+    "A2C": (rl.A2C, {**ROLLOUT, **BOX, "critic_learning_rate": 1e-3}),
+    "REINFORCE": (rl.REINFORCE, ROLLOUT),
+    "SAC": (rl.SAC, {**REPLAY, **BOX, "ent_coef": "auto_0.1", "target_update_interval": 2}),
+    "DDPG": (rl.DDPG, {**REPLAY, **BOX, "action_noise": rl.OrnsteinUhlenbeckNoise(1.0), "exploration_initial_eps": 1}),
+    "TD3": (rl.TD3, {**REPLAY, **BOX, **PRIORITIES}),
+    "BoltzmannQ": (globals()["BoltzmannQ"], REPLAY),
+    "Tabular": (Tabular, {}),
+}
+WITH_GRADIENTS = [name for name, (cls, _) in CASES.items() if hasattr(cls, "make_updater")]
+BUDGET, EPOCH = 256, 96
+
+
+def make(name, seed=0, **overrides):
+    L.seed_everything(seed, verbose=False)
+    cls, settings = CASES[name]
+    common = {"n_envs": 2, "total_timesteps": BUDGET, "epoch_timesteps": EPOCH, "eval_episodes": 2}
+    return cls(**{"env": "toys/Guess-v0", **common, **settings, **overrides})

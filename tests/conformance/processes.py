@@ -1,0 +1,68 @@
+"""Run as a program: trains every case in a process of its own, or in two, and saves each rank's outcome."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import lightning as L
+import torch
+
+from tests import toys
+from tests.conformance.cases import CASES, make
+from tests.helpers import trainer, weights
+
+STOP_AFTER_ROUNDS = 5
+COMPILED_ON_TWO_RANKS = ("PPO", "TD3")  # one of each cycle, since each graph takes seconds to compile
+
+
+class Witness(L.Callback):
+    """Notes the first observations. With `stop`, it sends the last rank alone a SIGTERM in the middle of an epoch."""
+
+    def __init__(self, stop=False):
+        self.stop, self.first = stop, None
+
+    def on_train_start(self, trainer, agent):
+        self.first = torch.tensor(agent.run.collector.observation)
+
+    def on_train_batch_start(self, trainer, agent, *args):
+        if self.stop and trainer.global_step + 1 == STOP_AFTER_ROUNDS and trainer.global_rank == trainer.world_size - 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main(folder, devices, accelerator, phase):
+    def run(name, label, ckpt_path=None, precision="32-true", **settings):
+        agent, witness = make(name, seed=int(ckpt_path is not None), **settings), Witness(label == "stopped")
+        saver = L.pytorch.callbacks.ModelCheckpoint(folder / f"{name}-{label}", monitor="eval/return", mode="max")
+        strategy = "ddp" if devices > 1 else "auto"
+        fitter = trainer(
+            devices=devices, strategy=strategy, accelerator=accelerator, callbacks=[witness, saver], precision=precision
+        )
+        status = None
+        try:
+            fitter.fit(agent, ckpt_path=ckpt_path)
+        except SystemExit as stop:
+            status = stop.code
+        compiled = [updater.compiled is not None for updater in getattr(agent, "updaters", [])]
+        outcome = {"weights": weights(agent), "first": witness.first, "status": status, "compiled": compiled}
+        torch.save({**outcome, "rounds": fitter.global_step}, folder / f"{name}-{label}-{fitter.global_rank}.pt")
+
+    for name, (_, settings) in CASES.items():
+        if phase == "first":
+            run(name, "unbroken")
+            run(name, "stopped")
+        elif phase == "second":
+            run(name, "resumed", next((folder / f"{name}-stopped").glob("interrupted-*.ckpt")))
+        if phase == "second" and devices > 1:
+            end = 0.5 if os.environ.get("LOCAL_RANK", "0") == "0" else 0.0  # rank 1 never ends an episode
+            kwargs = settings.get("env_kwargs", {})
+            uneven = {"env": lambda end=end, **kwargs: toys.Guess(end=end, **kwargs), "eval_env_kwargs": kwargs}
+            run(name, "uneven", eval_env=lambda **kwargs: gym.make("toys/Guess-v0", **kwargs), **uneven)
+            run(name, "bf16", precision="bf16-mixed")
+            if name in COMPILED_ON_TWO_RANKS:
+                run(name, "compiled", compile=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4])

@@ -1,0 +1,33 @@
+import pytest
+import torch
+
+from tests.conformance.cases import WITH_GRADIENTS, make
+from tests.conformance.test_precision import GPU
+from tests.helpers import assert_same, fit, saved, weights
+
+pytestmark = pytest.mark.parametrize("name", WITH_GRADIENTS)
+
+
+def test_compiled_agrees_with_eager_and_compiles_once_under_a_schedule(name, monkeypatch):
+    import torch._inductor
+
+    builds, build = [], torch._inductor.compile
+    monkeypatch.setattr(torch._inductor, "compile", lambda *a, **k: builds.append(1) or build(*a, **k))
+    eager, compiled = fit(make(name, compile=False)), fit(make(name, compile=True))
+    assert len(builds) == len(compiled.updaters)
+    assert_same(weights(compiled), weights(eager), 1e-3)
+    # Within a mode a resume is exact, and a checkpoint moves to the other mode.
+    path = saved(fit(make(name, compile=True), max_steps=10))
+    assert_same(weights(fit(make(name, compile=True), path)), weights(compiled))
+    assert_same(weights(fit(make(name, compile=False), path)), weights(eager), 1e-3)
+    assert_same(weights(fit(make(name, compile=True), saved(fit(make(name), max_steps=10)))), weights(eager), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "options", [pytest.param({key: True}, marks=GPU, id=key) for key in ("compile", "cuda_graphs")]
+)
+def test_compiled_agrees_with_eager_on_a_gpu(name, options):
+    eager, compiled = (fit(make(name, **each), accelerator="gpu", devices=1) for each in ({}, options))
+    assert all(updater.compiled for updater in compiled.updaters)
+    assert torch.cuda.is_initialized()
+    assert_same(weights(compiled), weights(eager), 1e-2)

@@ -1,0 +1,77 @@
+"""DDP, signals and exact resume, in real processes. One pair of runs serves all agents, since a start costs seconds."""
+
+import pytest
+import torch
+
+from tests.conformance.cases import BUDGET, CASES
+from tests.conformance.processes import COMPILED_ON_TWO_RANKS, STOP_AFTER_ROUNDS
+from tests.helpers import assert_same, python
+
+pytestmark = pytest.mark.xdist_group("processes")
+
+
+@pytest.fixture(params=CASES)
+def name(request):
+    return request.param
+
+
+def on_gpus(n):
+    marks = [pytest.mark.gpu, pytest.mark.skipif(torch.cuda.device_count() < n, reason=f"needs {n} GPU(s)")]
+    return pytest.param((n, "gpu"), marks=marks, id=f"{n}-gpu")
+
+
+def outcomes(devices, accelerator, folder):
+    for phase in ("first", "second"):
+        output = python("-m", "tests.conformance.processes", folder, devices, accelerator, phase)
+        assert "not exactly" not in output
+    return lambda name, label: [torch.load(folder / f"{name}-{label}-{rank}.pt") for rank in range(devices)]
+
+
+@pytest.fixture(scope="module", params=[pytest.param((1, "cpu"), id="1-cpu"), on_gpus(1)])
+def one_rank(request, tmp_path_factory):
+    return outcomes(*request.param, tmp_path_factory.mktemp("one"))
+
+
+@pytest.fixture(scope="module", params=[pytest.param((2, "cpu"), id="2-cpu"), on_gpus(2)])
+def two_ranks(request, tmp_path_factory):
+    return outcomes(*request.param, tmp_path_factory.mktemp("two"))
+
+
+def assert_exact_resume(runs, name):
+    for unbroken, stopped, resumed in zip(
+        *(runs(name, label) for label in ("unbroken", "stopped", "resumed")), strict=True
+    ):
+        assert stopped["rounds"] == STOP_AFTER_ROUNDS < unbroken["rounds"] == resumed["rounds"]
+        assert_same(resumed["weights"], unbroken["weights"])
+
+
+def test_resume_in_a_new_process_is_exact_pitfall_14(one_rank, name):
+    assert_exact_resume(one_rank, name)
+
+
+def test_resume_on_two_ranks_is_exact_pitfall_14(two_ranks, name):
+    assert_exact_resume(two_ranks, name)
+
+
+def test_sigterm_to_one_rank_stops_both(two_ranks, name):
+    assert [rank["status"] for rank in two_ranks(name, "stopped")] == [143, 0]
+
+
+@pytest.mark.parametrize("label", ["unbroken", "bf16", "uneven"])
+def test_ranks_finish_with_equal_weights_pitfalls_3_4_5(two_ranks, name, label):
+    first, second = two_ranks(name, label)
+    assert_same(first["weights"], second["weights"])
+    assert first["weights"]["_extra_state"] == BUDGET
+
+
+def test_every_environment_of_every_rank_differs_pitfall_6(two_ranks, name):
+    first = torch.cat([rank["first"] for rank in two_ranks(name, "unbroken")])
+    assert len(first.unique(dim=0)) == 4
+
+
+@pytest.mark.parametrize("name", COMPILED_ON_TWO_RANKS)
+def test_compiled_and_eager_agree_on_two_ranks(two_ranks, name):
+    first, second = two_ranks(name, "compiled")
+    assert set(first["compiled"]) == {True}
+    assert_same(first["weights"], second["weights"])
+    assert_same(first["weights"], two_ranks(name, "unbroken")[0]["weights"], 1e-3)

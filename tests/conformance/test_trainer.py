@@ -1,0 +1,123 @@
+"""What every agent gets from a stock Trainer."""
+
+import csv
+import warnings
+from datetime import timedelta
+from pathlib import Path
+
+import lightning as L
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from torch.utils.data import DataLoader, IterableDataset
+
+import rl_lightning as rl
+from tests.conformance.cases import BUDGET, CASES, EPOCH, make
+from tests.helpers import assert_same, fit, saved, weights
+
+pytestmark = pytest.mark.parametrize("name", CASES)
+
+
+def test_dataloader_steps_the_environment(name):
+    agent = make(name)
+    loader = agent.train_dataloader()
+    rounds = iter(loader)
+    assert isinstance(loader.dataset, IterableDataset)
+    assert agent.num_timesteps == 0
+    next(rounds)
+    assert agent.num_timesteps == agent.timesteps_per_round == len(agent.memory)
+
+
+def test_learns_a_toy_task(name):
+    agent = fit(make(name, total_timesteps=1200, epoch_timesteps=1200))
+    result = agent.evaluate(episodes=30, seed=5)
+    assert result["success"] > 0.9
+    assert result["return"] > 0.6 * result["length"]
+
+
+def test_bare_trainer_stops_at_the_budget_without_warnings_pitfalls_1_10(name):
+    agent, trainer = make(name, total_timesteps=201), L.Trainer(accelerator="cpu")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        trainer.fit(agent)
+    assert [
+        str(w.message) for w in caught if w.category is not DeprecationWarning and "GPU" not in str(w.message)
+    ] == []
+    assert 201 <= agent.num_timesteps < 201 + agent.timesteps_per_cycle
+    assert trainer.max_epochs == -1
+    assert trainer.global_step == agent.num_timesteps // agent.timesteps_per_round
+    assert rl.load(trainer.checkpoint_callback.best_model_path, trust=True).num_timesteps == agent.num_timesteps
+
+
+def test_checkpoint_cadence_and_each_file_resumes_exactly_pitfalls_2_9_12(name):
+    saver = ModelCheckpoint("kept", every_n_train_steps=4, save_top_k=-1, save_last=True)
+    agent = fit(make(name), callbacks=[saver])
+    files = sorted(Path("kept").glob("epoch*.ckpt"))
+    assert len(files) == agent.trainer.global_step // 4 > 2
+    assert torch.load("kept/last.ckpt", weights_only=True)["rl_lightning"]["num_timesteps"] == BUDGET
+    for file in files[:: len(files) // 3]:
+        assert_same(weights(fit(make(name, seed=1), ckpt_path=file)), weights(agent))
+    assert_same(weights(fit(rl.load(files[1], trust=True))), weights(agent))
+
+
+def test_logs_and_evaluations_follow_environment_steps_pitfall_11(name):
+    logger = CSVLogger(".")
+    fit(make(name, epoch_timesteps=100), logger=logger)
+    with Path(logger.log_dir, "metrics.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    cycle = make(name).timesteps_per_cycle
+    assert [int(row["step"]) for row in rows if row["eval/return"]] == [
+        -(-n // cycle) * cycle for n in (100, 200, BUDGET)
+    ]
+    assert {key.partition("/")[0] for key in rows[0]} <= {"train", "eval", "loss", "time", "step"}
+    assert any(row["train/return"] and row["train/success"] for row in rows)
+
+
+def test_early_stopping(name):
+    stopper = EarlyStopping("eval/return", mode="max", stopping_threshold=-1e9)
+    assert fit(make(name), callbacks=[stopper]).num_timesteps == EPOCH
+
+
+def test_max_time(name):
+    agent = fit(make(name, total_timesteps=10**9, compile=False), max_time=timedelta(seconds=0.2))
+    assert 0 < agent.num_timesteps < 10**9
+
+
+def test_only_the_seed_decides_the_result_pitfall_6(name):
+    plain = weights(fit(make(name)))
+    busy = LambdaCallback(on_train_batch_end=lambda _, agent, *args: agent.evaluate(1, deterministic=False))
+    assert_same(
+        weights(fit(make(name, round_timesteps=64, epoch_timesteps=40, eval_episodes=0), callbacks=[busy])), plain
+    )
+    assert_same(weights(fit(fit(make(name), max_steps=3))), plain)
+    with pytest.raises(AssertionError):
+        assert_same(weights(fit(make(name, seed=1))), plain)
+
+
+def test_loaded_agent_acts_alike_and_evaluation_changes_nothing_pitfall_21(name):
+    agent = fit(make(name))
+    loaded, before = rl.load(saved(agent), trust=True), weights(agent)
+    observations = np.random.default_rng(0).uniform(-1, 1, (20, 2))
+    np.testing.assert_array_equal(loaded.act(observations), agent.act(observations))
+    assert agent.action_space.contains(loaded.act(observations[0], deterministic=False))
+    assert loaded.evaluate(3, seed=1) == agent.evaluate(3, seed=1)
+    assert_same(weights(agent), before)
+
+
+def test_init_from_takes_the_policy_and_starts_a_new_run(name):
+    source = fit(make(name))
+    agent = make(name, seed=1, init_from=saved(source))
+    assert agent.num_timesteps == len(agent.memory) == 0
+    assert_same(agent.policy.state_dict(), source.policy.state_dict())
+    saved(fit(agent), "second.ckpt")
+    Path("agent.ckpt").unlink()
+    assert rl.load("second.ckpt", trust=True).num_timesteps == BUDGET
+
+
+def test_dataloader_workers_are_refused_pitfall_10(name):
+    agent = make(name)
+    with pytest.raises(rl.SettingError, match="vector environments"):
+        L.Trainer(logger=False).fit(agent, DataLoader(agent.train_dataloader().dataset, batch_size=None, num_workers=1))
+    assert agent.num_timesteps == 0

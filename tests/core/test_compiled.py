@@ -1,0 +1,89 @@
+import functools
+
+import pytest
+import torch
+import torch._inductor.config
+from torch import nn, optim
+
+import rl_lightning as rl
+from rl_lightning.core import updater
+from rl_lightning.core.update_rules import RULES
+from tests.conformance.cases import make
+from tests.helpers import assert_same, fit, saved, weights
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        optim.Adam,
+        functools.partial(optim.Adam, weight_decay=0.1, amsgrad=True),
+        functools.partial(optim.AdamW, weight_decay=0.3),
+        optim.RMSprop,
+        functools.partial(optim.RMSprop, momentum=0.5, centered=True, weight_decay=0.1),
+    ],
+)
+def test_rules_equal_torch_optimizers(build):
+    theirs, ours = (build([nn.Parameter(torch.ones(5))], lr=0.1) for _ in range(2))
+    rule, expected = RULES[type(ours)](ours, ours.param_groups[0]), theirs.param_groups[0]["params"][0]
+    for gradient in torch.randn(8, 5):
+        expected.grad = gradient
+        theirs.step()
+        rule.step += 1
+        rule.apply(rule.parameters[0].data, gradient, rule.moments[0], torch.tensor(rule.numbers()).unbind())
+    rule.write_back()
+    assert_same(rule.parameters[0], expected, 1e-5)
+    assert_same(ours.state_dict()["state"], theirs.state_dict()["state"], 1e-5)
+
+
+class Branching(nn.Flatten):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+
+class Counting(nn.Flatten):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x + 1e-6 * self.calls
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"optimizer": optim.SGD}, "optimiser is SGD"),
+        ({"network": nn.BatchNorm1d(2)}, "BatchNorm1d"),
+        ({"network": rl.networks.Recurrent}, "GRU"),
+        ({"network": Branching()}, "tracing or compiling failed"),
+        ({"network": Counting()}, "Python value that changes"),
+        ({}, "no C.. compiler"),
+    ],
+)
+def test_auto_falls_back_in_one_line_and_true_fails(settings, reason, monkeypatch, caplog):
+    monkeypatch.setattr(updater, "UPDATES_THAT_REPAY_COMPILING", 10)
+    if not settings:
+        monkeypatch.setattr(torch._inductor.config.cpp, "cxx", (None, "no-such-compiler"))
+    assert fit(make("PPO", **settings)).update.compiled is None
+    assert [record.message.count("\n") for record in caplog.records if record.name == "rl_lightning"] == [0]
+    with pytest.raises(rl.SettingError, match=reason):
+        fit(make("PPO", compile=True, **settings))
+
+
+def test_auto_follows_the_plan_and_a_resume_keeps_its_choice(monkeypatch):
+    assert fit(make("DQN")).update.compiled is None
+    monkeypatch.setattr(updater, "UPDATES_THAT_REPAY_COMPILING", 50)
+    path = saved(fit(make("DQN"), max_steps=40))
+    assert fit(rl.load(path)).update.compiled is not None  # though only 24 updates are left
+
+
+def test_own_network_with_a_scheduler_and_bf16_compiles():
+    network = nn.Sequential(nn.Linear(2, 16), nn.LayerNorm(16), nn.GELU())
+    settings = {"network": network, "optimizer": optim.AdamW, "learning_rate": 1e-3, "total_timesteps": 64}
+    settings["lr_scheduler"] = functools.partial(optim.lr_scheduler.OneCycleLR, max_lr=1e-3, total_steps=11)
+    eager, compiled = (
+        fit(make("DQN", compile=mode, memory=None, **settings), precision="bf16-mixed") for mode in (False, True)
+    )
+    assert_same(weights(compiled), weights(eager), 5e-3)
+    assert (
+        compiled.trainer.optimizers[0].param_groups[0]["lr"] == eager.trainer.optimizers[0].param_groups[0]["lr"] < 1e-4
+    )

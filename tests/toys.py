@@ -1,0 +1,122 @@
+"""Tiny environments whose right answers are known."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+BOX = spaces.Box(-1, 1, (1,))
+
+
+class Guess(gym.Env):
+    """Shows a sign, and pays for answering with it. Episodes have random lengths."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, continuous=False, end=0.15):
+        self.action_space, self.end = BOX if continuous else spaces.Discrete(2), end
+
+    def _show(self):
+        self.sign = self.np_random.choice([-1.0, 1.0])
+        return np.array([self.sign, self.np_random.uniform(-1, 1)], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._show(), {}
+
+    def step(self, action):
+        answer = float(action[0]) if self.action_space is BOX else 2.0 * action - 1
+        reward, ended = answer * self.sign, bool(self.np_random.random() < self.end)
+        return self._show(), reward, ended, False, {"is_success": reward > 0} if ended else {}
+
+
+class Count(gym.Env):
+    """Observes [episode, step], pays 1 a step, and ends after a length that depends on its seed."""
+
+    observation_space = spaces.Box(0, 1e6, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=None, truncate=False):
+        self.length, self.truncate, self.episode = length, truncate, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.length = self.length or 2 + seed % 3
+        self.episode, self.time = self.episode + 1, 0
+        return np.array([self.episode, 0], np.float32), {"action_mask": np.array([1, 0], np.int8)}
+
+    def step(self, action):
+        self.time += 1
+        ended = self.time == self.length
+        info = {"action_mask": np.array([1, self.time % 2], np.int8)}
+        return (
+            np.array([self.episode, self.time], np.float32),
+            1.0,
+            ended and not self.truncate,
+            ended and self.truncate,
+            info,
+        )
+
+
+class Strict(gym.Env):
+    """Any spaces, with random observations. It refuses an action outside its space, its dtype or its mask."""
+
+    def __init__(self, observation_space=BOX, action_space=BOX, masked=False, length=5, terminate=False, reward=1.0):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.masked, self.length, self.terminate, self.reward = masked, length, terminate, reward
+
+    def _show(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        if not self.masked:
+            return self.observation_space.sample(), {}
+        sizes = np.ravel(getattr(self.action_space, "nvec", None) if self.action_space.shape else self.action_space.n)
+        self.masks = [(self.np_random.permutation(n) < max(n // 2, 1)).astype(np.int8) for n in sizes]
+        return self.observation_space.sample(), {"action_mask": tuple(self.masks) if len(sizes) > 1 else self.masks[0]}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._show()
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        assert action.dtype == self.action_space.dtype
+        if self.masked:
+            assert all(m[a] for m, a in zip(self.masks, np.ravel(action - self.action_space.start), strict=True))
+        self.time += 1
+        (observation, info), ended = self._show(), self.time == self.length
+        return observation, self.reward, ended and self.terminate, ended, info
+
+
+class Recall(gym.Env):
+    """Shows a sign once, and two steps later pays for repeating it."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.time = int(self.np_random.integers(2)), 0
+        return np.array([2 * self.sign - 1], np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.zeros(1, np.float32), float(self.time == 3 and action == self.sign), self.time == 3, False, {}
+
+
+class Faulty(Guess):
+    """Gives a NaN after so many steps."""
+
+    def __init__(self, what, after):
+        super().__init__()
+        self.what, self.left = what, after
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.left -= 1
+        if self.left < 0:
+            observation, reward = (observation, np.nan) if self.what == "reward" else (observation * np.nan, reward)
+        return observation, reward, *rest
+
+
+for toy in (Guess, Faulty):
+    gym.register(f"toys/{toy.__name__}-v0", toy, max_episode_steps=20)
