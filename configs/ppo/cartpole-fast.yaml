@@ -8,11 +8,14 @@ model:
     env: CartPole-v1
     vectorization_mode: vector_entry_point
     n_envs: 64
-    total_timesteps: 81_920
-    epoch_timesteps: 81_920
+    total_timesteps: 102_400
+    epoch_timesteps: 51_200
     n_steps: 32
     batch_size: 512
     n_epochs: 4
-    gamma: 0.98
-    gae_lambda: 0.8
-    learning_rate: [3.0e-3, 0.0]
+    gamma: 0.99
+    gae_lambda: 0.95
+    learning_rate: [5.0e-3, 0.0]
+    net_arch: [32, 32]
+    normalize_observations: true
+    normalize_rewards: true

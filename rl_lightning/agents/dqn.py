@@ -60,7 +60,7 @@ class DQN(OffPolicyAgent):
         )
         self.target_update_interval, self.tau = target_update_interval, tau
         self.epsilon, self.exploration_fraction = (exploration_initial_eps, exploration_final_eps), exploration_fraction
-        self.double, self.dueling = double, dueling
+        self.double_q, self.dueling = double, dueling
 
     def build(self) -> None:
         self.policy = self.make_policy(GreedyHead(self.actions, epsilon=self.epsilon[1]), dueling=self.dueling)
@@ -87,7 +87,7 @@ class DQN(OffPolicyAgent):
         with torch.no_grad():
             # y = r + γ max Q′(s′, a′), over the legal a′
             next_observation = preprocess(batch.next_observation)
-            chooser = q(next_observation) if self.double else None
+            chooser = q(next_observation) if self.double_q else None
             next_value = greedy_value(self.q_target(next_observation), batch.get("next_action_mask"), chooser)
             target = td_target(batch.reward, batch.discount, next_value)
         loss, td_error = q_learning_loss(q(preprocess(batch.observation)), batch.action, target, batch.get("weight"))

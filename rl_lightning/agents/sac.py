@@ -1,4 +1,4 @@
-"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018, "Soft Actor-Critic Algorithms and Applications")."""
+"""Soft actor-critic with a learned temperature (Haarnoja et al., 2018, arXiv:1812.05905)."""
 
 import math
 from typing import Any, Literal

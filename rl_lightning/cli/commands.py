@@ -97,7 +97,7 @@ class CLI(LightningCLI):
         self.trainer_options = dict(parser.instantiate(without_model)["trainer"].items(branches=False))
 
     def _make_trainer(self, *extra: Any, **overrides: Any) -> Trainer:
-        options = self.trainer_options
+        options: Any = self.trainer_options
         given = options["callbacks"] or []
         callbacks = [*(given if isinstance(given, list) else [given]), *extra]
         try:
@@ -129,7 +129,7 @@ class CLI(LightningCLI):
         folder.resume_options = " --trust" if foreign_name(options) else ""
         folder.config_text = yaml.safe_dump(options, sort_keys=False)
         agent.run.config = {key: value for key, value in options.items() if key != "model"}
-        if rank_zero_only.rank == 0:  # known from the launcher's variables, before the processes meet
+        if trainer.is_global_zero and getattr(rank_zero_only, "rank", 0) == 0:  # the latter is known before launch
             self._open_folder(folder, ckpt_path, with_logger=logger is not False)
         try:
             trainer.fit(agent, ckpt_path=ckpt_path and Path(ckpt_path).expanduser())

@@ -131,9 +131,8 @@ class RunFolder(Checkpoint):
         scores = [f"{key} {metrics[key]:.2f}" for key in (f"{kind}/return", f"{kind}/success") if key in metrics]
         lines += [f"Score: {', '.join(scores)}"] if scores else []
         if self._path("best").exists():
-            lines.append(
-                f"Best checkpoint ({self.monitor} {self.best_score:.2f} at step {self.best_step:,}): {_shown(self._path('best'))}"
-            )
+            best = f"{self.monitor} {self.best_score:.2f} at step {self.best_step:,}"
+            lines.append(f"Best checkpoint ({best}): {_shown(self._path('best'))}")
         if self._path("last").exists():
             lines.append(f"Last checkpoint: {_shown(self._path('last'))}")
         if trainer.loggers:

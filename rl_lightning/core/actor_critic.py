@@ -75,6 +75,6 @@ class ActorCritic(GradientAgent):
         return QCritics(self._critic_features(), self.critic_net_arch, self.critic_activation, self.actions.size, n)
 
     def actor_parameters(self) -> list[nn.Parameter]:
-        """The policy's parameters without a shared encoder, which only the Q-critic's loss trains (Yarats et al., 2021)."""
+        """The policy's parameters, less a shared encoder: only the Q-critic trains that (Yarats et al., 2021)."""
         shared = set(map(id, self.policy.network.features.parameters())) if self.share_features_extractor else set()
         return [parameter for parameter in self.policy.parameters() if id(parameter) not in shared]

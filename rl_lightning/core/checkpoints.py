@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 def encode(value: Any) -> Any:
     """The value with NumPy's arrays as tagged tensors, which `weights_only=True` accepts. Nothing big is copied."""
     if isinstance(value, np.ndarray):
-        return {"ndarray": torch.from_numpy(np.require(value, requirements="CW"))}
+        return {"ndarray": torch.from_numpy(np.require(value, requirements=["C", "W"]))}
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, dict):

@@ -1,7 +1,7 @@
 """The environment-backed dataset, whose items are rounds."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -64,5 +64,5 @@ def experience_loader(agent: "Agent") -> DataLoader[Round]:
     return DataLoader(ExperienceDataset(agent), batch_size=None, collate_fn=_untouched, generator=torch.Generator())
 
 
-def _untouched(item: Round) -> Round:
+def _untouched(item: Any) -> Any:
     return item

@@ -81,7 +81,7 @@ class GradientAgent(Agent):
         self.activation = activation or self.default_activation
         self.optimization = Optimization(optimizer or self.default_optimizer, learning_rate, lr_scheduler)
         self.normalize_observations = normalize_observations
-        self.reward_scaler = RewardScaler(gamma) if normalize_rewards else None
+        self.reward_scaler: Any = RewardScaler(gamma) if normalize_rewards else None
         self.return_tracker = self.reward_scaler and self.reward_scaler.tracker
         self.observation_tracker: ObservationTracker | None = None
         self.updaters: list[Updater] = []
@@ -175,13 +175,13 @@ class GradientAgent(Agent):
     def collect(self, steps: int) -> None:
         super().collect(steps)
         if self.return_tracker is not None:
-            self.reward_scaler.update(self.run.ranks)  # type: ignore[union-attr]
+            self.reward_scaler.update(self.run.ranks)
 
     def for_learning(self, batch: Batch) -> Batch:
         """Stored transitions as tensors on the device, with their rewards scaled."""
         batch = batch.to(self.device)
         if self.return_tracker is not None:
-            batch["reward"] = self.reward_scaler(batch["reward"])  # type: ignore[misc]
+            batch["reward"] = self.reward_scaler(batch["reward"])
         return batch
 
     def end_cycle(self) -> None:
@@ -208,7 +208,7 @@ class GradientAgent(Agent):
 
     def configure_optimizers(self) -> list[Optimizer]:
         trainer, hook = self.trainer, "on_before_optimizer_step"
-        callbacks = [c for c in trainer.callbacks if is_overridden(hook, c, Callback)]  # type: ignore[attr-defined]
+        callbacks = [c for c in trainer.callbacks if is_overridden(hook, c, Callback)]
 
         def before_step(optimizer: Optimizer) -> None:
             for callback in callbacks:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -31,7 +31,7 @@ class OnPolicyAgent(ActorCritic):
 
     memory_lasts = False
     default_activation = "tanh"
-    default_optimizer = functools.partial(torch.optim.Adam, eps=1e-5)
+    default_optimizer: ClassVar[Any] = functools.partial(torch.optim.Adam, eps=1e-5)
 
     gae_lambda = 1.0
     critic: Network | None
@@ -116,8 +116,10 @@ class OnPolicyAgent(ActorCritic):
             for index in apart.nonzero().squeeze(1).split(_ROWS_AT_ONCE):
                 observation = map_leaves(lambda tensor, index=index: tensor[index], steps["next_observation"])
                 next_value[index] = self.critic(self.policy.preprocess(observation)).squeeze(-1)
-        by_time = (t.view(-1, n) for t in (steps["reward"], value, next_value, steps["terminated"], steps["truncated"]))
-        advantage = generalized_advantage(*by_time, self.gamma, self.gae_lambda).flatten()  # type: ignore[call-arg]
+        by_time: Any = (
+            t.view(-1, n) for t in (steps["reward"], value, next_value, steps["terminated"], steps["truncated"])
+        )
+        advantage = generalized_advantage(*by_time, self.gamma, self.gae_lambda).flatten()
         ignored = ("reward", "terminated", "truncated", "valid", "next_observation", "next_action_mask")
         kept = {name: field for name, field in steps.items() if name not in ignored}
         return Batch(kept, log_prob=log_prob, value=value, advantage=advantage, value_target=advantage + value)

@@ -107,7 +107,7 @@ class ParameterGroup:
         groups = self.optimizer.state_dict()["param_groups"]
         self.optimizer.load_state_dict({"state": copy.deepcopy(state["moments"]), "param_groups": groups})
         if self.scheduler is not None:
-            factor = self.settings.learning_rate / state["rate"] if state["rate"] else 1.0  # type: ignore[operator]
+            factor = self.settings.learning_rate / state["rate"] if state["rate"] else 1.0
             self.scheduler.load_state_dict(_scale_rates(state["scheduler"], factor))
             for group, saved in zip(self.optimizer.param_groups, state["groups"], strict=True):
                 group["lr"] = saved["lr"] * factor
@@ -120,7 +120,9 @@ def _without_functions(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _scale_rates(state: dict[str, Any], factor: float) -> dict[str, Any]:
-    scaled = {key: [rate * factor for rate in state[key]] for key in ("base_lrs", "_last_lr") if key in state}
+    scaled: dict[str, Any] = {
+        key: [rate * factor for rate in state[key]] for key in ("base_lrs", "_last_lr") if key in state
+    }
     if "_schedulers" in state:
         scaled["_schedulers"] = [_scale_rates(inner, factor) for inner in state["_schedulers"]]
     return state | scaled

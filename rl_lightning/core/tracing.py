@@ -41,7 +41,7 @@ def _product_plus(bias: Tensor, left: Tensor, right: Tensor, **scales: float) ->
     return (torch.mm(left, right) if product is NotImplemented else product) + bias
 
 
-_DECOMPOSITIONS = {torch.ops.aten.mm.default: _product, torch.ops.aten.addmm.default: _product_plus}
+_DECOMPOSITIONS: Any = {torch.ops.aten.mm.default: _product, torch.ops.aten.addmm.default: _product_plus}
 
 
 def missing_compiler(device: torch.device) -> bool:

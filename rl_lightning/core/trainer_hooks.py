@@ -44,7 +44,7 @@ class Lifecycle(pl.Callback):
         if not number or agent.num_timesteps >= agent.total_timesteps:
             return
         agent.write_statistics()
-        saver: Any = next((each for each in trainer.callbacks if hasattr(each, "save_interrupted")), None)
+        saver: Any = next((each for each in trainer.checkpoint_callbacks if hasattr(each, "save_interrupted")), None)
         if saver is not None:
             saver.save_interrupted(trainer, agent)
         elif folder := getattr(trainer.checkpoint_callback, "dirpath", None):
@@ -75,7 +75,7 @@ class TrainerHooks(pl.LightningModule):
     def _agent(self) -> "Agent":
         return self  # type: ignore[return-value]
 
-    @pl.LightningModule.trainer.setter  # type: ignore[attr-defined, untyped-decorator]
+    @pl.LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: pl.Trainer | None) -> None:
         # The only hook that runs before the Trainer settles its epoch limit.
         pl.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
@@ -107,7 +107,7 @@ class TrainerHooks(pl.LightningModule):
             trainer.reload_dataloaders_every_n_epochs = 1  # epochs differ in their number of rounds
             if not self._agent.eval_episodes:
                 trainer.limit_val_batches = 0
-            callbacks = trainer.callbacks  # type: ignore[attr-defined]
+            callbacks = trainer.callbacks
             if not any(isinstance(callback, Lifecycle) for callback in callbacks):
                 # After the user's own, so that a round is logged and saved as they asked before a signal ends it.
                 callbacks.append(Lifecycle())

@@ -100,7 +100,7 @@ class MLP(nn.Sequential):
         """
         flatten: nn.Module = nn.Flatten()
         if isinstance(observation_space, spaces.Dict):
-            flatten = PerKey(observation_space, {key: nn.Flatten() for key in observation_space})  # type: ignore[misc]
+            flatten = PerKey(observation_space, {key: nn.Flatten() for key in observation_space})
         width = output_width(flatten, observation_space)
         super().__init__(flatten, *hidden_layers(width, [64, 64] if net_arch is None else net_arch, activation)[0])
 

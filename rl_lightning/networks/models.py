@@ -62,7 +62,7 @@ class Network(nn.Module):
         """Orthogonal weights and zero biases (Engstrom et al., 2020), also in the `encoder` if asked."""
         for layer in (self if encoder else self.layers).modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
-                nn.init.orthogonal_(layer.weight, output_gain if layer is self.layers[-1] else math.sqrt(2))  # type: ignore[arg-type]
+                nn.init.orthogonal_(layer.weight, output_gain if layer is self.layers[-1] else math.sqrt(2))
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
 

@@ -8,7 +8,7 @@ from tests import toys
 from tests.helpers import fit, saved
 
 REPLAY = {"learning_starts": 8, "batch_size": 4, "buffer_size": 50, "train_freq": 2}
-SETTINGS = {name: REPLAY for name in ("DQN", "SAC", "DDPG", "TD3")} | {
+SETTINGS = dict.fromkeys(("DQN", "SAC", "DDPG", "TD3"), REPLAY) | {
     name: {"n_steps": 6} for name in ("PPO", "A2C", "REINFORCE")
 }
 CONTINUOUS = ("SAC", "DDPG", "TD3")

@@ -57,7 +57,8 @@ def test_help_and_list_import_no_torch():
 def test_a_run_writes_its_folder_and_its_config_repeats_it(capsys):
     with warnings.catch_warnings(record=True) as caught:
         run(
-            "fit --config tiny.yaml --seed_everything 3 --model.memory.n_steps 2 --model.optimizer AdamW --trainer.accelerator cpu"
+            "fit --config tiny.yaml --seed_everything 3 --model.memory.n_steps 2 --model.optimizer AdamW "
+            "--trainer.accelerator cpu"
         )
     assert [str(w.message) for w in caught if w.category is not DeprecationWarning] == []
     output = capsys.readouterr().out

@@ -80,7 +80,9 @@ def train_and_score(name: str, seed: int) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("presets", nargs="*", help=f"default: all of {', '.join(TASKS)}")
-    parser.add_argument("--seeds", type=int, nargs="+", help="default: 1 2 3. The presets were tuned on seed 0")
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", help="default: 1 2 3. The presets were tuned on 0 and from 100 up"
+    )
 
 
 def run(options: argparse.Namespace) -> bool:
