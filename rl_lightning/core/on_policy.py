@@ -119,7 +119,7 @@ class OnPolicyAgent(ActorCritic):
         by_time: Any = (
             t.view(-1, n) for t in (steps["reward"], value, next_value, steps["terminated"], steps["truncated"])
         )
-        advantage = generalized_advantage(*by_time, self.gamma, self.gae_lambda).flatten()
+        advantage = generalized_advantage(*by_time, self.gamma, self.gae_lambda).flatten()  # type: ignore[call-arg]
         ignored = ("reward", "terminated", "truncated", "valid", "next_observation", "next_action_mask")
         kept = {name: field for name, field in steps.items() if name not in ignored}
         return Batch(kept, log_prob=log_prob, value=value, advantage=advantage, value_target=advantage + value)

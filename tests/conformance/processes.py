@@ -24,7 +24,7 @@ class Witness(L.Callback):
         self.stop, self.first = stop, None
 
     def on_train_start(self, trainer, agent):
-        self.first = torch.tensor(agent.run.collector.observation)
+        self.first = torch.tensor(agent.run.open().observation)
 
     def on_train_batch_start(self, trainer, agent, *args):
         if self.stop and trainer.global_step + 1 == STOP_AFTER_ROUNDS and trainer.global_rank == trainer.world_size - 1:

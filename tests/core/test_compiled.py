@@ -61,12 +61,11 @@ class Counting(nn.Flatten):
 )
 def test_auto_falls_back_in_one_line_and_true_fails(settings, reason, monkeypatch, caplog):
     monkeypatch.setattr(updater, "UPDATES_THAT_REPAY_COMPILING", 10)
-    if not settings:
-        monkeypatch.setattr(torch._inductor.config.cpp, "cxx", (None, "no-such-compiler"))
-    assert fit(make("PPO", **settings)).update.compiled is None
-    assert [record.message.count("\n") for record in caplog.records if record.name == "rl_lightning"] == [0]
-    with pytest.raises(rl.SettingError, match=reason):
-        fit(make("PPO", compile=True, **settings))
+    with torch._inductor.config.patch({} if settings else {"cpp.cxx": (None, "no-such-compiler")}):
+        assert fit(make("PPO", **settings)).update.compiled is None
+        assert [record.message.count("\n") for record in caplog.records if record.name == "rl_lightning"] == [0]
+        with pytest.raises(rl.SettingError, match=reason):
+            fit(make("PPO", compile=True, **settings))
 
 
 def test_auto_follows_the_plan_and_a_resume_keeps_its_choice(monkeypatch):
