@@ -56,5 +56,5 @@ class A2C(OnPolicyAgent):
         loss = policy_loss + self.vf_coef * critic_loss - ent_coef * entropy
         return {"loss": loss, "policy": policy_loss, "value": critic_loss, "train/entropy": entropy}
 
-    def learn(self, batch: Batch) -> None:
+    def learn_from(self, batch: Batch) -> None:
         self.update(batch, ent_coef=self.scheduled(self.ent_coef))

@@ -94,7 +94,7 @@ class DDPG(ActorCritic, OffPolicyAgent):
         observation = self.policy.preprocess(batch.observation)
         return -self.critics(observation, self.policy.network(observation).tanh(), n=1).mean()  # equation 6
 
-    def learn(self, batch: Batch) -> Tensor:
+    def learn_from(self, batch: Batch) -> Tensor:
         td_error = self.update_critics(batch)["td_error"]
         if self.update_critics.count % self.policy_delay == 0:
             self.update_actor(batch)

@@ -93,5 +93,5 @@ class DQN(OffPolicyAgent):
         loss, td_error = q_learning_loss(q(preprocess(batch.observation)), batch.action, target, batch.get("weight"))
         return {"loss": loss, "td_error": td_error, "train/q": target.mean()}
 
-    def learn(self, batch: Batch) -> Tensor:
+    def learn_from(self, batch: Batch) -> Tensor:
         return self.update(batch)["td_error"]

@@ -74,7 +74,7 @@ class PPO(OnPolicyAgent):
             "train/clip_fraction": (change.abs() > clip_range).float().mean(),
         }
 
-    def learn(self, batch: Batch) -> None:
+    def learn_from(self, batch: Batch) -> None:
         settings = {
             "clip_range": self.clip_range,
             "clip_range_vf": self.clip_range_vf or 0.0,

@@ -87,7 +87,7 @@ class SAC(ActorCritic, OffPolicyAgent):
             loss = loss + (temperature_loss - temperature_loss.detach())
         return {"loss": loss, "train/entropy": entropy, "train/ent_coef": self.log_temperature.detach().exp()}
 
-    def learn(self, batch: Batch) -> Tensor:
+    def learn_from(self, batch: Batch) -> Tensor:
         td_error = self.update_critics(batch)["td_error"]
         self.update_actor(batch)
         return td_error

@@ -47,6 +47,8 @@ def main(args: list[str] | None = None) -> None:
             raise SettingError(
                 f"The commands are fit, test and list, not {command!r}.{suggest(command, ['fit', 'test'])}"
             )
+    except KeyboardInterrupt:  # before training began, so there is nothing to save
+        sys.exit(130)
     except Error as error:
         print(f"rl-lightning: error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, SettingError) else 1)

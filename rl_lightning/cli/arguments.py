@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,7 +35,23 @@ def _pairs(options: list[str]) -> list[tuple[str, str | None]]:
     return pairs
 
 
+def _refuse_own_rate(value: Any, name: str = "") -> None:
+    """Here an optimiser's `lr` is still known to be the user's. The parser later fills in the class's default."""
+    if re.search(r"optimizer\.(init_args\.)?lr$", name):
+        raise SettingError(f"Leave out {name.lstrip('-.')}: an optimiser's rate is the agent's learning_rate.")
+    for key, item in value.items() if isinstance(value, dict) else ():
+        _refuse_own_rate(item, f"{name}.{key}")
+
+
+def without_default_rates(init_args: dict[str, Any]) -> None:
+    """Remove the `lr` that the parser filled in."""
+    for name, value in init_args.items():
+        if name.endswith("optimizer") and isinstance(value, dict):
+            value.get("init_args", {}).pop("lr", None)
+
+
 def _as_option(config: dict[str, Any]) -> str:
+    _refuse_own_rate(config)
     return f"--config={json.dumps(config_files.tidy(config), default=str)}"
 
 
@@ -55,6 +72,7 @@ def prepare(command: str, options: list[str]) -> Request:
             path = path or config.get("ckpt_path")
             files.append(_as_option(_for_command(config, command) | {k: config[k] for k in config if k == "ckpt_path"}))
         else:
+            _refuse_own_rate(config_files.inline(value) if name.endswith("optimizer") else None, name)
             path = value if name == "--ckpt_path" else path
             request.args.append(name if value is None else f"{name}={config_files.tidy(value, name)}")
     if path is not None:
@@ -79,9 +97,10 @@ def _saved_config(request: Request, path: str) -> dict[str, Any]:
             if f"model.{name}" not in request.typed and f"model.init_args.{name}" not in request.typed:
                 raise CheckpointError(f"{path} could not hold {name}, a Python object. Give --model.{name} again.")
         elif _survives_as_text(value, exact=name.endswith("env_kwargs")):
-            init_args[name] = value
+            init_args[name] = copy.deepcopy(value)
         else:
             request.beyond_text[name] = value
+    without_default_rates(init_args)
     config = copy.deepcopy(record["config"] or {})
     return config | {"model": {"class_path": record["class_path"], "init_args": init_args}}
 

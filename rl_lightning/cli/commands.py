@@ -1,6 +1,7 @@
 """`fit` and `test`, on LightningCLI."""
 
 import logging
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,9 @@ class CLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(self.request.args)
+        seed = self.config[self.request.args[0]].seed_everything
+        if not 0 <= seed < 2**32:
+            raise checks.refuse("seed_everything", seed, "a whole number from 0 to 4294967295")
 
     def _parse_ckpt_path(self) -> None:
         """The saved config is already among the arguments, before the typed ones."""
@@ -79,6 +83,7 @@ class CLI(LightningCLI):
             torch.set_num_threads(checks.count("threads", config.threads))
         # The agent builds its parts from their plain form, as it does when a checkpoint is loaded.
         model = self.options["model"]
+        arguments.without_default_rates(model.get("init_args", {}))
         cls, chosen = (
             parts.import_path(model["class_path"]),
             {**model.get("init_args", {}), **model.get("dict_kwargs", {})},
@@ -119,6 +124,7 @@ class CLI(LightningCLI):
         self.trainer = trainer = self._make_trainer(
             *bar, folder, logger=False if logger in (None, True) else logger, enable_checkpointing=True
         )
+        self._check_options()
         agent.check_fit(trainer)
         agent.run.require_resumable()
         ckpt_path = options.pop("ckpt_path")
@@ -133,11 +139,27 @@ class CLI(LightningCLI):
             self._open_folder(folder, ckpt_path, with_logger=logger is not False)
         try:
             trainer.fit(agent, ckpt_path=ckpt_path and Path(ckpt_path).expanduser())
+        except MisconfigurationException as error:
+            raise SettingError(f"trainer: {error}") from None
         finally:
             if trainer.is_global_zero:
                 folder.discard_if_unused()
         if trainer.is_global_zero:
             print(folder.summary(trainer, agent))
+
+    def _check_options(self) -> None:
+        monitor, saved = self.options["monitor"], self.model.run.config
+        if not re.fullmatch(r"eval/(return|length|success)|(train|loss|time)/.+", monitor):
+            raise checks.refuse(
+                "monitor", monitor, "eval/return, eval/success, eval/length, or a train/ or loss/ scalar"
+            )
+        if "monitor" in self.request.typed and not self.model.eval_episodes:
+            raise SettingError("best.ckpt is chosen at each evaluation, so --monitor needs eval_episodes above 0.")
+        if saved and saved["seed_everything"] != self.options["seed_everything"]:
+            raise SettingError(
+                f"A resumed run goes on with its random streams, from seed {saved['seed_everything']}. "
+                "For another seed, start a new run with --model.init_from."
+            )
 
     def _open_folder(self, folder: run_folder.RunFolder, ckpt_path: str | None, with_logger: bool) -> None:
         steps, elsewhere = self.model.num_timesteps, "trainer.default_root_dir" in self.request.typed

@@ -56,6 +56,14 @@ def read(path: Path) -> dict[str, Any]:
     return config
 
 
+def inline(text: str | None) -> Any:
+    """A typed value as YAML, or as it stands if it is none."""
+    try:
+        return yaml.load(text or "", _Loader)
+    except yaml.YAMLError:
+        return text
+
+
 def tidy(value: Any, name: str = "") -> Any:
     """The value with counts such as `1e5` as integers, and with tuples as lists."""
     if isinstance(value, dict):

@@ -10,6 +10,11 @@ import rl_lightning
 from rl_lightning.core import settings
 from rl_lightning.errors import SettingError, suggest
 
+_UNKNOWN_KEY = r"(?:[Kk]ey|[Oo]ption|accept(?: option)?) '([^']+)'(?: is not (?:expected|accepted))?$"
+_UNKNOWN_OPTION = r"[Uu]nrecognized arguments: --?([^=\s]+)"
+_UNKNOWN_IN_PART = r'key "(\w*(?:optimizer|scheduler|network|noise))".*There is no setting (\S+)'
+_NOISE = ("Subtypes:", "Errors:", "Expected a <class 'NoneType'>", "Does not validate against", "Given value type")
+
 
 def algorithms() -> list[type]:
     """The library's algorithms. Importing them lets `--model PPO` find one by its name alone."""
@@ -22,30 +27,32 @@ class Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if isinstance(ex, SettingError):
             raise ex
-        raise SettingError(_condense(message))
+        raise SettingError(_condense(re.sub(r"Given value: (NestedArg|Namespace)\(.*", "", message)))
+
+    def format_help(self) -> str:
+        """Without the lists of known subclasses, which run to hundreds of torch's modules."""
+        return re.sub(r",\s+known\s+subclasses:[^)]*\)", ")", super().format_help())
 
 
 def _known_names() -> set[str]:
     classes: list[Any] = [*algorithms(), Trainer]
-    names = {name for cls in classes for name in settings.parameters(cls)}
+    names = {name for cls in classes for name in settings.parameters(cls.__mro__)}
     return names | {"model", "trainer", "seed_everything", "ckpt_path", "threads", "monitor", "episodes", "config"}
 
 
 def _condense(message: str) -> str:
-    names = ", ".join(cls.__name__ for cls in algorithms())
+    """The gist of the parser's message. A nested parser's error passes through here once for each level."""
+    names = [cls.__name__ for cls in algorithms()]
     if re.search(r"required.*\bmodel\b|\bmodel\b.*required", message, re.IGNORECASE):
-        return f"Give --config with a preset or a file, or --model with one of {names}."
-    if found := re.search(
-        r"(?:[Kk]ey|[Oo]ption|nested key|accept(?: option)?) '([^']+)'(?: is not (?:expected|accepted))?$",
-        message,
-        re.MULTILINE,
-    ) or re.search(r"[Uu]nrecognized arguments: --?([^=\s]+)", message):
+        return f"Give --config with a preset or a file, or --model with one of {', '.join(names)}."
+    if found := re.search(_UNKNOWN_KEY, message, re.MULTILINE) or re.search(_UNKNOWN_OPTION, message):
         name = found[1].rpartition(".")[2]
         return f"There is no setting {found[1]!r} here.{suggest(name, _known_names() - {name})}"
+    if found := re.search(_UNKNOWN_IN_PART, message, re.DOTALL):
+        return f"{found[1]} has no setting {found[2]}. Its class must be named first, as in --model.{found[1]} CLASS."
     lines = [line.strip(" -") for line in message.splitlines()]
-    noise = ("Subtypes:", "Errors:", "Expected a <class 'NoneType'>", "Does not validate against", "Given value type")
-    text = " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(noise)))
-    text = re.sub(r"<class '([\w.]+)'>", r"\1", re.sub(r"Parser key \"([^\"]+)\":", r"\1:", text))
+    text = " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(_NOISE)))
+    text = re.sub(r"<class '([\w.]+)'>", r"\1", re.sub(r'Parser key "([^"]+)":', r"\1:", text))
     if found := re.search(r"import path.*?: (\w+)\b", text):
-        return f"{text:.300}{suggest(found[1], names.split(', '))}"
+        return f"{text:.300}{suggest(found[1], names)}"
     return f"{text:.400}"

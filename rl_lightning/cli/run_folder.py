@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from rl_lightning.core import checkpoints
 from rl_lightning.core.progress import ProgressBar
-from rl_lightning.errors import CheckpointError, SettingError
+from rl_lightning.errors import CheckpointError, SettingError, tell
 
 
 def claim(root: Path) -> Path:
@@ -60,6 +60,9 @@ class RunFolder(Checkpoint):
     def setup(self, trainer: pl.Trainer, agent: Any, stage: str) -> None:
         self.folder, self.is_new = trainer.strategy.broadcast((self.folder, self.is_new))
 
+    def on_load_checkpoint(self, trainer: pl.Trainer, agent: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint.get("callbacks", {}).pop("Timer", None)  # max_time limits each command, as a cluster's queue does
+
     def on_train_start(self, trainer: pl.Trainer, agent: Any) -> None:
         self._saved_step = agent.num_timesteps
 
@@ -73,10 +76,9 @@ class RunFolder(Checkpoint):
 
     def on_validation_end(self, trainer: pl.Trainer, agent: Any) -> None:
         if self.monitor not in trainer.callback_metrics:
-            self._save_last(trainer, agent)
-            raise SettingError(
-                f"--monitor {self.monitor} is not logged. Try one of {', '.join(trainer.callback_metrics)}."
-            )
+            if trainer.is_global_zero:
+                tell(f"No best.ckpt yet: --monitor {self.monitor} is not among {', '.join(trainer.callback_metrics)}.")
+            return
         score = trainer.strategy.broadcast(float(trainer.callback_metrics[self.monitor]))
         if score >= self.best_score:  # of two that tie, the one that trained longer is usually the steadier
             self.best_score, self.best_step = score, agent.num_timesteps
@@ -127,6 +129,9 @@ class RunFolder(Checkpoint):
         metrics, lines = trainer.callback_metrics, [f"Trained for {agent.num_timesteps:,} steps."]
         if agent.num_timesteps < agent.total_timesteps:
             lines[0] += self._how_to_resume()
+            for limit, count in (("max_steps", trainer.global_step), ("max_epochs", trainer.current_epoch)):
+                if self.saving and 0 <= getattr(trainer, limit) <= count:
+                    lines[0] += f" --trainer.{limit}=-1"
         kind = "eval" if "eval/return" in metrics else "train"
         scores = [f"{key} {metrics[key]:.2f}" for key in (f"{kind}/return", f"{kind}/success") if key in metrics]
         lines += [f"Score: {', '.join(scores)}"] if scores else []

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import gymnasium as gym
 import numpy as np
@@ -31,17 +31,21 @@ _FEWEST_ROUNDS = 250
 
 
 def _then_build(init: Callable[..., None]) -> Callable[..., None]:
-    """Make the outermost constructor check and record the settings first, and build the networks last."""
+    """Make a constructor check its settings. The outermost one also records them, and then builds the networks."""
 
     @functools.wraps(init)
     def construct(self: "Agent", *args: Any, **kwargs: Any) -> None:
-        if vars(self).get("_constructed"):
-            init(self, *args, **kwargs)
+        classes = type(self).__mro__
+        own = next(i for i, cls in enumerate(classes) if vars(cls).get("__init__") is construct)
+        given = settings.check(classes[own:], args, kwargs, type(self).__name__)
+        if "_set_by_subclass" in vars(self):
+            # What a subclass passes on without declaring it, that subclass will pass again when it is loaded.
+            vars(self)["_set_by_subclass"] |= given.keys() - settings.parameters(classes[:own]).keys()
+            init(self, **given)
             return
-        vars(self)["_constructed"] = True
-        given = settings.check(type(self), args, kwargs)
+        vars(self)["_set_by_subclass"] = set()
         init(self, **given)
-        self.save_hyperparameters(settings.plain(type(self), given))
+        self.save_hyperparameters(settings.plain(classes, given, vars(self).pop("_set_by_subclass")))
         self._finish_construction()
 
     return construct
@@ -50,7 +54,7 @@ def _then_build(init: Callable[..., None]) -> Callable[..., None]:
 class Agent(TrainerHooks):
     """An algorithm that alternates collecting and learning, in cycles.
 
-    A subclass writes `build`, `experience` and `learn`. Most start from `OnPolicyAgent` or `OffPolicyAgent`, which
+    A subclass writes `build`, `experience` and `learn_from`. Most start from `OnPolicyAgent` or `OffPolicyAgent`, which
     supply `experience`.
     """
 
@@ -149,7 +153,7 @@ class Agent(TrainerHooks):
         """One cycle: call `collect`, then yield the batches to learn from, equally many on every rank."""
         raise NotImplementedError
 
-    def learn(self, batch: Batch) -> Any:
+    def learn_from(self, batch: Batch) -> Any:
         """Learn from one batch."""
         raise NotImplementedError
 
@@ -205,6 +209,10 @@ class Agent(TrainerHooks):
         episodes, seed = checks.count("episodes", episodes), checks.whole(0)("seed", seed)
         return evaluation.summarize(self.play(episodes, seed, deterministic))
 
+    def learn(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Stable-Baselines3's way to train, answered with this library's."""
+        raise SettingError("Give total_timesteps to the agent, and train it with lightning.Trainer().fit(agent).")
+
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
         cls,
@@ -247,8 +255,8 @@ class Agent(TrainerHooks):
         if fresh := [name for name in loading.start_from(self, path) if name in networks]:
             tell(f"{path} has no weights that fit {', '.join(fresh)}, which start afresh.")
 
-    def learn_from(self, batch: Batch) -> None:
-        self.learn(batch)
+    def train_on(self, batch: Batch) -> None:
+        self.learn_from(batch)
 
     def end_cycle(self) -> None:
         """Called after each cycle's last batch."""

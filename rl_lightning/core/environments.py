@@ -3,6 +3,7 @@
 import functools
 import importlib
 import re
+import warnings
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -76,6 +77,8 @@ class EnvSource:
             extra = next((extra for word, extra in _EXTRA_BY_WORD.items() if word in str(error).lower()), None)
             missing = extra and isinstance(error, gym.error.DependencyNotInstalled | ImportError)
             reason = f"it needs the extra {extra}. {install_hint(str(extra))}" if missing else str(error)
+            if isinstance(error, gym.error.NameNotFound) and re.fullmatch(r"\w+(\.\w+)+", str(self.env)):
+                reason = f"no such id. For a class, write {{class_path: {self.env}}}."
             raise SettingError(f"Cannot make the environment {self.env!r}: {reason}") from error
 
     def _make(self) -> gym.Env:
@@ -111,6 +114,12 @@ class EnvSource:
             with closing(self.make_vector(1)) as vector:
                 return EnvFacts.of_vector(vector)
         with closing(self.make()) as env:
+            if "<NormalizeObservation" in str(env):
+                warnings.warn(
+                    "NormalizeObservation keeps its statistics outside the checkpoint, so evaluation and a loaded "
+                    "agent would see other inputs. Use normalize_observations=True instead.",
+                    stacklevel=1,
+                )
             stack = env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else 1
             return EnvFacts(env.observation_space, env.action_space, _time_limit(env), stack)
 

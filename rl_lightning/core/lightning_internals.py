@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 # Advice that does not apply to an environment-backed dataset, and that users cannot act on.
 _BESIDE_THE_POINT = (
@@ -56,7 +57,23 @@ def set_progress(trainer: Trainer, rounds: int, epochs: int) -> None:
     ):
         for tracker in (progress.total, progress.current):
             vars(tracker).update(dict.fromkeys(vars(tracker), count))
-    loop.epoch_loop._batches_that_stepped = rounds
+    set_logging_step(trainer, rounds)
+
+
+def set_logging_step(trainer: Trainer, step: int) -> None:
+    """Set what `self.log` is plotted against."""
+    trainer.fit_loop.epoch_loop._batches_that_stepped = step
+
+
+def bring_last_checkpoints_up_to_date(trainer: Trainer) -> None:
+    """Save the run's end for `ModelCheckpoint(save_last=True)`, which itself writes only along with its other files."""
+    for saver in trainer.checkpoint_callbacks:
+        if (
+            isinstance(saver, ModelCheckpoint)
+            and saver.save_last is True
+            and not saver._should_skip_saving_checkpoint(trainer)
+        ):
+            saver._save_last_checkpoint(trainer, saver._monitor_candidates(trainer))
 
 
 def saves_by_time(trainer: Trainer) -> bool:

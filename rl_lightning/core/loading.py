@@ -33,6 +33,12 @@ def load(
 
 def load_as(cls: Any, path: Any, device: Any, trust: bool, overrides: dict[str, Any]) -> "Agent":
     """`load`, as the given class of agent or with `None` as the saved one."""
+    try:
+        torch.empty(0, device=device)
+    except (AssertionError, RuntimeError) as error:
+        raise SettingError(
+            f'The device {device!r} is not available ({str(error).splitlines()[0]:.80}). Use "cpu".'
+        ) from None
     checkpoint = checkpoints.read(path)
     record = checkpoints.record_of(checkpoint)
     saved = {name: value for name, value in record["settings"].items() if name not in overrides}
@@ -49,6 +55,8 @@ def restore(cls: Any, chosen: dict[str, Any], checkpoint: dict[str, Any]) -> "Ag
     """An agent with these settings and the checkpoint's state. No environment is made, and `init_from` is not read."""
     record = checkpoints.record_of(checkpoint)
     given = {name: settings.Unsaved(name) if settings.is_unsaved(value) else value for name, value in chosen.items()}
+    if chosen.get("init_from") not in (None, record["settings"].get("init_from")):
+        raise SettingError("init_from starts a new run, and a checkpoint goes on with its own. Give only one of them.")
     agent = cls.__new__(cls)
     agent.__dict__["_saved_facts"] = saved_facts(record)
     with torch.random.fork_rng(devices=[]):  # loading an agent in the middle of a run must not change that run

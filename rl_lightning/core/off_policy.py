@@ -18,7 +18,7 @@ class OffPolicyAgent(GradientAgent):
     """Collects `train_freq` steps, then learns from `gradient_steps` sampled batches.
 
     A batch has `observation`, `action`, `reward`, `next_observation` and `discount`; with masks, `action_mask` and
-    `next_action_mask`; with priorities, `weight`. `learn` returns the TD errors, from which priorities are set.
+    `next_action_mask`; with priorities, `weight`. `learn_from` returns the TD errors, from which priorities are set.
     """
 
     memory: ReplayMemory
@@ -72,9 +72,9 @@ class OffPolicyAgent(GradientAgent):
             for _ in range(self.cycle_updates):
                 yield self.for_learning(self.memory.sample(self.batch_size, self.rng, self.gamma, self.progress))
 
-    def learn_from(self, batch: Batch) -> None:
-        td_error = self.learn(batch)
+    def train_on(self, batch: Batch) -> None:
+        td_error = self.learn_from(batch)
         if self.memory.prioritized:
             if not isinstance(td_error, torch.Tensor):
-                raise SettingError(f"Priorities need {type(self).__name__}.learn to return the batch's TD errors.")
+                raise SettingError(f"Priorities need {type(self).__name__}.learn_from to return the batch's TD errors.")
             self.memory.update_priorities(batch["slot"].numpy(force=True), td_error.numpy(force=True))

@@ -96,6 +96,8 @@ class OnPolicyAgent(ActorCritic):
         self.collect(self.cycle_steps)
         steps = self.memory.latest(self.memory.rows)
         usable = self.usable(steps)
+        if first := usable.argmax() // self.n_envs * self.n_envs:  # earlier steps enter no usable return
+            steps, usable = steps.take(slice(first, None)), usable[first:]
         if self.run.ranks.any(bool(usable.any())):
             yield self._fill(self._with_advantages(self.for_learning(steps), usable), usable.nonzero()[0])
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from rl_lightning import parts
-from rl_lightning.errors import CheckpointError, SettingError
+from rl_lightning.errors import CheckpointError, SettingError, TrainingError
 from rl_lightning.functional import Schedule, scheduled
 
 _FUSED = (torch.optim.Adam, torch.optim.AdamW)
@@ -48,7 +48,10 @@ class ParameterGroup:
             raise SettingError(f"{name} must build an Optimizer that needs no closure, not {type(self.optimizer)}.")
         default = inspect.signature(type(self.optimizer).__init__).parameters.get("lr")
         own = self.optimizer.defaults.get("lr")
-        if default is not None and default.default is not default.empty and own not in (default.default, rate):
+        given = "lr" in getattr(build, "keywords", ()) or (
+            default is not None and default.default not in (default.empty, own)
+        )
+        if given and own != rate:
             raise SettingError(f"{name} has lr={own}. Leave it out, and set {settings.prefix}learning_rate instead.")
         for group in self.optimizer.param_groups:
             group["lr"] = rate
@@ -64,6 +67,12 @@ class ParameterGroup:
             raise SettingError(f"{name} is built as {name}(optimizer), which failed: {error}") from error
         if isinstance(self.scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
             raise SettingError(f"{name} steps after every update, with no metric, so ReduceLROnPlateau cannot work.")
+
+    def step_scheduler(self) -> None:
+        try:
+            self.scheduler.step()
+        except ValueError as error:
+            raise TrainingError(f"{self.settings.prefix}lr_scheduler steps once for each update: {error}") from error
 
     def follow_line(self, progress: float) -> None:
         for group in self.optimizer.param_groups:

@@ -44,6 +44,9 @@ class Run:
         self._opened: ExitStack | None = None
         self._in_round = False
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"collector": None, "_opened": None}  # a copy of the agent gets no live environments
+
     @property
     def _recorded(self) -> bool:
         return not self.agent.source.ready and self.agent.source.vectorization_mode != "vector_entry_point"
@@ -155,6 +158,7 @@ class Run:
                 raise TrainingError(f"The weight {name} is not finite at step {agent.num_timesteps}; nothing is saved.")
         training = None
         if "optimizer_states" in checkpoint:  # Lightning leaves them out when asked for weights only
+            checkpoint["optimizer_states"] = checkpoints.encode(checkpoint["optimizer_states"])  # a rate may be NumPy's
             training = self._training_state(agent.save_memory and agent.memory_lasts)
         try:
             class_path = parts.path_of(type(agent))
@@ -164,7 +168,8 @@ class Run:
             "format_version": checkpoints.FORMAT_VERSION,
             "algorithm": type(agent).__name__,
             "class_path": class_path,
-            "settings": dict(agent.hparams),
+            "settings": dict(agent.hparams)
+            | {name: agent.total_timesteps for name in agent.hparams if name == "total_timesteps"},
             "config": self.config,
             "observation_space": describe_space(agent.observation_space),
             "action_space": describe_space(agent.action_space),
@@ -207,13 +212,15 @@ class Run:
             memory.clear()
         for name in ("seed", "rounds", "epochs", "memory_since"):
             setattr(self, name, record[name])
+        self.config = self.config or record["config"]
         agent.num_timesteps, self._saved = record["num_timesteps"], record["training"]
 
     def require_resumable(self) -> None:
         """Refuse to go on from a checkpoint that has only weights, or whose memory does not fit."""
         if self._saved is None and self.collector is None and self.agent.num_timesteps:
             raise CheckpointError(
-                "The checkpoint holds weights only, or the last fit failed, so the run cannot go on. "
+                f"The agent has the weights of step {self.agent.num_timesteps} without the rest of that run, as after "
+                "a weights-only checkpoint, a failed fit or spawned processes. "
                 "Resume from a full checkpoint, or start a new run from these weights with init_from."
             )
         for name, part in self.stateful().items():

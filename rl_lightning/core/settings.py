@@ -2,11 +2,12 @@
 
 import inspect
 import typing
+from collections.abc import Sequence
 from typing import Any
 
 from rl_lightning import checks, parts
 from rl_lightning.errors import SettingError, suggest
-from rl_lightning.networks.encoders import ACTIVATIONS, widths
+from rl_lightning.networks.encoders import activation_name, widths
 
 COUNTS = {
     checks.count: "n_envs total_timesteps epoch_timesteps round_timesteps eval_max_steps batch_size buffer_size "
@@ -26,7 +27,7 @@ _OTHERS = {
     checks.list_of(lambda name, wrapper: wrapper): "wrappers",
     checks.one_of(True, False, "auto"): "compile",
     checks.one_of("sync", "async", "vector_entry_point"): "vectorization_mode",
-    checks.one_of(*ACTIVATIONS): "activation critic_activation",
+    activation_name: "activation critic_activation",
     widths: "net_arch critic_net_arch",
 }
 _RULES = {name: rule for rule, names in (COUNTS | _OTHERS).items() for name in names.split()}
@@ -45,10 +46,10 @@ class Unsaved:
         )
 
 
-def parameters(cls: type) -> dict[str, tuple[inspect.Parameter, bool]]:
-    """Each setting of an agent class, following `**kwargs` to its bases, and whether the library declares it."""
+def parameters(classes: Sequence[type]) -> dict[str, tuple[inspect.Parameter, bool]]:
+    """Each setting of a chain of classes, as far as `**kwargs` leads, and whether the library declares it."""
     found: dict[str, tuple[inspect.Parameter, bool]] = {}
-    for base in cls.__mro__:
+    for base in classes:
         if "__init__" not in vars(base):
             continue
         declared = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
@@ -60,16 +61,16 @@ def parameters(cls: type) -> dict[str, tuple[inspect.Parameter, bool]]:
     return found
 
 
-def check(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def check(classes: Sequence[type], args: tuple[Any, ...], kwargs: dict[str, Any], agent: str) -> dict[str, Any]:
     """The arguments given to an agent's constructor, by name, each checked and in its plain form."""
-    known = parameters(cls)
+    known = parameters(classes)
     positional = [name for name, (parameter, _) in known.items() if parameter.kind is not parameter.KEYWORD_ONLY]
     if len(args) > len(positional) or kwargs.keys() & set(positional[: len(args)]):
-        raise SettingError(f"{cls.__name__} takes only {', '.join(positional)} by position. Name its other settings.")
+        raise SettingError(f"{agent} takes only {', '.join(positional)} by position. Name its other settings.")
     given = dict(zip(positional, args, strict=False)) | kwargs
     for name, value in given.items():
         if name not in known:
-            raise SettingError(f"{cls.__name__} has no setting {name!r}.{suggest(name, known)}")
+            raise SettingError(f"{agent} has no setting {name!r}.{suggest(name, known)}")
         parameter, ours = known[name]
         optional = value is None and type(None) in typing.get_args(parameter.annotation)
         if ours and name in _RULES and not optional and not isinstance(value, Unsaved):
@@ -77,11 +78,11 @@ def check(cls: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str,
     return given
 
 
-def plain(cls: type, given: dict[str, Any]) -> dict[str, Any]:
+def plain(classes: Sequence[type], given: dict[str, Any], not_defaulted: set[str]) -> dict[str, Any]:
     """All settings in the form that files hold. Defaults are included, so that a later default changes no old run."""
-    defaults = {name: item.default for name, (item, _) in parameters(cls).items() if item.default is not item.empty}
+    defaults = {name: item.default for name, (item, _) in parameters(classes).items() if item.default is not item.empty}
     described = {}
-    for name, value in (defaults | given).items():
+    for name, value in ({k: v for k, v in defaults.items() if k not in not_defaulted} | given).items():
         try:
             described[name] = parts.describe(value)
         except parts.NotStorable:

@@ -59,6 +59,7 @@ class Lifecycle(pl.Callback):
         agent.run.close(keep=True)
 
     def on_train_end(self, trainer: pl.Trainer, agent: Any) -> None:
+        lightning_internals.bring_last_checkpoints_up_to_date(trainer)
         self._requests.release()
 
     def on_exception(self, trainer: pl.Trainer, agent: Any, exception: BaseException) -> None:
@@ -146,7 +147,7 @@ class TrainerHooks(pl.LightningModule):
         agent, trainer = self._agent, self.trainer
         with self.at_precision():
             for experience in batch:
-                agent.learn_from(experience)
+                agent.train_on(experience)
         agent.end_round()
         lightning_internals.count_round(trainer)
         agent.run.rounds += 1
@@ -193,8 +194,12 @@ class TrainerHooks(pl.LightningModule):
         played = ranks.gather(agent.play(last - first, seed + first, deterministic))
         self.last_evaluation = evaluation.summarize([episode for share in played for episode in share])
         scalars = {f"eval/{name}": value for name, value in self.last_evaluation.items() if name != "returns"}
-        self._write(scalars)
-        self.log_dict(scalars, logger=False, batch_size=1, sync_dist=True, reduce_fx="max")
+        fitting = self.trainer.state.fn == "fit"
+        if fitting:
+            self._write(scalars)
+        else:  # `test` and `validate` return only what Lightning itself passes to the loggers
+            lightning_internals.set_logging_step(self.trainer, agent.num_timesteps)
+        self.log_dict(scalars, logger=False if fitting else None, batch_size=1, sync_dist=True, reduce_fx="max")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._agent.run.save(checkpoint)

@@ -82,6 +82,9 @@ class Updater:
         self.wants_compiling: bool | None = None
         self._labels: dict[str, str] = {"loss": f"loss/{name}"}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"compiled": None, "before_step": None}
+
     def start(self, scaler: Any = None, before_step: Callable[[Any], None] | None = None) -> None:
         """Create the optimisers. `scaler` is the Trainer's loss scaler, and `before_step` its hook, if any."""
         self.scaler, self.before_step = scaler, before_step
@@ -122,7 +125,7 @@ class Updater:
             )
         for group in self.groups:
             if group.scheduler is not None:
-                group.scheduler.step()
+                group.step_scheduler()
         return outputs
 
     def _repays_compiling(self) -> bool:

@@ -31,9 +31,14 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {
 widths = checks.list_of(checks.count)
 
 
+def activation_name(name: str, value: Any) -> str:
+    """The name of an activation that is given by name or as its class."""
+    return checks.one_of(*ACTIVATIONS)(name, next((key for key in ACTIVATIONS if ACTIVATIONS[key] is value), value))
+
+
 def hidden_layers(width: int, net_arch: list[int], activation: str) -> tuple[list[nn.Module], int]:
     """Linear layers, each followed by the activation, and the width of their output."""
-    kind = ACTIVATIONS[checks.one_of(*ACTIVATIONS)("activation", activation)]
+    kind = ACTIVATIONS[activation_name("activation", activation)]
     layers: list[nn.Module] = []
     for next_width in widths("net_arch", net_arch):
         layers += [nn.Linear(width, next_width), kind()]

@@ -38,7 +38,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not_pitfall_17(name, ter
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 def test_first_ratio_of_each_rollout_is_one_pitfall_9(precision):
     agent, gaps = make("PPO", n_steps=16), []
-    learn = agent.learn
+    learn = agent.learn_from
 
     def checked(batch):
         with torch.no_grad():
@@ -46,7 +46,7 @@ def test_first_ratio_of_each_rollout_is_one_pitfall_9(precision):
         assert len(gaps) * 32 == agent.num_timesteps  # nothing was collected ahead
         learn(batch)
 
-    agent.learn = checked
+    agent.learn_from = checked
     fit(agent, precision=precision)
     assert gaps == [0] * 8
 
@@ -94,7 +94,7 @@ def test_reinforce_learns_from_whole_episodes_once():
         rl.REINFORCE(lambda: toys.Count(length=3), n_steps=2, gamma=0.5, baseline=False, total_timesteps=6),
         [],
     )
-    agent.learn = lambda batch: seen.extend(zip(batch.observation.tolist(), batch.advantage.tolist(), strict=True))
+    agent.learn_from = lambda batch: seen.extend(zip(batch.observation.tolist(), batch.advantage.tolist(), strict=True))
     fit(agent)
     assert [episode for (episode, _), _ in seen] == [1, 1, 2, 2]
     assert all(value == [1.75, 1.5, 1][int(step)] for (_, step), value in seen)

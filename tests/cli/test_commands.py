@@ -89,6 +89,23 @@ def test_resume_keeps_folder_and_best_score_and_typed_options_win_pitfall_13():
     assert (rl.load(LAST).num_timesteps, last(1)["_extra_state"]) == (600, 500)
 
 
+@pytest.mark.parametrize("limit", ["max_steps 9", "max_epochs 1", "max_time 00:00:00:01"])
+def test_the_printed_command_goes_on_after_a_limit(limit, capsys):
+    budget = "1e7 --model.compile false" if "time" in limit else "400"
+    run(f"fit --config tiny.yaml --trainer.{limit} --model.total_timesteps {budget}")
+    steps = rl.load(LAST).num_timesteps
+    run(capsys.readouterr().out.partition("rl-lightning ")[2].splitlines()[0])
+    assert rl.load(LAST).num_timesteps > steps
+
+
+def test_help_explains_an_algorithm_briefly(capsys):
+    with pytest.raises(SystemExit):
+        run("fit --model.help PPO")
+    output = capsys.readouterr().out
+    assert all(text in output for text in ("Passes over each rollout", "total_timesteps", "critic_net_arch"))
+    assert output.count("\n") < 300
+
+
 def test_a_checkpoint_from_python_resumes_by_command():
     run(f"fit --ckpt_path {saved(fit(make('DDPG'), max_steps=20))} --trainer.accelerator cpu")
     assert_same(last(0), weights(fit(make("DDPG"))))
@@ -131,6 +148,10 @@ def test_a_signal_to_the_process_group_saves_and_prints_the_command(number, extr
         ("fit --model PP0 --model.env CartPole-v1", "PP0"),
         ("fit --model PPO", "needs an environment"),
         ("fit --model SAC --model.env CartPole-v1", "SAC cannot take actions in Discrete"),
+        ("fit --config tiny.yaml --model.optimizer AdamW --model.optimizer.lr 1e-3", "learning_rate"),
+        ("fit --config td3/pendulum --model.action_noise.sigma 0.3", "named first"),
+        ("fit --config tiny.yaml --seed_everything -1", "seed_everything"),
+        ("fit --config tiny.yaml --monitor eval/retrun", "eval/return"),
         ("test", "--ckpt_path"),
         ("test --ckpt_path tiny.yaml", "not a checkpoint"),
     ],

@@ -40,7 +40,7 @@ class Tabular(rl.Agent):
         self.collect(4)
         yield self.memory.latest(4)
 
-    def learn(self, batch):
+    def learn_from(self, batch):
         change = np.zeros((2, 2))
         np.add.at(change, ((batch.observation[:, 0] > 0).astype(int), batch.action), batch.reward)
         self.policy.totals += torch.tensor(self.run.ranks.total(change), device=self.device)

@@ -75,6 +75,17 @@ def test_logs_and_evaluations_follow_environment_steps_pitfall_11(name):
     assert any(row["train/return"] and row["train/success"] for row in rows)
 
 
+def test_the_end_is_saved_off_the_cadence_pitfall_2(name):
+    fit(make(name), callbacks=[ModelCheckpoint(".", every_n_train_steps=13, save_last=True)])
+    assert rl.load("last.ckpt", trust=True).num_timesteps == BUDGET
+
+
+def test_trainer_test_returns_the_scores(name):
+    agent = make(name)
+    (scores,) = L.Trainer(accelerator="cpu", logger=False).test(agent)
+    assert scores["eval/return"] == pytest.approx(agent.evaluate(2)["return"])
+
+
 def test_early_stopping(name):
     stopper = EarlyStopping("eval/return", mode="max", stopping_threshold=-1e9)
     assert fit(make(name), callbacks=[stopper]).num_timesteps == EPOCH

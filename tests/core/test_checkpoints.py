@@ -1,3 +1,4 @@
+import copy
 import errno
 import functools
 import sys
@@ -6,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 
 import rl_lightning as rl
 from tests import toys
@@ -31,6 +32,8 @@ def test_overrides_take_effect_on_resume_pitfall_13():
         ({"net_arch": [5]}, "do not fit"),
         ({"buffer_size": 500}, "buffer_size"),
         ({"n_envs": 4}, "n_envs"),
+        ({"init_from": "other.ckpt"}, "only one"),
+        ({"device": "cuda:99"}, "not available"),
         ({"optimizer": torch.optim.SGD}, "optimizer Adam"),
         ({"env": "CartPole-v1"}, "observations"),
     ],
@@ -70,6 +73,15 @@ def test_what_a_file_cannot_hold_is_asked_for_only_when_needed():
     with pytest.raises(rl.SettingError, match=r"env=\.\.\."):
         rl.load(path).evaluate()
     assert len(rl.load(path, env=toys.Guess).evaluate(2)["returns"]) == 2
+
+
+def test_numpy_rates_are_saved_and_an_agent_can_be_copied_during_fit():
+    copies = []
+    scheduler = functools.partial(torch.optim.lr_scheduler.LambdaLR, lr_lambda=lambda i: np.cos(i / 100))
+    copier = LambdaCallback(on_train_epoch_end=lambda _, agent: copies.append(copy.deepcopy(agent)))
+    agent = fit(make("DQN", learning_rate=1e-3, lr_scheduler=scheduler), callbacks=[copier])
+    assert [each.num_timesteps for each in copies] == [96, 192, 256]
+    assert_same(weights(rl.load(saved(agent))), weights(copies[-1]))
 
 
 def test_arrays_among_settings_survive():

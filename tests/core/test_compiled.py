@@ -1,13 +1,16 @@
 import functools
 
+import numpy as np
 import pytest
 import torch
 import torch._inductor.config
+from gymnasium import spaces
 from torch import nn, optim
 
 import rl_lightning as rl
 from rl_lightning.core import updater
 from rl_lightning.core.update_rules import RULES
+from tests import toys
 from tests.conformance.cases import make
 from tests.helpers import assert_same, fit, saved, weights
 
@@ -86,3 +89,14 @@ def test_own_network_with_a_scheduler_and_bf16_compiles():
     assert (
         compiled.trainer.optimizers[0].param_groups[0]["lr"] == eager.trainer.optimizers[0].param_groups[0]["lr"] < 1e-4
     )
+
+
+def test_images_dictionaries_masks_and_a_short_last_minibatch_compile():
+    def trained(mode):
+        torch.manual_seed(0)
+        observations = spaces.Dict(image=spaces.Box(0, 255, (5, 5, 3), np.uint8), place=spaces.Discrete(3))
+        kwargs = {"observation_space": observations, "action_space": spaces.MultiDiscrete([4, 2]), "masked": True}
+        settings = {"n_steps": 12, "batch_size": 8, "n_epochs": 1, "net_arch": [], "share_features_extractor": True}
+        return fit(rl.PPO(toys.Strict, env_kwargs=kwargs, total_timesteps=36, compile=mode, **settings))
+
+    assert_same(weights(trained(True)), weights(trained(False)), 1e-4)

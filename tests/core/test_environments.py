@@ -41,7 +41,7 @@ def test_own_vector_environments_give_clean_transitions_pitfall_16(mode):
 
 def test_on_policy_agents_never_learn_from_an_ignored_action_pitfall_16():
     agent, seen = rl.PPO(SyncVectorEnv([lambda: toys.Count(3)] * 2), n_steps=8, total_timesteps=64), []
-    agent.learn = lambda batch: seen.extend(batch.observation[:, 1].tolist())
+    agent.learn_from = lambda batch: seen.extend(batch.observation[:, 1].tolist())
     assert fit(agent).trainer.callback_metrics["eval/return"] == 3
     assert (len(seen), set(seen)) == (64, {0, 1, 2})
 

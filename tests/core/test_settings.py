@@ -1,4 +1,5 @@
 import functools
+import sys
 from datetime import timedelta
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 import rl_lightning as rl
-from tests.helpers import fit
+from tests.helpers import fit, saved
 
 
 @pytest.mark.parametrize(
@@ -26,6 +27,8 @@ from tests.helpers import fit
         ({"env_kwargs": {"wind": 1}}, "wind"),
         ({"network": torch.nn.Linear(9, 9)}, r"fails on a batch .*\[2, 4\]"),
         ({"optimizer": functools.partial(torch.optim.Adam, lr=0.5)}, "set learning_rate"),
+        ({"optimizer": functools.partial(torch.optim.Adam, lr=1e-3)}, "set learning_rate"),
+        ({"env": "my.Task"}, "class_path"),
         ({"memory": {"n_steps": 0}}, "n_steps"),
         ({"buffer_size": 10**11}, r"would take [\d,.]+ GB"),
         ({"init_from": "absent.ckpt"}, "no checkpoint file"),
@@ -58,7 +61,28 @@ def test_counts_may_be_written_as_floats_and_defaults_are_recorded():
     assert (agent.hparams.learning_rate, agent.hparams.policy_delay, agent.hparams.env) == (1e-3, 2, "Pendulum-v1")
 
 
+def test_what_a_subclass_passes_on_is_checked_and_survives_loading():
+    class Own(rl.DQN):
+        def __init__(self, env, discount=0.5, **kwargs):
+            kwargs.setdefault("batch_size", 7)
+            super().__init__(env, gamma=discount, learning_rate=[1e-3, 0], activation=torch.nn.Tanh, **kwargs)
+
+    agent = fit(Own("CartPole-v1", total_timesteps=120))
+    loaded = Own.load_from_checkpoint(saved(agent))
+    assert (loaded.gamma, loaded.batch_size, loaded.activation) == (0.5, 7, "tanh")
+    assert agent.trainer.optimizers[0].param_groups[0]["lr"] == 0
+    with pytest.raises(rl.SettingError, match="gamma"):
+        Own("CartPole-v1", discount=2)
+
+
+def test_habits_from_other_libraries_get_advice():
+    with pytest.raises(rl.SettingError, match="Trainer"):
+        rl.PPO("CartPole-v1").learn(1000)
+    with pytest.warns(UserWarning, match="normalize_observations"):
+        rl.PPO("CartPole-v1", wrappers=[gym.wrappers.NormalizeObservation])
+
+
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    monkeypatch.setitem(__import__("sys").modules, "minigrid", None)
+    monkeypatch.setitem(sys.modules, "minigrid", None)
     with pytest.raises(rl.SettingError, match=r'pip install "\.\[minigrid\]"'):
         rl.PPO("MiniGrid-Absent-v0")

@@ -44,7 +44,7 @@ def fullness(prioritized: bool) -> None:
     def seconds(agent, steps: int) -> float:
         start = time.process_time()
         for batch in agent.run.cycles(until=agent.num_timesteps + steps):
-            agent.learn_from(batch)
+            agent.train_on(batch)
         agent.write_statistics()
         return time.process_time() - start
 
