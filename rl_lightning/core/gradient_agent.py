@@ -14,7 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from rl_lightning.batch import Batch
 from rl_lightning.core.agent import Agent, EnvChoice
-from rl_lightning.core.normalization import ObservationTracker, RewardScaler
+from rl_lightning.core.normalization import ObservationTracker, ReturnTracker, RewardScaler
 from rl_lightning.core.optimizers import Optimization, ParameterGroup
 from rl_lightning.core.updater import Loss, Target, Updater
 from rl_lightning.errors import CheckpointError, SettingError
@@ -82,7 +82,7 @@ class GradientAgent(Agent):
         self.optimization = Optimization(optimizer or self.default_optimizer, learning_rate, lr_scheduler)
         self.normalize_observations = normalize_observations
         self.reward_scaler: Any = RewardScaler(gamma) if normalize_rewards else None
-        self.return_tracker = self.reward_scaler.tracker if normalize_rewards else None
+        self.return_tracker: ReturnTracker | None = self.reward_scaler.tracker if normalize_rewards else None
         self.observation_tracker: ObservationTracker | None = None
         self.updaters: list[Updater] = []
         self.targets: list[Target] = []
