@@ -29,9 +29,9 @@ class Parser(LightningArgumentParser):
             raise ex
         raise SettingError(_condense(re.sub(r"Given value: (NestedArg|Namespace)\(.*", "", message)))
 
-    def format_help(self) -> str:
+    def format_help(self, *args: Any, **kwargs: Any) -> str:
         """Without the lists of known subclasses, which run to hundreds of torch's modules."""
-        return re.sub(r",\s+known\s+subclasses:[^)]*\)", ")", super().format_help())
+        return re.sub(r",\s+known\s+subclasses:[^)]*\)", ")", super().format_help(*args, **kwargs))
 
 
 def _known_names() -> set[str]:

@@ -81,7 +81,7 @@ class Agent(TrainerHooks):
         n_envs: int | None = None,
         vectorization_mode: Literal["sync", "async", "vector_entry_point"] = "sync",
         total_timesteps: int = 100_000,
-        epoch_timesteps: int = 10_000,
+        epoch_timesteps: int | None = None,
         round_timesteps: int | None = None,
         eval_episodes: int = 10,
         eval_env: EnvChoice | None = None,
@@ -99,7 +99,8 @@ class Agent(TrainerHooks):
             n_envs: Environments on each rank. Default: 1, or those of a ready VectorEnv.
             vectorization_mode: In this process, in worker processes, or the environment's own vector version.
             total_timesteps: The budget, in environment steps over all environments and ranks.
-            epoch_timesteps: Environment steps between evaluations and checkpoints.
+            epoch_timesteps: Environment steps between evaluations and checkpoints. Default: a hundredth of the
+                budget, and at least 10,000.
             round_timesteps: Environment steps in one batch of the Trainer; changes speed, never the result.
             eval_episodes: Episodes in each evaluation; 0 turns evaluation off.
             eval_env: Evaluate on this instead of env. The wrappers apply to it too.
@@ -115,7 +116,8 @@ class Agent(TrainerHooks):
         self.n_envs: int = getattr(env, "num_envs", n_envs or 1) if self.source.ready else n_envs or 1
         if n_envs not in (None, self.n_envs):
             raise SettingError(f"n_envs is {n_envs}, but the ready VectorEnv has {self.n_envs}. Leave n_envs out.")
-        self.total_timesteps, self.epoch_timesteps = total_timesteps, epoch_timesteps
+        self.total_timesteps = total_timesteps
+        self.epoch_timesteps = epoch_timesteps or max(total_timesteps // 100, 10_000)
         self.round_timesteps = round_timesteps
         self.eval_episodes, self.eval_max_steps = eval_episodes, eval_max_steps
         self.eval_source = functools.partial(self.source.for_evaluation, eval_env, eval_env_kwargs)
@@ -137,6 +139,7 @@ class Agent(TrainerHooks):
         except SettingError as error:
             raise SettingError(f"{name}: {error}") from None
         self.build()
+        vars(self)["policy"] = self.policy  # nn.Module finds a child ten times slower than a plain attribute
         self.after_build()
         if not any(parameter.requires_grad for parameter in self.parameters()):
             self.placeholder = torch.nn.Parameter(torch.zeros(()))  # DDP refuses a module that has none

@@ -31,7 +31,11 @@ class Collector:
     def __init__(self, env: VectorEnv, policy: Policy, label: str = "training") -> None:
         self.env, self.n_envs, self._label = env, env.num_envs, label
         self._observations, self._actions, self._history = policy.observations, policy.actions, policy.history
+        floats = [key for key, leaf in self._observations.leaves.items() if leaf.dtype.kind == "f"]
+        self._float_entries = [(key, f"observation (key {key!r})" if key else "observation") for key in floats]
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._resets_next_step = self._mode is AutoresetMode.NEXT_STEP
+        self._one = np.ones(self.n_envs, np.int64)  # NumPy adds an array twice as fast as a number
         self.finished: list[Episode] = []
         self.returns = np.zeros(self.n_envs)
         self.lengths = np.zeros(self.n_envs, np.int64)
@@ -61,16 +65,16 @@ class Collector:
         self._require_finite(step["reward"], "reward")
         current = following = self._convert(raw)
         done = terminated | truncated
-        ended = done.nonzero()[0]
+        ended = done.nonzero()[0].tolist()
         starting, last_info = done, info
-        if self._mode is AutoresetMode.NEXT_STEP:
+        if self._resets_next_step:
             starting, self._resetting = self._resetting, done
             valid = step["valid"] = ~starting
             self.returns += reward * valid
             self.lengths += valid
         else:
             self.returns += reward
-            self.lengths += 1
+            self.lengths += self._one
             if len(ended) and self._mode is AutoresetMode.SAME_STEP:
                 following, last_info = self._with_final(current, info["final_obs"], ended), info.get("final_info", {})
             elif len(ended):
@@ -87,7 +91,7 @@ class Collector:
                 step["next_action_mask"] = self.action_mask.copy()
                 step["next_action_mask"][ended] = self._mask(last_info, np.zeros_like(done))[ended]
         for i in ended:
-            self._finish(int(i), last_info)
+            self._finish(i, last_info)
         return step
 
     def _finish(self, i: int, info: dict[str, Any]) -> None:
@@ -109,7 +113,7 @@ class Collector:
                 f"after {self.lengths[env]} steps of an episode."
             )
 
-    def _with_final(self, observation: Any, finals: Any, ended: np.ndarray) -> Any:
+    def _with_final(self, observation: Any, finals: Any, ended: list[int]) -> Any:
         observation = map_leaves(np.copy, observation)
         for i in ended:
             final = self._observations.convert(finals[i])
@@ -118,9 +122,8 @@ class Collector:
         return self._checked(observation)
 
     def _checked(self, observation: Any) -> Any:
-        for key, array in named_leaves(observation).items():
-            if array.dtype.kind == "f":
-                self._require_finite(array, f"observation (key {key!r})" if key else "observation")
+        for key, what in self._float_entries:
+            self._require_finite(observation[key] if key else observation, what)
         return observation
 
     def _merge_masks(self, info: dict[str, Any], first_info: dict[str, Any], done: np.ndarray) -> dict[str, Any]:

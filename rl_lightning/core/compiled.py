@@ -13,7 +13,7 @@ from rl_lightning.core.updater import Updater, clip_factor, split_outputs
 
 _MOST_SHAPES = 4
 # A graph holds the Python values that the loss read. It is recorded again at growing intervals to see if they changed.
-_FIRST_RECHECK, _RECHECK_GROWTH = 2, 32
+_FIRST_RECHECK, _RECHECK_GROWTH = 2, 128
 
 
 class _Caller(nn.Module):

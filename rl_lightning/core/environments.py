@@ -85,6 +85,8 @@ class EnvSource:
         if isinstance(self.env, str):
             # The collector's own checks name the environment and step; Gymnasium's would only warn beside them.
             env = gym.make(self.env, **{"disable_env_checker": True, **self.kwargs})
+            if type(env) is gym.wrappers.TimeLimit and type(env.env) is gym.wrappers.OrderEnforcing:
+                env.env = env.env.env  # the collector always resets first, and this check slows a cheap step by a tenth
         else:
             env = parts.factory("env", self.env)(**self.kwargs)
         if not isinstance(env, gym.Env):

@@ -82,7 +82,7 @@ class GradientAgent(Agent):
         self.optimization = Optimization(optimizer or self.default_optimizer, learning_rate, lr_scheduler)
         self.normalize_observations = normalize_observations
         self.reward_scaler: Any = RewardScaler(gamma) if normalize_rewards else None
-        self.return_tracker: ReturnTracker | None = self.reward_scaler.tracker if normalize_rewards else None
+        self.return_tracker: ReturnTracker | None = self.reward_scaler and self.reward_scaler.tracker
         self.observation_tracker: ObservationTracker | None = None
         self.updaters: list[Updater] = []
         self.targets: list[Target] = []

@@ -19,8 +19,11 @@ _OPTIONS = {
     "size_asserts": False,  # the caller compiles one program for each set of shapes
     "compile_threads": 1,  # no pool of worker processes that would outlive compiling
 }
-# Through exp, tanh takes a third of the time, and is off by 1e-7.
-_CPU_OPTIONS = {"cpp_wrapper": True, "cpp.use_decompose_tanh": True}
+_CPU_OPTIONS = {
+    "cpp_wrapper": True,
+    "cpp.use_decompose_tanh": True,  # through exp, it takes a third of the time, and is off by 1e-7
+    "pattern_matcher": False,  # it would join each product to its bias again
+}
 
 
 def _product(left: Tensor, right: Tensor) -> Any:

@@ -18,22 +18,23 @@ class LeanSyncVectorEnv(SyncVectorEnv):
 
     def __init__(self, make: Callable[[], gym.Env], n: int) -> None:
         super().__init__([make] * n, autoreset_mode=AutoresetMode.SAME_STEP)
-        self._plain = self.single_observation_space.shape is not None
+        space = self.single_observation_space
+        self._shape, self._dtype = None if space.shape is None else (n, *space.shape), space.dtype
+        self._steps = [env.step for env in self.envs]
 
     def step(self, actions: Any) -> Any:
-        if not self._plain:
+        if self._shape is None:
             return super().step(actions)
-        n, space = self.num_envs, self.single_observation_space
-        observations = np.empty((n, *space.shape), space.dtype)  # type: ignore[misc]
+        n, observations = self.num_envs, np.empty(self._shape, self._dtype)
         rewards, terminations, truncations = np.empty(n), np.zeros(n, bool), np.zeros(n, bool)
         infos: dict[str, Any] = {}
-        for i, env in enumerate(self.envs):
-            observation, rewards[i], terminated, truncated, info = env.step(actions[i])
+        for i, step in enumerate(self._steps):
+            observation, rewards[i], terminated, truncated, info = step(actions[i])
             if terminated or truncated:
                 terminations[i], truncations[i] = terminated, truncated
                 # A copy, since an environment may write its next observation into the same array.
                 infos = self._add_info(infos, {"final_obs": np.array(observation), "final_info": info}, i)
-                observation, info = env.reset()
+                observation, info = self.envs[i].reset()
             observations[i] = observation
             if info:
                 infos = self._add_info(infos, info, i)

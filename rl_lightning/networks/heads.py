@@ -91,7 +91,7 @@ class CategoricalHead(Head):
     def choose(
         self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
     ) -> np.ndarray:
-        logits = outputs.reshape(-1, *self.shape)
+        logits = outputs if len(self.shape) == 1 else outputs.reshape(-1, *self.shape)
         if rng is not None:
             logits = logits + rng.gumbel(size=logits.shape)  # the largest is then a draw from the softmax
         legal = self._exists if action_mask is None else action_mask

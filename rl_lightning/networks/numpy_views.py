@@ -57,8 +57,7 @@ def _steps(module: Any) -> list[Step]:
     if kind in (nn.Sequential, MLP, Network) or (kind is Features and module.part is None):
         return [step for child in module._modules.values() for step in _steps(child)]
     if kind in (nn.Linear, Dueling):
-        weight, bias = _view(module.weight).T, _view(module.bias)
-        return [lambda x: x.dot(weight) + bias, *([_dueling] if kind is Dueling else [])]
+        return [_linear(_view(module.weight).T, _view(module.bias)), *([_dueling] if kind is Dueling else [])]
     if kind is nn.ReLU:
         zero = np.zeros((), np.float32)
         return [lambda x: np.maximum(x, zero)]
@@ -83,6 +82,15 @@ def _steps(module: Any) -> list[Step]:
             return [lambda x: {key: forward(x[key]) for key, forward in entries.items()}]
         return [lambda x: np.concatenate([forward(x[key]) for key, forward in entries.items()], -1)]
     raise _NoView
+
+
+def _linear(weight: np.ndarray, bias: np.ndarray) -> Step:
+    def forward(inputs: np.ndarray) -> np.ndarray:
+        outputs = inputs.dot(weight)
+        outputs += bias
+        return outputs
+
+    return forward
 
 
 def _dueling(outputs: np.ndarray) -> np.ndarray:
