@@ -32,6 +32,7 @@ class User:
         self._tracker, self._rng = tracker, rng
         self._answers, self._bookings = 0, 0
         self._supplied: set[tuple[str, str]] = set()
+        self._unbooked = False
         self._begin(0)
 
     def ground(self, action: Action) -> list[SystemAct]:
@@ -115,8 +116,7 @@ class User:
         self._position, self._errand = position, errand
         self._on_fail_info, self._on_fail_book = bool(errand.fail_info), bool(errand.fail_book)
         self._constraints, self._booking = errand.fail_info or errand.info, errand.book | errand.fail_book
-        self._unanswered = list(errand.requests)
-        self._unbooked: bool = bool(errand.book)
+        self._unanswered, self._unbooked = list(errand.requests), bool(errand.book)
         self._stack = sorted(self._constraints)
         self._rng.shuffle(self._stack)
 
