@@ -6,6 +6,7 @@ Everything that needs torch is imported on first use, so that importing the pack
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rl_lightning import envs as envs  # registers the environments
 from rl_lightning.errors import CheckpointError, Error, SettingError, TrainingError
 
 if TYPE_CHECKING:
@@ -18,16 +19,19 @@ if TYPE_CHECKING:
     from rl_lightning.agents.sac import SAC
     from rl_lightning.agents.td3 import TD3
     from rl_lightning.core.agent import Agent
+    from rl_lightning.core.demonstrations import record
     from rl_lightning.core.loading import load
     from rl_lightning.core.off_policy import OffPolicyAgent
     from rl_lightning.core.on_policy import OnPolicyAgent
     from rl_lightning.core.progress import ProgressBar
-    from rl_lightning.memory import ReplayMemory
+    from rl_lightning.imitation import BC, DAgger
+    from rl_lightning.memory import Demonstrations, ReplayMemory
 
 __version__ = "0.1.0"
 
 __all__ = [
     "A2C",
+    "BC",
     "DDPG",
     "DQN",
     "PPO",
@@ -37,6 +41,8 @@ __all__ = [
     "ActionNoise",
     "Agent",
     "CheckpointError",
+    "DAgger",
+    "Demonstrations",
     "Error",
     "GaussianNoise",
     "OffPolicyAgent",
@@ -47,10 +53,13 @@ __all__ = [
     "SettingError",
     "TrainingError",
     "load",
+    "record",
 ]
 
 _ALGORITHMS = {
     "A2C": "agents.a2c",
+    "BC": "imitation",
+    "DAgger": "imitation",
     "DDPG": "agents.ddpg",
     "DQN": "agents.dqn",
     "PPO": "agents.ppo",
@@ -62,6 +71,7 @@ _HOMES = {
     **_ALGORITHMS,
     "ActionNoise": "agents.noise",
     "Agent": "core.agent",
+    "Demonstrations": "memory",
     "GaussianNoise": "agents.noise",
     "OffPolicyAgent": "core.off_policy",
     "OnPolicyAgent": "core.on_policy",
@@ -69,8 +79,9 @@ _HOMES = {
     "ProgressBar": "core.progress",
     "ReplayMemory": "memory",
     "load": "core.loading",
+    "record": "core.demonstrations",
 }
-_PUBLIC_PACKAGES = ("envs", "functional", "memory", "networks")
+_PUBLIC_PACKAGES = ("envs", "functional", "imitation", "memory", "networks")
 
 
 def __getattr__(name: str) -> Any:

@@ -74,6 +74,13 @@ def list_of(item: Rule) -> Rule:
     return rule
 
 
+def interval(name: str, value: Any) -> tuple[float, float]:
+    """`[lowest, highest]`."""
+    if not isinstance(value, list | tuple) or len(value) != 2 or number(name, value[0]) > number(name, value[1]):
+        raise refuse(name, value, "[lowest, highest]")
+    return float(value[0]), float(value[1])
+
+
 def schedule(item: Rule) -> Rule:
     """A number, or `[start, end]` for a straight line over the budget."""
 

@@ -15,7 +15,9 @@ from rl_lightning.errors import SettingError, suggest
 _PUBLIC_MODULES = (
     "rl_lightning",
     "rl_lightning.networks",
+    "rl_lightning.imitation",
     "rl_lightning.envs",
+    "rl_lightning.envs.dialogue",
     "torch.nn",
     "torch.optim",
     "gymnasium.wrappers",

@@ -29,6 +29,37 @@ class Guess(gym.Env):
         return self._show(), reward, ended, False, {"is_success": reward > 0} if ended else {}
 
 
+def guess_expert(observation):
+    return int(observation[0] > 0)
+
+
+def guess_box_expert(observation):
+    return observation[:1]
+
+
+class GuessGoal(gym.Wrapper):
+    """Guess as a goal task: the sign is the goal, and the last answer is what was achieved."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space = spaces.Dict(observation=BOX, achieved_goal=BOX, desired_goal=BOX)
+
+    def reset(self, **kwargs):
+        shown, info = self.env.reset(**kwargs)
+        self.goal = shown[:1]
+        return {"observation": shown[1:], "achieved_goal": np.zeros(1, np.float32), "desired_goal": self.goal}, info
+
+    def step(self, action):
+        shown, _, terminated, truncated, _ = self.env.step(action)
+        answer = np.array([2 * action - 1], np.float32)
+        reward = float(self.compute_reward(answer, self.goal, {}))
+        observation = {"observation": shown[1:], "achieved_goal": answer, "desired_goal": self.goal}
+        return observation, reward, terminated, truncated, {"is_success": reward > 0}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return (achieved_goal * desired_goal).sum(-1)
+
+
 class Count(gym.Env):
     """Observes [episode, step], pays 1 a step, and ends after a length that depends on its seed."""
 

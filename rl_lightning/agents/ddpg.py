@@ -13,7 +13,7 @@ from rl_lightning.batch import Batch
 from rl_lightning.core.actor_critic import ActorCritic
 from rl_lightning.core.agent import EnvChoice
 from rl_lightning.core.off_policy import OffPolicyAgent
-from rl_lightning.functional import Schedule, scheduled, td_target, weighted_mean
+from rl_lightning.functional import Schedule, clip_return, scheduled, td_target, weighted_mean
 from rl_lightning.networks.heads import DeterministicHead, epsilon_random
 
 
@@ -31,6 +31,9 @@ class DDPG(ActorCritic, OffPolicyAgent):
         *,
         learning_rate: Schedule = 1e-3,
         tau: float = 0.005,
+        target_update_interval: int = 1,
+        action_l2: float = 0.0,
+        reward_range: tuple[float, float] | None = None,
         action_noise: ActionNoise | None = None,
         exploration_fraction: float = 0.1,
         exploration_initial_eps: float = 0.0,
@@ -41,13 +44,17 @@ class DDPG(ActorCritic, OffPolicyAgent):
         Args:
             learning_rate: A number, or [start, end] over the budget.
             tau: How far the target networks move at each of their updates.
+            target_update_interval: Updates of the actor between those.
+            action_l2: Weight of a penalty on the actor's mean squared action.
+            reward_range: [lowest, highest] reward, such as [-1, 0]. Clips targets to the returns that are possible.
             action_noise: Added to actions during training. Default: GaussianNoise(0.1).
             exploration_fraction: The share of the budget over which epsilon falls.
             exploration_initial_eps: The first probability of a uniformly random action.
             exploration_final_eps: The last one.
         """
         super().__init__(env, learning_rate=learning_rate, **kwargs)
-        self.tau = tau
+        self.tau, self.target_update_interval = tau, target_update_interval
+        self.action_l2, self.reward_range = action_l2, reward_range
         self.action_noise = parts.instance("action_noise", action_noise or GaussianNoise, ActionNoise)
         self.epsilon, self.exploration_fraction = (exploration_initial_eps, exploration_final_eps), exploration_fraction
 
@@ -62,6 +69,7 @@ class DDPG(ActorCritic, OffPolicyAgent):
         self.update_actor = self.make_updater(
             "actor", self.actor_loss, self.actor_parameters(), targets=targets, every=self.policy_delay
         )
+        self.update_actor.target_interval = self.target_update_interval
 
     def explore(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
         action = self.policy.choose(observation, None, None)
@@ -85,14 +93,18 @@ class DDPG(ActorCritic, OffPolicyAgent):
             # y = r + γ Q′(s′, μ′(s′)), equation 5
             next_observation = self.policy.preprocess(batch.next_observation)
             next_value = self.critics_target(next_observation, self.next_action(next_observation)).amin(0)
-            target = td_target(batch.reward, batch.discount, next_value)
+            target = clip_return(td_target(batch.reward, batch.discount, next_value), self.reward_range, self.gamma)
         errors = self.critics(self.policy.preprocess(batch.observation), batch.action) - target
         loss = self.n_critics * weighted_mean(errors.square(), batch.get("weight"))  # equation 4, for each critic
         return {"loss": loss, "td_error": errors.detach().abs().mean(0), "train/q": target.mean()}
 
-    def actor_loss(self, batch: Batch) -> Tensor:
+    def actor_loss(self, batch: Batch) -> dict[str, Tensor]:
         observation = self.policy.preprocess(batch.observation)
-        return -self.critics(observation, self.policy.network(observation).tanh(), n=1).mean()  # equation 6
+        action = self.policy.network(observation).tanh()
+        loss = -self.critics(observation, action, n=1).mean()  # equation 6
+        if self.action_l2:  # keeps tanh from saturating (Andrychowicz et al., 2017)
+            loss = loss + self.action_l2 * action.square().mean()
+        return {"loss": loss, "train/action": action.mean()}
 
     def learn_from(self, batch: Batch) -> Tensor:
         td_error = self.update_critics(batch)["td_error"]

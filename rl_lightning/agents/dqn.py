@@ -10,7 +10,7 @@ from torch import Tensor
 from rl_lightning.batch import Batch
 from rl_lightning.core.agent import EnvChoice
 from rl_lightning.core.off_policy import OffPolicyAgent
-from rl_lightning.functional import Schedule, greedy_value, q_learning_loss, scheduled, td_target
+from rl_lightning.functional import Schedule, clip_return, greedy_value, q_learning_loss, scheduled, td_target
 from rl_lightning.networks.heads import GreedyHead, epsilon_random
 
 
@@ -34,6 +34,7 @@ class DQN(OffPolicyAgent):
         max_grad_norm: float | None = 10.0,
         double: bool = False,
         dueling: bool = False,
+        reward_range: tuple[float, float] | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -49,6 +50,7 @@ class DQN(OffPolicyAgent):
             max_grad_norm: Clips the norm of each update's gradient.
             double: The online network picks the next action, and the target network scores it.
             dueling: Split the output layer into a state value and advantages.
+            reward_range: [lowest, highest] reward, such as [-1, 0]. Clips targets to the returns that are possible.
         """
         super().__init__(
             env,
@@ -60,7 +62,7 @@ class DQN(OffPolicyAgent):
         )
         self.target_update_interval, self.tau = target_update_interval, tau
         self.epsilon, self.exploration_fraction = (exploration_initial_eps, exploration_final_eps), exploration_fraction
-        self.double_q, self.dueling = double, dueling
+        self.double_q, self.dueling, self.reward_range = double, dueling, reward_range
 
     def build(self) -> None:
         self.policy = self.make_policy(GreedyHead(self.actions, epsilon=self.epsilon[1]), dueling=self.dueling)
@@ -89,7 +91,7 @@ class DQN(OffPolicyAgent):
             next_observation = preprocess(batch.next_observation)
             chooser = q(next_observation) if self.double_q else None
             next_value = greedy_value(self.q_target(next_observation), batch.get("next_action_mask"), chooser)
-            target = td_target(batch.reward, batch.discount, next_value)
+            target = clip_return(td_target(batch.reward, batch.discount, next_value), self.reward_range, self.gamma)
         loss, td_error = q_learning_loss(q(preprocess(batch.observation)), batch.action, target, batch.get("weight"))
         return {"loss": loss, "td_error": td_error, "train/q": target.mean()}
 

@@ -13,9 +13,11 @@ usage: rl-lightning COMMAND [options]
 Reinforcement learning on the PyTorch Lightning Trainer.
 
 commands:
-  fit     Train an agent, or resume a run
-  test    Evaluate a checkpoint
-  list    Show the presets
+  fit      Train an agent, or resume a run
+  test     Evaluate a checkpoint
+  predict  Record a checkpoint's or an expert's episodes as demonstrations
+  list     Show the presets
+  data     Download a data set
 
 examples:
   rl-lightning fit --config ppo/cartpole
@@ -23,6 +25,7 @@ examples:
   rl-lightning fit --model SAC --model.env Pendulum-v1 --trainer.devices 2
   rl-lightning fit --ckpt_path lightning_logs/version_0/checkpoints/last.ckpt
   rl-lightning test --ckpt_path lightning_logs/version_0/checkpoints/best.ckpt
+  rl-lightning predict --expert rl_lightning.imitation.LoanExpert --model.env rl_lightning/Loan-v0 --output loan.npz
 
 `rl-lightning fit --help` shows the options, and `rl-lightning fit --model.help PPO` an algorithm's settings."""
 
@@ -37,16 +40,19 @@ def main(args: list[str] | None = None) -> None:
             print(__version__)
         elif command == "list":
             print(presets.table())
-        elif command in ("fit", "test"):
+        elif command == "data":
+            from rl_lightning.cli import data
+
+            data.run(options)
+        elif command in ("fit", "test", "predict"):
             if os.getcwd() not in sys.path:  # as under `python -m`, so that users can name modules of their own
                 sys.path.append(os.getcwd())
             from rl_lightning.cli.commands import run
 
             run(command, options)
         else:
-            raise SettingError(
-                f"The commands are fit, test and list, not {command!r}.{suggest(command, ['fit', 'test'])}"
-            )
+            hint = suggest(command, ["fit", "test", "predict", "list", "data"])
+            raise SettingError(f"The commands are fit, test, predict, list and data, not {command!r}.{hint}")
     except KeyboardInterrupt:  # before training began, so there is nothing to save
         sys.exit(130)
     except Error as error:

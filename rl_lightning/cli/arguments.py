@@ -83,6 +83,8 @@ def prepare(command: str, options: list[str]) -> Request:
         files.insert(0, _as_option(saved))
     elif command == "test" and not any("help" in name or name in ("-h", "print_config") for name in request.typed):
         raise SettingError("test needs --ckpt_path, such as lightning_logs/version_0/checkpoints/best.ckpt.")
+    elif command == "predict" and not files and "model" not in request.typed:
+        files = ["--model=BC"]  # it takes any spaces, and only carries the environment's settings
     request.args[:0] = [command, *files]
     return request
 

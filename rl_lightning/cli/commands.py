@@ -1,5 +1,6 @@
-"""`fit` and `test`, on LightningCLI."""
+"""`fit`, `test` and `predict`, on LightningCLI."""
 
+import difflib
 import logging
 import re
 import warnings
@@ -16,7 +17,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from rl_lightning import checks, parts
-from rl_lightning.cli import arguments, config_files, run_folder
+from rl_lightning.cli import arguments, config_files, predict, prerequisites, run_folder
 from rl_lightning.cli.parser import Parser, algorithms
 from rl_lightning.core import loading
 from rl_lightning.core.agent import Agent
@@ -60,8 +61,11 @@ class CLI(LightningCLI):
                 "--format_version", type=int, default=config_files.FORMAT_VERSION, help="Of a config file."
             )
         else:
-            parser.add_argument("--episodes", type=int | None, help="Default: the agent's eval_episodes.")
+            usual = "the agent's eval_episodes" if subcommand == "test" else 10
+            parser.add_argument("--episodes", type=int | None, help=f"Default: {usual}.")
             parser.add_argument("--deterministic", type=bool, default=True, help="Take the best action; false samples.")
+        if subcommand == "predict":
+            predict.add_arguments(parser)
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.set_defaults({f"trainer.{name}": value for name, value in self.trainer_defaults.items()})
         parser.add_lightning_class_args(Agent, "model", subclass_mode=True)
@@ -79,15 +83,17 @@ class CLI(LightningCLI):
     def instantiate_classes(self) -> None:
         parser, config = self._parser(self.subcommand), self.config[str(self.subcommand)]
         self.options = yaml.safe_load(parser.dump(config, skip_unset=False, format="yaml"))
-        if config.threads is not None:
-            torch.set_num_threads(checks.count("threads", config.threads))
+        threads = torch.get_num_threads() if config.threads is None else checks.count("threads", config.threads)
+        torch.set_num_threads(threads)
         # The agent builds its parts from their plain form, as it does when a checkpoint is loaded.
         model = self.options["model"]
         arguments.without_default_rates(model.get("init_args", {}))
-        cls, chosen = (
-            parts.import_path(model["class_path"]),
-            {**model.get("init_args", {}), **model.get("dict_kwargs", {})},
-        )
+        cls = parts.import_path(model["class_path"])
+        if self.subcommand == "fit" and prerequisites.needs_any(model):
+            model.update(prerequisites.fulfil(model, self._train_first, {}))
+            self._set_seed()
+            torch.set_num_threads(threads)
+        chosen = {**model.get("init_args", {}), **model.get("dict_kwargs", {})}
         if self.request.checkpoint is None:
             self.model = cls(**chosen)
         else:
@@ -96,10 +102,17 @@ class CLI(LightningCLI):
             }
             chosen |= {name: value for name, value in self.request.beyond_text.items() if name not in typed}
             self.model = loading.restore(cls, chosen, self.request.checkpoint)
+        self.model.run.trusted = self.options["trust"]
         model["class_path"] = parts.path_of(cls)
         without_model = config.clone()
         without_model.pop("model")
         self.trainer_options = dict(parser.instantiate(without_model)["trainer"].items(branches=False))
+
+    def _train_first(self, preset: str) -> str:
+        print(f"First training {preset}, which this run needs.", flush=True)
+        root, seed = self.options["trainer"]["default_root_dir"] or ".", self.options["seed_everything"]
+        options = [f"--config={preset}", f"--seed_everything={seed}", f"--trainer.default_root_dir={root}"]
+        return str(CLI(arguments.prepare("fit", options)).folder.result)
 
     def _make_trainer(self, *extra: Any, **overrides: Any) -> Trainer:
         options: Any = self.trainer_options
@@ -116,7 +129,7 @@ class CLI(LightningCLI):
     def fit(self) -> None:
         agent, options, trainer_options = self.model, self.options, self.trainer_options
         saving = trainer_options["enable_checkpointing"] is not False and not trainer_options["fast_dev_run"]
-        folder = run_folder.RunFolder(options["monitor"], saving)
+        self.folder = folder = run_folder.RunFolder(options["monitor"], saving)
         own = trainer_options["callbacks"] or []
         has_bar = any(isinstance(each, LightningProgressBar) for each in (own if isinstance(own, list) else [own]))
         bar = [] if has_bar or trainer_options["enable_progress_bar"] is False else [ProgressBar()]
@@ -128,8 +141,9 @@ class CLI(LightningCLI):
         agent.check_fit(trainer)
         agent.run.require_resumable()
         ckpt_path = options.pop("ckpt_path")
-        if ckpt_path and agent.num_timesteps >= agent.total_timesteps:
-            print(f"The budget of {agent.total_timesteps:,} steps is spent. Raise --model.total_timesteps to train on.")
+        if ckpt_path and agent.finished:
+            option = agent.budget_setting if "." in agent.budget_setting else f"model.{agent.budget_setting}"
+            print(f"The budget is spent after {agent.num_timesteps:,} steps. Raise --{option} to train on.")
             return
         del options["trust"]
         folder.resume_options = " --trust" if foreign_name(options) else ""
@@ -147,12 +161,15 @@ class CLI(LightningCLI):
         if trainer.is_global_zero:
             print(folder.summary(trainer, agent))
 
+    @staticmethod
+    def _is_misspelt(monitor: str) -> bool:
+        usual = ["eval/return", "eval/length", "eval/success", "eval/reward"]
+        return monitor not in usual[:3] and bool(difflib.get_close_matches(monitor, usual, cutoff=0.85))
+
     def _check_options(self) -> None:
         monitor, saved = self.options["monitor"], self.model.run.config
-        if not re.fullmatch(r"eval/(return|length|success)|(train|loss|time)/.+", monitor):
-            raise checks.refuse(
-                "monitor", monitor, "eval/return, eval/success, eval/length, or a train/ or loss/ scalar"
-            )
+        if not re.fullmatch(r"(eval|train|loss|time)/.+", monitor) or self._is_misspelt(monitor):
+            raise checks.refuse("monitor", monitor, "a logged scalar, such as eval/return or eval/success")
         if "monitor" in self.request.typed and not self.model.eval_episodes:
             raise SettingError("best.ckpt is chosen at each evaluation, so --monitor needs eval_episodes above 0.")
         if saved and saved["seed_everything"] != self.options["seed_everything"]:
@@ -190,11 +207,14 @@ class CLI(LightningCLI):
             print(f"{len(returns)} episodes from seed {seed}, after {agent.num_timesteps:,} steps of training")
             for name, value in result.items():
                 spread = f" ± {returns.std(correction=0):.2f}" if name == "return" else ""
-                print(f"eval/{name:8}{value:.2f}{spread}")
+                print(f"eval/{name:7} {value:.2f}{spread}")
+
+    def predict(self) -> None:
+        predict.predict(self.model, self.options)
 
 
 def run(command: str, options: list[str]) -> None:
-    """Run `fit` or `test` with the typed options."""
+    """Run a command with the typed options."""
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)  # their notes on devices and services bury the run's own
     warnings.filterwarnings("ignore", "GPU available but not used")

@@ -57,6 +57,11 @@ class RunFolder(Checkpoint):
     def _path(self, name: str) -> Path:
         return self.folder / "checkpoints" / f"{name}.ckpt"
 
+    @property
+    def result(self) -> Path:
+        """The best checkpoint, or the last if nothing was evaluated."""
+        return self._path("best") if self._path("best").exists() else self._path("last")
+
     def setup(self, trainer: pl.Trainer, agent: Any, stage: str) -> None:
         self.folder, self.is_new = trainer.strategy.broadcast((self.folder, self.is_new))
 
@@ -127,7 +132,7 @@ class RunFolder(Checkpoint):
     def summary(self, trainer: pl.Trainer, agent: Any) -> str:
         """The score, the checkpoints and the TensorBoard command."""
         metrics, lines = trainer.callback_metrics, [f"Trained for {agent.num_timesteps:,} steps."]
-        if agent.num_timesteps < agent.total_timesteps:
+        if not agent.finished:
             lines[0] += self._how_to_resume()
             for limit, count in (("max_steps", trainer.global_step), ("max_epochs", trainer.current_epoch)):
                 if self.saving and 0 <= getattr(trainer, limit) <= count:

@@ -1,8 +1,10 @@
 """The base of every algorithm."""
 
 import functools
+import math
 import os
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import gymnasium as gym
@@ -13,7 +15,7 @@ from gymnasium import spaces
 from rl_lightning import checks
 from rl_lightning.batch import Batch
 from rl_lightning.core import evaluation, loading, settings
-from rl_lightning.core.collector import Episode
+from rl_lightning.core.collector import Collector, Episode
 from rl_lightning.core.environments import EnvFacts, EnvSource
 from rl_lightning.core.run import Run
 from rl_lightning.core.trainer_hooks import TrainerHooks
@@ -44,6 +46,8 @@ def _then_build(init: Callable[..., None]) -> Callable[..., None]:
             init(self, **given)
             return
         vars(self)["_set_by_subclass"] = set()
+        if given.get("init_from") is not None and "_saved_facts" not in vars(self):
+            given |= loading.inherited_settings(given, settings.parameters(classes))
         init(self, **given)
         self.save_hyperparameters(settings.plain(classes, given, vars(self).pop("_set_by_subclass")))
         self._finish_construction()
@@ -81,6 +85,7 @@ class Agent(TrainerHooks):
         n_envs: int | None = None,
         vectorization_mode: Literal["sync", "async", "vector_entry_point"] = "sync",
         total_timesteps: int = 100_000,
+        max_episodes: int | None = None,
         epoch_timesteps: int | None = None,
         round_timesteps: int | None = None,
         eval_episodes: int = 10,
@@ -99,6 +104,7 @@ class Agent(TrainerHooks):
             n_envs: Environments on each rank. Default: 1, or those of a ready VectorEnv.
             vectorization_mode: In this process, in worker processes, or the environment's own vector version.
             total_timesteps: The budget, in environment steps over all environments and ranks.
+            max_episodes: Also stop once so many training episodes have ended.
             epoch_timesteps: Environment steps between evaluations and checkpoints. Default: a hundredth of the
                 budget, and at least 10,000.
             round_timesteps: Environment steps in one batch of the Trainer; changes speed, never the result.
@@ -106,7 +112,7 @@ class Agent(TrainerHooks):
             eval_env: Evaluate on this instead of env. The wrappers apply to it too.
             eval_env_kwargs: Arguments for eval_env; without eval_env, they are laid over env_kwargs.
             eval_max_steps: Cuts evaluation episodes. Default: the environment's time limit, or else 10,000.
-            init_from: A checkpoint whose weights this new run starts from.
+            init_from: A checkpoint whose weights, and network settings, this new run starts from.
             save_memory: Keep the replay memory in checkpoints, as exact resume needs.
             compile: Compile the update; "auto" does so where the planned number of updates repays it.
         """
@@ -116,7 +122,7 @@ class Agent(TrainerHooks):
         self.n_envs: int = getattr(env, "num_envs", n_envs or 1) if self.source.ready else n_envs or 1
         if n_envs not in (None, self.n_envs):
             raise SettingError(f"n_envs is {n_envs}, but the ready VectorEnv has {self.n_envs}. Leave n_envs out.")
-        self.total_timesteps = total_timesteps
+        self.total_timesteps, self.max_episodes = total_timesteps, max_episodes
         self.epoch_timesteps = epoch_timesteps or max(total_timesteps // 100, 10_000)
         self.round_timesteps = round_timesteps
         self.eval_episodes, self.eval_max_steps = eval_episodes, eval_max_steps
@@ -186,6 +192,16 @@ class Agent(TrainerHooks):
         """The share of the budget that is spent."""
         return min(self.num_timesteps / self.total_timesteps, 1.0)
 
+    @property
+    def finished(self) -> bool:
+        """Whether the budget is spent."""
+        return self.num_timesteps >= self.total_timesteps or self.run.episodes >= (self.max_episodes or math.inf)
+
+    @property
+    def budget_setting(self) -> str:
+        """What to raise in order to train on."""
+        return "total_timesteps" if self.num_timesteps >= self.total_timesteps else "max_episodes"
+
     def scheduled(self, setting: Schedule) -> float:
         """The current value of a number, or of `[start, end]` over the budget."""
         return scheduled(setting, self.progress)
@@ -204,13 +220,18 @@ class Agent(TrainerHooks):
             observation, action_mask=action_mask, episode_start=episode_start, deterministic=deterministic
         )
 
-    def evaluate(self, episodes: int = 10, seed: int = 0, deterministic: bool = True) -> dict[str, Any]:
+    def evaluate(
+        self, episodes: int = 10, seed: int = 0, deterministic: bool = True, trace: bool = False
+    ) -> dict[str, Any]:
         """Means of "return", "length" and "success" (if reported), and each episode's return in "returns".
 
-        Episode i starts from `reset(seed=seed + i)`. Nothing is stored or learned.
+        Episode i starts from `reset(seed=seed + i)`. Nothing is stored or learned. With `trace`, "actions" has
+        each episode's actions.
         """
         episodes, seed = checks.count("episodes", episodes), checks.whole(0)("seed", seed)
-        return evaluation.summarize(self.play(episodes, seed, deterministic))
+        played: Any = self.play(episodes, seed, deterministic, trace)
+        actions = {"actions": [self.policy.actions.to_env(each.steps.action) for each in played]} if trace else {}
+        return evaluation.summarize(played) | actions
 
     def learn(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Stable-Baselines3's way to train, answered with this library's."""
@@ -230,9 +251,10 @@ class Agent(TrainerHooks):
 
     # What the core's own subclasses extend.
 
-    def play(self, episodes: int, seed: int, deterministic: bool) -> list[Episode]:
+    def play(self, episodes: int, seed: int, deterministic: bool, keep_steps: bool = False) -> list[Episode]:
         with evaluation.isolated_randomness(self.device):
-            return evaluation.play(self.policy, self.eval_source(), episodes, seed, deterministic, self.eval_max_steps)
+            source, limit = self.eval_source(), self.eval_max_steps
+            return evaluation.play(self.policy, source, episodes, seed, deterministic, limit, keep_steps)
 
     @property
     def timesteps_per_cycle(self) -> int:
@@ -252,6 +274,13 @@ class Agent(TrainerHooks):
 
     def after_build(self) -> None:
         """Set up what depends on the policy."""
+
+    def start_run(self, collector: Collector, opened: ExitStack) -> None:
+        """Called once the environments are open and any saved state is restored. `opened` closes with them."""
+
+    def policy_settings(self) -> dict[str, Any]:
+        """The settings that give the policy's weights their meaning, which a run that starts from them takes over."""
+        return {}
 
     def start_from(self, path: str) -> None:
         networks = {name for name, child in self.named_children() if any(p.requires_grad for p in child.parameters())}

@@ -20,6 +20,15 @@ class Episode(NamedTuple):
     total_reward: float
     length: int
     success: bool | None
+    metrics: dict[str, float] = {}  # what the environment reported in info["metrics"]
+    steps: Batch | None = None  # only where they were asked for
+
+
+def _reports(info: dict[str, Any], key: str, env: int) -> bool:
+    """Whether one environment gave a number under a key of a vector environment's info."""
+    if not isinstance(info.get(key), np.ndarray | list) or (f"_{key}" in info and not info[f"_{key}"][env]):
+        return False
+    return isinstance(info[key][env], int | float | np.number | np.bool_)
 
 
 class Collector:
@@ -34,7 +43,7 @@ class Collector:
         floats = [key for key, leaf in self._observations.leaves.items() if leaf.dtype.kind == "f"]
         self._float_entries = [(key, f"observation (key {key!r})" if key else "observation") for key in floats]
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._resets_next_step = self._mode is AutoresetMode.NEXT_STEP
+        self.resets_next_step = self._mode is AutoresetMode.NEXT_STEP
         self._one = np.ones(self.n_envs, np.int64)  # NumPy adds an array twice as fast as a number
         self.finished: list[Episode] = []
         self.returns = np.zeros(self.n_envs)
@@ -67,7 +76,7 @@ class Collector:
         done = terminated | truncated
         ended = done.nonzero()[0].tolist()
         starting, last_info = done, info
-        if self._resets_next_step:
+        if self.resets_next_step:
             starting, self._resetting = self._resetting, done
             valid = step["valid"] = ~starting
             self.returns += reward * valid
@@ -95,9 +104,11 @@ class Collector:
         return step
 
     def _finish(self, i: int, info: dict[str, Any]) -> None:
-        reported = "is_success" in info and ("_is_success" not in info or info["_is_success"][i])
-        success = bool(info["is_success"][i]) if reported else None
-        self.finished.append(Episode(i, float(self.returns[i]), int(self.lengths[i]), success))
+        key = "is_success" if "is_success" in info else "success"  # the latter in Gymnasium-Robotics' mazes
+        success = bool(info[key][i]) if _reports(info, key, i) else None
+        given = info["metrics"] if isinstance(info.get("metrics"), dict) else {}
+        metrics = {name: float(given[name][i]) for name in given if name[:1] != "_" and _reports(given, name, i)}
+        self.finished.append(Episode(i, float(self.returns[i]), int(self.lengths[i]), success, metrics))
         self.returns[i], self.lengths[i] = 0, 0
 
     def _convert(self, raw: Any) -> Any:

@@ -180,10 +180,12 @@ class _Program:
             return inputs[self._index[id(tensor)]]
 
         if (max_norm := self.updater.agent.max_grad_norm) is not None:
-            factor = clip_factor(
-                torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt(), max_norm
-            )
-            gradients = [gradient * factor for gradient in gradients]
+            squares = [gradient.square().sum() for gradient in gradients]
+            if self.updater.agent.clip_each_tensor:
+                factors = [clip_factor(square.sqrt(), max_norm) for square in squares]
+            else:
+                factors = [clip_factor(torch.stack(squares).sum().sqrt(), max_norm)] * len(squares)
+            gradients = [gradient * factor for gradient, factor in zip(gradients, factors, strict=True)]
         gradient_of = dict(zip(map(id, self.updater.parameters), gradients, strict=True))
         numbers = iter(inputs[len(self._state) - 1].unbind())
         for rule in self.owner.rules:

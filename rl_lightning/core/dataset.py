@@ -46,6 +46,8 @@ class ExperienceDataset(IterableDataset[Round]):
         self.agent = agent
         self._start, self._span = agent.num_timesteps, agent.timesteps_per_round
         self._end = min((self._start // agent.epoch_timesteps + 1) * agent.epoch_timesteps, agent.total_timesteps)
+        if agent.finished:
+            self._end = self._start
 
     def __len__(self) -> int:
         return max(-((self._start - self._end) // self._span), 0)

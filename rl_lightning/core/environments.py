@@ -4,7 +4,8 @@ import functools
 import importlib
 import re
 import warnings
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,7 +22,7 @@ from rl_lightning.errors import Error, SettingError, install_hint
 _FARAMA = {
     "ale_py": (r"ALE/|\w+NoFrameskip-", "atari"),
     "minigrid": (r"MiniGrid-|BabyAI-", "minigrid"),
-    "gymnasium_robotics": (r"Fetch|Hand|AdroitHand|PointMaze|AntMaze|FrankaKitchen", None),
+    "gymnasium_robotics": (r"Fetch|Hand|AdroitHand|PointMaze|AntMaze|FrankaKitchen", "robotics"),
 }
 _EXTRA_BY_WORD = {"box2d": "box2d", "mujoco": "mujoco", "opencv": "atari"}
 
@@ -32,8 +33,7 @@ def _register(env_id: str) -> None:
             try:
                 importlib.import_module(package)
             except ImportError:
-                hint = install_hint(extra) if extra else "Install it with pip."
-                raise SettingError(f"{env_id} needs the package {package}. {hint}") from None
+                raise SettingError(f"{env_id} needs the package {package}. {install_hint(extra)}") from None
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,26 @@ class EnvSource:
     def ready(self) -> bool:
         """Whether the user made the vector environment, and so closes it."""
         return isinstance(self.env, VectorEnv)
+
+    @property
+    def recorded(self) -> bool:
+        """Whether training's environments are single ones that the library makes, and so can wrap."""
+        return not self.ready and self.vectorization_mode != "vector_entry_point"
+
+    @property
+    def shown(self) -> bool:
+        """Whether someone watches, or films, its episodes."""
+        return isinstance(self.kwargs, dict) and self.kwargs.get("render_mode") is not None
+
+    @contextmanager
+    def sample(self) -> Iterator[Any]:
+        """An environment whose methods can be asked. It is not to be stepped."""
+        vector = self.env.unwrapped if self.ready else None
+        if vector is not None and not isinstance(vector, AsyncVectorEnv):
+            yield vector.envs[0] if isinstance(vector, SyncVectorEnv) else self.env
+            return
+        with closing(vector.env_fns[0]() if vector else self.make() if self.recorded else self.make_vector(1)) as env:
+            yield env
 
     def _guarded(self, make: Any) -> Any:
         for setting in (self.env, self.kwargs, self.wrappers):

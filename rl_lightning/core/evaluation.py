@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from rl_lightning.batch import Batch
 from rl_lightning.core.collector import Collector, Episode
 from rl_lightning.core.environments import EnvFacts, EnvSource
 from rl_lightning.core.spaces import interchangeable
 from rl_lightning.errors import SettingError, tell
+from rl_lightning.memory import EpisodeMemory
 from rl_lightning.networks.policy import Policy
 
 _AT_ONCE = 10
@@ -43,23 +45,32 @@ def isolated_randomness(device: torch.device) -> Iterator[None]:
         set_random_state(state, device)
 
 
-def require_same_spaces(policy: Policy, facts: EnvFacts, name: str) -> None:
+def require_same_spaces(policy: Policy, facts: EnvFacts, name: str, owner: str = "The agent") -> None:
     """Refuse an environment that the policy cannot act in."""
     for kind, ours, theirs in (
         ("observations", policy.observations.space, facts.observation_space),
         ("actions", policy.actions.space, facts.action_space),
     ):
         if not interchangeable(ours, theirs, bounds=kind == "actions"):
-            raise SettingError(f"The agent has {kind} {ours}, but {name} has {theirs}.")
+            raise SettingError(f"{owner} has {kind} {ours}, but {name} has {theirs}.")
 
 
 def play(
-    policy: Policy, source: EnvSource, episodes: int, seed: int, deterministic: bool, max_steps: int | None
+    policy: Policy,
+    source: EnvSource,
+    episodes: int,
+    seed: int,
+    deterministic: bool,
+    max_steps: int | None,
+    keep_steps: bool = False,
 ) -> list[Episode]:
-    """Play episodes. Episode i starts from `reset(seed=seed + i)`, and short ones are not favoured."""
+    """Play episodes. Episode i starts from `reset(seed=seed + i)`, and short ones are not favoured.
+
+    With `keep_steps`, each episode comes with its steps.
+    """
     if not episodes:
         return []
-    env = source.make_vector(min(episodes, _AT_ONCE))
+    env = source.make_vector(1 if source.shown else min(episodes, _AT_ONCE))
     with nullcontext() if source.ready else closing(env), policy.acting():
         facts = EnvFacts.of_vector(env)
         require_same_spaces(policy, facts, "the evaluation environment")
@@ -71,8 +82,11 @@ def play(
             wanted = min(env.num_envs, episodes - len(played))
             collector.reset(seed + len(played))
             first: dict[int, Episode] = {}
-            for _ in range(limit):
-                collector.step(policy.choose(collector.observation, collector.action_mask, rng))
+            kept = [EpisodeMemory(1) for _ in range(wanted if keep_steps else 0)]
+            for time in range(1, limit + 1):
+                step = collector.step(policy.choose(collector.observation, collector.action_mask, rng))
+                for i in (i for i, memory in enumerate(kept) if not len(memory)):
+                    kept[i].add(Batch(step.take([i]), truncated=step["truncated"][[i]] | (time == limit)))
                 while collector.finished:
                     episode = collector.finished.pop()
                     if episode.env < wanted:
@@ -82,14 +96,18 @@ def play(
             else:
                 if max_steps is None:
                     tell(f"An evaluation episode was cut after {limit} steps. Set eval_max_steps, or a time limit.")
-            played += [first.get(i) or Episode(i, float(collector.returns[i]), limit, None) for i in range(wanted)]
+            for i in range(wanted):
+                episode = first.get(i) or Episode(i, float(collector.returns[i]), limit, None)
+                played.append(episode._replace(steps=kept[i].episodes[0]) if keep_steps else episode)
     return played
 
 
 def summarize(episodes: list[Episode]) -> dict[str, Any]:
-    """Means of `return`, `length` and, if some episode reports it, `success`; and each episode's in `returns`."""
+    """Means of `return`, `length` and, where reported, `success` and other metrics; each return in `returns`."""
     returns = [episode.total_reward for episode in episodes]
     summary = {"return": float(np.mean(returns)), "length": float(np.mean([episode.length for episode in episodes]))}
     if any(episode.success is not None for episode in episodes):
         summary["success"] = float(np.mean([bool(episode.success) for episode in episodes]))
+    for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):
+        summary.setdefault(name, float(np.mean([each.metrics[name] for each in episodes if name in each.metrics])))
     return {**summary, "returns": returns}

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -14,6 +15,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from rl_lightning.batch import Batch
 from rl_lightning.core.agent import Agent, EnvChoice
+from rl_lightning.core.collector import Collector
 from rl_lightning.core.normalization import ObservationTracker, ReturnTracker, RewardScaler
 from rl_lightning.core.optimizers import Optimization, ParameterGroup
 from rl_lightning.core.updater import Loss, Target, Updater
@@ -51,12 +53,15 @@ class GradientAgent(Agent):
         learning_rate: Schedule = 3e-4,
         gamma: float = 0.99,
         max_grad_norm: float | None = None,
+        clip_each_tensor: bool = False,
         network: EncoderFactory | None = None,
         net_arch: list[int] | None = None,
         activation: Activation | None = None,
         optimizer: OptimizerFactory | None = None,
         lr_scheduler: SchedulerFactory | None = None,
         normalize_observations: bool = False,
+        clip_obs: float = 10.0,
+        min_obs_std: float = 0.0,
         normalize_rewards: bool = False,
         cuda_graphs: bool = False,
         **kwargs: Any,
@@ -66,12 +71,15 @@ class GradientAgent(Agent):
             learning_rate: A number, or [start, end] over the budget.
             gamma: The discount of one step.
             max_grad_norm: Clips the norm of each update's gradient.
+            clip_each_tensor: Apply max_grad_norm to each weight tensor by itself.
             network: The encoder, built as network(observation_space). Default: chosen from the space.
             net_arch: Widths of the hidden layers that follow the encoder. Default: the algorithm's own.
             activation: Follows each hidden layer. Default: the algorithm's own.
             optimizer: Built as optimizer(parameters); its rate is learning_rate. Default: the algorithm's own.
             lr_scheduler: Built as lr_scheduler(optimizer), and stepped after every update.
             normalize_observations: Standardise Box observations by running statistics.
+            clip_obs: The limit of standardised observations.
+            min_obs_std: The least deviation that they are divided by.
             normalize_rewards: Scale rewards by the running deviation of the return. Logs stay raw.
             cuda_graphs: Replay the compiled update as a CUDA graph.
         """
@@ -80,9 +88,11 @@ class GradientAgent(Agent):
         self.net_arch = self.default_net_arch if net_arch is None else net_arch
         self.activation = activation or self.default_activation
         self.optimization = Optimization(optimizer or self.default_optimizer, learning_rate, lr_scheduler)
-        self.normalize_observations = normalize_observations
-        self.reward_scaler: Any = RewardScaler(gamma) if normalize_rewards else None
-        self.return_tracker: ReturnTracker | None = self.reward_scaler and self.reward_scaler.tracker
+        self.clip_each_tensor = clip_each_tensor
+        self.normalize_observations, self.clip_obs, self.min_obs_std = normalize_observations, clip_obs, min_obs_std
+        scaler = RewardScaler(gamma) if normalize_rewards else None
+        self.reward_scaler: Any = scaler
+        self.return_tracker: ReturnTracker | None = None if scaler is None else scaler.tracker
         self.observation_tracker: ObservationTracker | None = None
         self.updaters: list[Updater] = []
         self.targets: list[Target] = []
@@ -103,7 +113,9 @@ class GradientAgent(Agent):
 
     def make_policy(self, head: Head, dueling: bool = False) -> NetworkPolicy:
         """A policy that follows the settings `network`, `net_arch`, `activation` and `normalize_observations`."""
-        preprocess = Preprocessor(Observations(self.observation_space), self.normalize_observations)
+        preprocess = Preprocessor(
+            Observations(self.observation_space), self.normalize_observations, self.clip_obs, self.min_obs_std
+        )
         encoder = build_encoder(self.encoder_choices["network"], preprocess.space)
         history = history_of(encoder)
         network = Network(
@@ -159,6 +171,16 @@ class GradientAgent(Agent):
 
     def reserve_memory(self, capacity: int) -> None:
         self.memory.reserve(capacity, self.n_envs, self.policy.history or self.facts.frame_stack)
+
+    def policy_settings(self) -> dict[str, Any]:
+        names = ("net_arch", "activation", "normalize_observations", "clip_obs", "min_obs_std")
+        squash = getattr(getattr(self.policy, "head", None), "squash", False)
+        stated = {name: self.hparams[name] for name in ("network", "dueling") if name in self.hparams}
+        return {name: getattr(self, name) for name in names} | stated | {"squash_output": squash}
+
+    def start_run(self, collector: Collector, opened: ExitStack) -> None:
+        if self.observation_tracker is not None:
+            self.observation_tracker.align(self.run.ranks)
 
     def start_from(self, path: str) -> None:
         super().start_from(path)

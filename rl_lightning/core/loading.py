@@ -10,8 +10,8 @@ from rl_lightning.core import checkpoints, settings
 from rl_lightning.core.environments import EnvFacts
 from rl_lightning.core.evaluation import require_same_spaces
 from rl_lightning.core.spaces import build_space
-from rl_lightning.core.trust import require_trusted
-from rl_lightning.errors import CheckpointError, SettingError
+from rl_lightning.core.trust import foreign_name, require_trusted
+from rl_lightning.errors import CheckpointError, SettingError, tell
 
 if TYPE_CHECKING:
     from rl_lightning.core.agent import Agent
@@ -48,7 +48,9 @@ def load_as(cls: Any, path: Any, device: Any, trust: bool, overrides: dict[str, 
     if not trust:
         named = {name: value for name, value in saved.items() if name != "init_from"}
         require_trusted(named if cls else {"class_path": record["class_path"], "init_args": named}, path)
-    return restore(cls or parts.import_path(record["class_path"]), saved | overrides, checkpoint).to(device)
+    agent = restore(cls or parts.import_path(record["class_path"]), saved | overrides, checkpoint)
+    agent.run.trusted = trust
+    return agent.to(device)
 
 
 def restore(cls: Any, chosen: dict[str, Any], checkpoint: dict[str, Any]) -> "Agent":
@@ -83,15 +85,41 @@ def require_same_weights(ours: dict[str, Any], saved: dict[str, Any], source: st
             )
 
 
-def start_from(agent: "Agent", path: Any) -> list[str]:
-    """Copy the policy, and each other network that fits, from a checkpoint. Returns the names of those that did not."""
+def require_same_activation(ours: dict[str, Any], saved: dict[str, Any], source: str) -> None:
+    """Refuse weights that have the right shapes, but would compute something else."""
+    if ours.get("activation") != saved.get("activation", ours.get("activation")):
+        raise CheckpointError(
+            f"The weights in {source} were trained with the activation {saved['activation']}, not "
+            f"{ours.get('activation')}. Leave activation out."
+        )
+
+
+def _read_start(path: Any) -> dict[str, Any]:
     if not isinstance(path, str | os.PathLike):
         raise SettingError(f"init_from must be the path of a checkpoint, not {path!r}.")
-    checkpoint = checkpoints.read(path)
-    require_same_spaces(agent.policy, saved_facts(checkpoints.record_of(checkpoint)), f"the one in {path}")
+    return checkpoints.read(path)
+
+
+def inherited_settings(given: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:
+    """The settings of `init_from`'s policy that the user left at their defaults, unless they name foreign code."""
+    saved = checkpoints.record_of(_read_start(given["init_from"]))["policy_settings"]
+    usable = {name: value for name, value in saved.items() if name in known and not settings.is_unsaved(value)}
+    left = {name: value for name, value in usable.items() if name not in given or given[name] == known[name][0].default}
+    return {name: value for name, value in left.items() if not foreign_name(value)}
+
+
+def start_from(agent: "Agent", path: Any) -> list[str]:
+    """Copy the policy, and each other network that fits, from a checkpoint. Returns the names of those that did not."""
+    checkpoint = _read_start(path)
+    record, ours = checkpoints.record_of(checkpoint), agent.policy_settings()
+    require_same_spaces(agent.policy, saved_facts(record), f"the one in {path}")
+    require_same_activation(ours, record["policy_settings"], str(path))
+    if ours.get("squash_output") != record["policy_settings"].get("squash_output", ours.get("squash_output")):
+        tell(f"Only one of this policy and that in {path} passes its actions through tanh, so large actions differ.")
     weights, fresh = checkpoint["state_dict"], []
     for name, module in agent.named_children():
         saved = {key.removeprefix(f"{name}."): value for key, value in weights.items() if key.startswith(f"{name}.")}
+        saved = agent.policy.adapt(saved) if module is agent.policy else saved
         try:
             require_same_weights(module.state_dict(), saved, str(path))
         except CheckpointError:

@@ -29,6 +29,11 @@ class ObservationTracker:
         observation = step["observation"]
         self._pending.append(map_leaves(lambda x: x[:, -1], observation) if self._policy.history else observation)
 
+    def align(self, ranks: Ranks) -> None:
+        """Ranks must update together, also if some have just joined the run."""
+        if len(set(ranks.gather(len(self._pending)))) > 1:
+            self._pending = []
+
     def update(self, ranks: Ranks) -> None:
         if len(self._pending) >= _STEPS_PER_UPDATE:
             self._policy.preprocess.update(map_leaves(lambda *rows: np.concatenate(rows), *self._pending), ranks.total)

@@ -43,6 +43,7 @@ class OnPolicyAgent(ActorCritic):
         n_steps: int = 128,
         ortho_init: bool = True,
         log_std_init: float = 0.0,
+        squash_output: bool = False,
         **kwargs: Any,
     ) -> None:
         """
@@ -50,16 +51,19 @@ class OnPolicyAgent(ActorCritic):
             n_steps: Steps of the vector environment in each rollout.
             ortho_init: Initialise the library's own layers orthogonally.
             log_std_init: The first log-deviation of continuous actions, which span [-1, 1].
+            squash_output: Pass their mean through tanh, as a cloned policy does.
         """
         super().__init__(env, **kwargs)
         self.cycle_steps, self.ortho_init, self.log_std_init = n_steps, ortho_init, log_std_init
+        self.squash_output = squash_output
         self.memory = Memory()
 
     def build_networks(self, critic: bool = True) -> list[Any]:
         """Create `policy` and `critic`, and return them as `make_updater` takes them."""
-        continuous = isinstance(self.action_space, spaces.Box)
-        head = GaussianHead(self.actions, self.log_std_init) if continuous else CategoricalHead(self.actions)
-        self.policy = self.make_policy(head)
+        if isinstance(self.action_space, spaces.Box):
+            self.policy = self.make_policy(GaussianHead(self.actions, self.log_std_init, self.squash_output))
+        else:
+            self.policy = self.make_policy(CategoricalHead(self.actions))
         self.critic = self.make_value_critic() if critic else None
         if self.ortho_init:
             self.policy.network.init_orthogonal(0.01, encoder=self.encoder_choices["network"] is None)

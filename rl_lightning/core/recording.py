@@ -18,6 +18,7 @@ class Recorder(gym.Wrapper):
         super().__init__(env)
         self.resume_from: dict[str, Any] | None = None
         self.resumed = False
+        self.step_cap: int | None = None  # while set, it truncates episodes
         self._start: dict[str, Any] = {}
         self._actions: list[Any] = []
         self._observation: Any = None
@@ -41,6 +42,8 @@ class Recorder(gym.Wrapper):
         result = self.env.step(action)
         self._observation = result[0]
         self._return += float(result[1])
+        if self.step_cap is not None and len(self._actions) >= self.step_cap and not result[2]:
+            return *result[:3], True, result[4]
         return result
 
     def snapshot(self) -> dict[str, Any]:

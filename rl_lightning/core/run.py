@@ -13,7 +13,7 @@ from rl_lightning.batch import Batch
 from rl_lightning.core import checkpoints
 from rl_lightning.core.collector import Collector
 from rl_lightning.core.evaluation import random_state, require_same_spaces, set_random_state
-from rl_lightning.core.loading import require_same_weights, saved_facts
+from rl_lightning.core.loading import require_same_activation, require_same_weights, saved_facts
 from rl_lightning.core.ranks import Ranks
 from rl_lightning.core.spaces import describe_space
 from rl_lightning.core.statistics import Statistics
@@ -22,6 +22,8 @@ from rl_lightning.memory import Memory
 
 if TYPE_CHECKING:
     from rl_lightning.core.agent import Agent
+
+_COUNTERS = ("seed", "rounds", "epochs", "episodes", "memory_since")
 
 
 class Run:
@@ -34,7 +36,9 @@ class Run:
     def __init__(self, agent: "Agent") -> None:
         self.agent = agent
         self.seed = int(torch.randint(2**31, ()))
-        self.rounds = self.epochs = 0
+        self.rounds = self.epochs = self.episodes = 0
+        self._counted = 0  # of the collector's finished episodes
+        self.trusted = False  # whether the checkpoints that its settings name may name code
         self.ranks = Ranks()
         self.statistics = Statistics()
         self.collector: Collector | None = None
@@ -46,10 +50,6 @@ class Run:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"collector": None, "_opened": None}  # a copy of the agent gets no live environments
-
-    @property
-    def _recorded(self) -> bool:
-        return not self.agent.source.ready and self.agent.source.vectorization_mode != "vector_entry_point"
 
     def stateful(self) -> dict[str, Any]:
         """The agent's parts that have a state of their own on each rank."""
@@ -67,10 +67,28 @@ class Run:
         """The batches of whole cycles, until the agent has taken `until` environment steps."""
         self.open()
         self._in_round = True
-        while self.agent.num_timesteps < until:
-            yield from self.agent.experience()
-            self.agent.end_cycle()
+        agent, limit = self.agent, self.agent.max_episodes
+        while agent.num_timesteps < until and (limit is None or self.episodes < limit):
+            yield from agent.experience()
+            agent.end_cycle()
+            if limit is not None:
+                self.count_episodes()
         self._in_round = False
+
+    def count_episodes(self) -> int:
+        """The training episodes that have ended on all ranks. Every rank must call it."""
+        if self.collector is not None:
+            new, self._counted = len(self.collector.finished) - self._counted, len(self.collector.finished)
+            self.episodes += int(self.ranks.total(np.array([new]))[0])
+        return self.episodes
+
+    def flush_statistics(self) -> dict[str, float]:
+        """The scalars since the last call, if there were steps. Every rank must call it."""
+        if self.collector is None or self.agent.num_timesteps <= self.statistics.flushed_at:
+            return {}
+        self.count_episodes()
+        self._counted = 0
+        return self.statistics.flush(self.agent.num_timesteps, self.collector.finished)
 
     def open(self) -> Collector:
         """Make the environments, and start the run or go on with it. Does nothing if they are open."""
@@ -106,7 +124,8 @@ class Run:
         notes = list(dict.fromkeys(note for some in self.ranks.gather(notes) for note in some))
         if notes and self.ranks.rank == 0:
             tell(f"The run goes on, but not exactly as an unbroken one would: {'; '.join(notes)}.")
-        self._saved = None
+        self._saved, self._counted = None, 0
+        agent.start_run(self.collector, self._opened)
         self.statistics.start(agent.num_timesteps, agent.device, distributed=self.ranks.size > 1)
         return self.collector
 
@@ -118,7 +137,7 @@ class Run:
             elif isinstance(part, Memory) and self.agent.memory_lasts and not part.count:
                 notes.append("the checkpoint holds no memory, so it is filled again")
                 refill = True
-        resumed = collector.resume(state["collector"], env_seed, self._recorded)
+        resumed = collector.resume(state["collector"], env_seed, self.agent.source.recorded)
         if not resumed.all():
             notes.append(f"{(~resumed).sum()} environment(s) could not be restored, and start a new episode")
             for memory in self.memories():
@@ -142,7 +161,7 @@ class Run:
         kept = {name: part for name, part in self.stateful().items() if memory or not isinstance(part, Memory)}
         return {
             "parts": {name: part.state_dict() for name, part in kept.items()},
-            "collector": collector.state_dict(self._recorded),
+            "collector": collector.state_dict(self.agent.source.recorded),
             "rng": self.agent.rng.bit_generator.state,
             "random": random_state(self.agent.device),
         }
@@ -157,6 +176,7 @@ class Run:
             if not weight.isfinite().all():
                 raise TrainingError(f"The weight {name} is not finite at step {agent.num_timesteps}; nothing is saved.")
         training = None
+        self.count_episodes()
         if "optimizer_states" in checkpoint:  # Lightning leaves them out when asked for weights only
             checkpoint["optimizer_states"] = checkpoints.encode(checkpoint["optimizer_states"])  # a rate may be NumPy's
             training = self._training_state(agent.save_memory and agent.memory_lasts)
@@ -169,13 +189,18 @@ class Run:
             "algorithm": type(agent).__name__,
             "class_path": class_path,
             "settings": dict(agent.hparams)
-            | {name: agent.total_timesteps for name in agent.hparams if name == "total_timesteps"},
+            | {
+                name: agent.total_timesteps
+                for name in agent.hparams
+                if name == "total_timesteps" and agent.hparams[name]
+            },
+            "policy_settings": agent.policy_settings(),
             "config": self.config,
             "observation_space": describe_space(agent.observation_space),
             "action_space": describe_space(agent.action_space),
             "time_limit": agent.facts.time_limit,
             "frame_stack": agent.facts.frame_stack,
-            **{name: getattr(self, name) for name in ("seed", "rounds", "epochs", "memory_since")},
+            **{name: getattr(self, name) for name in _COUNTERS},
             "num_timesteps": agent.num_timesteps,
             "training": training,
         }
@@ -207,10 +232,11 @@ class Run:
         except SettingError as error:
             raise CheckpointError(str(error)) from None
         require_same_weights(agent.state_dict(), checkpoint["state_dict"], "the checkpoint")
+        require_same_activation(agent.policy_settings(), record["policy_settings"], "the checkpoint")
         self.close(keep=False)
         for memory in self.memories():
             memory.clear()
-        for name in ("seed", "rounds", "epochs", "memory_since"):
+        for name in _COUNTERS:
             setattr(self, name, record[name])
         self.config = self.config or record["config"]
         agent.num_timesteps, self._saved = record["num_timesteps"], record["training"]

@@ -11,22 +11,26 @@ from rl_lightning.networks.encoders import activation_name, widths
 
 COUNTS = {
     checks.count: "n_envs total_timesteps epoch_timesteps round_timesteps eval_max_steps batch_size buffer_size "
-    "train_freq n_steps n_epochs target_update_interval policy_delay n_critics",
+    "train_freq n_steps n_epochs target_update_interval policy_delay n_critics "
+    "max_episodes warmup_episodes warmup_max_steps expert_episodes",
     checks.whole(0): "eval_episodes learning_starts",
     checks.whole(-1): "gradient_steps",
 }
 _OTHERS = {
     checks.fraction: "gamma gae_lambda tau exploration_fraction exploration_initial_eps exploration_final_eps",
-    checks.positive: "max_grad_norm target_kl",
-    checks.non_negative: "vf_coef target_policy_noise target_noise_clip",
+    checks.positive: "max_grad_norm target_kl clip_obs",
+    checks.non_negative: "vf_coef target_policy_noise target_noise_clip action_l2 min_obs_std",
+    checks.interval: "reward_range",
     checks.number: "log_std_init",
     checks.schedule(checks.non_negative): "learning_rate critic_learning_rate clip_range clip_range_vf",
     checks.flag: "save_memory normalize_observations normalize_rewards normalize_advantage ortho_init double dueling "
-    "share_features_extractor baseline cuda_graphs",
+    "share_features_extractor baseline cuda_graphs clip_each_tensor squash_output",
     checks.mapping: "env_kwargs eval_env_kwargs",
     checks.list_of(lambda name, wrapper: wrapper): "wrappers",
     checks.one_of(True, False, "auto"): "compile",
     checks.one_of("sync", "async", "vector_entry_point"): "vectorization_mode",
+    checks.one_of("random", "expert", "agent"): "warmup_policy",
+    checks.one_of("mse", "nll"): "continuous_loss",
     activation_name: "activation critic_activation",
     widths: "net_arch critic_net_arch",
 }
@@ -73,7 +77,10 @@ def check(classes: Sequence[type], args: tuple[Any, ...], kwargs: dict[str, Any]
             raise SettingError(f"{agent} has no setting {name!r}.{suggest(name, known)}")
         parameter, ours = known[name]
         optional = value is None and type(None) in typing.get_args(parameter.annotation)
-        if ours and name in _RULES and not optional and not isinstance(value, Unsaved):
+        a_word = isinstance(value, str) and any(
+            value in typing.get_args(k) for k in typing.get_args(parameter.annotation)
+        )
+        if ours and name in _RULES and not optional and not a_word and not isinstance(value, Unsaved):
             given[name] = _RULES[name](name, value)
     return given
 

@@ -52,6 +52,9 @@ class Statistics:
     def flush(self, timesteps: int, episodes: list[Episode]) -> dict[str, float]:
         """The scalars to write. Every rank must call it."""
         self._episodes.update(episodes)
+        for episode in episodes:
+            for name, value in episode.metrics.items():
+                self.record(f"train/{name}", value)
         scalars = {f"train/{name}": float(value) for name, value in self._episodes.compute().items()}
         scalars |= {name: total / count for name, (total, count) in self._sums.items()}
         now = time.perf_counter()

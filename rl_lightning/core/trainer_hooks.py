@@ -41,7 +41,7 @@ class Lifecycle(pl.Callback):
 
     def on_train_batch_end(self, trainer: pl.Trainer, agent: Any, *args: Any) -> None:
         number = self._requests.agreed(agent.run.ranks)
-        if not number or agent.num_timesteps >= agent.total_timesteps:
+        if not number or agent.finished:
             return
         agent.write_statistics()
         saver: Any = next((each for each in trainer.checkpoint_callbacks if hasattr(each, "save_interrupted")), None)
@@ -124,8 +124,8 @@ class TrainerHooks(pl.LightningModule):
         agent = self._agent
         agent.run.require_resumable()
         lightning_internals.set_progress(self.trainer, agent.run.rounds, agent.run.epochs)
-        if agent.num_timesteps >= agent.total_timesteps and self.trainer.is_global_zero:
-            tell(f"The budget of {agent.total_timesteps} steps is spent. Raise total_timesteps to train on.")
+        if agent.finished and self.trainer.is_global_zero:
+            tell(f"The budget is spent after {agent.num_timesteps:,} steps. Raise {agent.budget_setting} to train on.")
 
     def train_dataloader(self) -> DataLoader[Round]:
         return experience_loader(self._agent)
@@ -152,7 +152,7 @@ class TrainerHooks(pl.LightningModule):
         lightning_internals.count_round(trainer)
         agent.run.rounds += 1
         agent.run.epochs += trainer.is_last_batch
-        if agent.num_timesteps >= agent.total_timesteps:
+        if agent.finished:
             trainer.should_stop, trainer.check_val_every_n_epoch = True, 1
         spacing = max(min(agent.epoch_timesteps, agent.total_timesteps) // _LOGS_PER_EPOCH, 1)
         if trainer.is_last_batch or agent.num_timesteps // spacing > agent.run.statistics.flushed_at // spacing:
@@ -160,9 +160,8 @@ class TrainerHooks(pl.LightningModule):
 
     def write_statistics(self) -> None:
         """Log the means since the last call. Every rank must call it."""
-        run, timesteps = self._agent.run, self._agent.num_timesteps
-        if run.collector is not None and timesteps > run.statistics.flushed_at:
-            self._write(run.statistics.flush(timesteps, run.collector.finished))
+        if scalars := self._agent.run.flush_statistics():
+            self._write(scalars)
 
     def _write(self, scalars: dict[str, float]) -> None:
         # self.log costs half a millisecond a call, and plots against the number of batches.

@@ -54,6 +54,10 @@ def foreign_name(value: Any, key: Any = None) -> Any:
         return next(filter(None, (foreign_name(item, name) for name, item in value.items())), None)
     if isinstance(value, list | tuple) and key != "class_path":
         return next(filter(None, (foreign_name(item, key) for item in value)), None)
+    if isinstance(value, str) and (
+        key == "demonstrations" or (key in ("expert", "init_from") and value.endswith(".ckpt"))
+    ):
+        return None  # read as a file, and never imported
     if key == "class_path" or (isinstance(value, str) and _could_be_imported(value)):
         return None if _is_own(value) else value
     return value if key in ("env", "eval_env") and isinstance(value, str) and ":" in value else None

@@ -184,16 +184,16 @@ class Updater:
         if self.parameters[0].grad is not self._gradients[0]:  # the Trainer drops them before each evaluation
             for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
                 parameter.grad = gradient
-        scaler, max_norm = self.scaler, self.agent.max_grad_norm
+        scaler, max_norm = self.scaler, self.agent.max_grad_norm or 0.0
         for group in self.groups:
             if scaler is not None:
                 scaler.unscale_(group.optimizer)
             if self.before_step is not None:
                 self.before_step(group.optimizer)
-        if max_norm is not None:
-            factor = clip_factor(torch.linalg.vector_norm(self._flat), max_norm)
+        for part in () if not max_norm else self._gradients if self.agent.clip_each_tensor else [self._flat]:
+            factor = clip_factor(torch.linalg.vector_norm(part), max_norm)
             # An overflow makes the scaler skip that optimiser's step. It must not spread to another's gradients.
-            self._flat *= factor if scaler is None else factor.nan_to_num(0.0)
+            part *= factor if scaler is None else factor.nan_to_num(0.0)
         for group in self.groups:
             group.optimizer.step() if scaler is None else scaler.step(group.optimizer)
         if scaler is not None:

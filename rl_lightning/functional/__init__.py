@@ -10,11 +10,12 @@ from rl_lightning.functional.losses import (
     value_loss,
     weighted_mean,
 )
-from rl_lightning.functional.returns import discounted_sum, generalized_advantage, td_target
+from rl_lightning.functional.returns import clip_return, discounted_sum, generalized_advantage, td_target
 from rl_lightning.functional.schedules import Schedule, scheduled
 
 __all__ = [
     "Schedule",
+    "clip_return",
     "clipped_surrogate_loss",
     "discounted_sum",
     "generalized_advantage",

@@ -12,6 +12,18 @@ def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
     return torch.addcmul(reward, discount, next_value.detach())
 
 
+def clip_return(target: Tensor, reward_range: tuple[float, float] | None, gamma: float) -> Tensor:
+    """`target`, kept within the returns that rewards in this range can add up to, in episodes of any length.
+
+    >>> clip_return(torch.tensor([1.0, -3.0]), (-1, 0), gamma=0.5)
+    tensor([ 0., -2.])
+    """
+    if reward_range is None:
+        return target
+    (low, high), horizon = reward_range, 1 / max(1 - gamma, 1e-12)
+    return target.clamp(min(low, low * horizon), max(high, high * horizon))
+
+
 def discounted_sum(term: Tensor, discount: Tensor) -> Tensor:
     """x[t] = term[t] + discount[t] · x[t + 1], with x = 0 past the end. Both are [time, ...].
 

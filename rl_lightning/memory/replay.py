@@ -1,13 +1,15 @@
 """The memory of off-policy agents."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import torch
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import SettingError, tell
 from rl_lightning.functional import Schedule, scheduled
+from rl_lightning.memory.hindsight import ACHIEVED, DESIRED, EpisodeBounds, Goals
 from rl_lightning.memory.ring import Memory
 
 if TYPE_CHECKING:
@@ -17,7 +19,9 @@ _LEAST_ERROR = 1e-6
 
 
 class ReplayMemory(Memory):
-    """Experience replay: uniform or prioritised (Schaul et al., 2016), with returns of one step or several."""
+    """Experience replay: uniform or prioritised (Schaul et al., 2016), with returns of one step or several, and
+    with or without hindsight (Andrychowicz et al., 2017).
+    """
 
     def __init__(
         self,
@@ -26,6 +30,9 @@ class ReplayMemory(Memory):
         prioritized: bool = False,
         alpha: float = 0.6,
         beta: Schedule = (0.4, 1.0),
+        hindsight: bool = False,
+        goal_selection_strategy: Literal["future", "final", "episode"] = "future",
+        n_sampled_goal: int | Literal["always"] = 4,
         on_device: bool = False,
     ) -> None:
         """
@@ -34,6 +41,9 @@ class ReplayMemory(Memory):
             prioritized: Draw transitions in proportion to |TD error| ** alpha.
             alpha: How strongly priorities count; 0 is uniform.
             beta: Exponent of the weights that correct for priorities: a number, or [start, end].
+            hindsight: Replace the goals of some drawn transitions by goals that their episode achieved.
+            goal_selection_strategy: Of which state: this step's outcome or a later one, the last, or any.
+            n_sampled_goal: Transitions with a replaced goal for each one with the real goal.
             on_device: Keep the observations on the training device instead of in RAM.
         """
         super().__init__()
@@ -42,18 +52,39 @@ class ReplayMemory(Memory):
         self.alpha = checks.non_negative("alpha", alpha)
         self.beta = checks.schedule(checks.fraction)("beta", beta)
         self.on_device = checks.flag("on_device", on_device)
+        self.hindsight = checks.flag("hindsight", hindsight)
+        self._strategy = checks.one_of("future", "final", "episode")("goal_selection_strategy", goal_selection_strategy)
+        k = None if n_sampled_goal == "always" else checks.count('n_sampled_goal, if not "always",', n_sampled_goal)
+        self._relabelled_share = 1.0 if k is None else k / (k + 1)
+        self._goals: Goals | None = None
+        self._bounds: EpisodeBounds | None = None
         self._tree: SumTree | None = None
         self._highest = 1.0
 
     def clear(self) -> None:
         super().clear()
-        self._tree = None
+        self._tree = self._bounds = None
+
+    def use_goals_of(self, env: Any) -> None:
+        """Give hindsight the environment whose `compute_reward` and `compute_terminated` it calls."""
+        self._goals = Goals(env)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_goals": None}  # a copy gets no live environment
 
     def nbytes(self, step: Batch) -> int:
-        return super().nbytes(step) + (32 * self.rows * self.n_envs if self.prioritized else 0)
+        return super().nbytes(step) + (32 * self.prioritized + 16 * self.hindsight) * self.rows * self.n_envs
+
+    def _device_for(self, key: str) -> torch.device | None:
+        return None if self.hindsight and key in (ACHIEVED, DESIRED) else self.device
 
     def _allocate(self, step: Batch) -> None:
+        if self.hindsight and not (
+            isinstance(step["observation"], dict) and {ACHIEVED, DESIRED} <= {*step.observation}
+        ):
+            raise SettingError(f"Hindsight needs observations that are dictionaries with {ACHIEVED} and {DESIRED}.")
         super()._allocate(step)
+        self._bounds = EpisodeBounds(self.rows, self.n_envs) if self.hindsight else None
         if self.prioritized:
             from rl_lightning.memory.priorities import SumTree  # numba is slow to import
 
@@ -61,9 +92,23 @@ class ReplayMemory(Memory):
 
     def add(self, step: Batch) -> None:
         super().add(step)
+        if self._bounds is not None:
+            self._bounds.add(self.count - 1, self._ended(self.count - 1))
+            if self.count == 1 and self._goals is not None:
+                _compare_rewards(step, self._goals)
         if self._tree is not None:
             first = (self.count - 1) % self.rows * self.n_envs
             self._give_highest_priority(self._tree, np.arange(first, first + self.n_envs))
+
+    def _ended(self, time: int) -> np.ndarray:
+        row = slice(time % self.rows * self.n_envs, (time % self.rows + 1) * self.n_envs)
+        ended = self._fields["terminated"][row] | self._fields["truncated"][row]
+        return ended | ~self._fields["valid"][row] if "valid" in self._fields else ended
+
+    def cut(self, environments: np.ndarray) -> None:
+        super().cut(environments)
+        if self._bounds is not None:
+            self._bounds.end(self.count - 1, environments)
 
     def _give_highest_priority(self, tree: "SumTree", slots: np.ndarray) -> None:
         valid = self._fields.get("valid")
@@ -84,11 +129,11 @@ class ReplayMemory(Memory):
         if not self.count:
             raise SettingError("Cannot sample from an empty memory.")
         slots = self._uniform(batch_size, rng) if self._tree is None else self._tree.sample(batch_size, rng)
-        if self.n_steps == 1:
+        if self.n_steps == 1 and not self.hindsight:
             batch = self.read(slots)
             batch["discount"] = ~batch["terminated"] * np.float32(gamma)
         else:
-            batch = self._read_several_steps(slots, gamma)
+            batch = self._read_chains(slots, gamma, rng)
         batch.pop("valid", None)
         if self._tree is not None:
             # Scaled by the batch's largest weight, not the memory's, which one rare slot would make huge.
@@ -106,17 +151,41 @@ class ReplayMemory(Memory):
             slots[rejected] = self._uniform(len(rejected), rng)
         return slots
 
-    def _read_several_steps(self, slots: np.ndarray, gamma: float) -> Batch:
-        ahead = np.arange(self.n_steps)
+    def _read_chains(self, slots: np.ndarray, gamma: float, rng: np.random.Generator) -> Batch:
+        ahead, each = np.arange(self.n_steps), np.arange(len(slots))
         chain = (slots[:, None] + ahead * self.n_envs) % (self.rows * self.n_envs)
         newest = chain // self.n_envs == (self.count - 1) % self.rows
-        stops = self._fields["terminated"][chain] | self._fields["truncated"][chain] | newest
+        reward, terminated = self._fields["reward"][chain], self._fields["terminated"][chain]
+        stops = terminated | self._fields["truncated"][chain] | newest
         stops[:, -1] = True
-        last = stops.argmax(1)
-        batch = self.read(slots, chain[np.arange(len(slots)), last])
-        batch["reward"] = (self._fields["reward"][chain] * (ahead <= last[:, None]) @ gamma**ahead).astype(np.float32)
+        rows = (rng.random(len(slots)) < self._relabelled_share).nonzero()[0] if self.hindsight else ()
+        if len(rows):
+            within = np.minimum(ahead, stops[rows].argmax(1)[:, None])  # what lies beyond is another episode's
+            goal, reward[rows], terminated[rows] = self._relabel(np.take_along_axis(chain[rows], within, 1), rng)
+        last = (stops | terminated).argmax(1)
+        batch = self.read(slots, chain[each, last])
+        for name in ("observation", "next_observation") if len(rows) else ():
+            desired = batch[name][DESIRED]  # a copy, so the memory keeps the real goal
+            desired[rows] = np.expand_dims(goal, tuple(range(1, 1 + desired.ndim - goal.ndim)))
+        batch["reward"] = (reward * (ahead <= last[:, None]) @ gamma**ahead).astype(np.float32)
+        batch["terminated"] = terminated[each, last]
         batch["discount"] = (gamma ** (last + 1) * ~batch["terminated"]).astype(np.float32)
         return batch
+
+    def _relabel(self, chain: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A new goal for each chain of slots [batch, steps], and each step's reward and termination under it."""
+        goals, slots = self._goals, chain.ravel()
+        if goals is None or self._bounds is None:
+            raise SettingError("Call use_goals_of(env) on a memory with hindsight before sampling from it.")
+
+        def read(key: str, where: np.ndarray, after: bool) -> np.ndarray:
+            return goals.newest(self._observations[key].read(where, self.count, after))
+
+        goal = read(ACHIEVED, self._bounds.goal_slots(chain[:, 0], self.count, self._strategy, rng), True)
+        achieved, real, desired = read(ACHIEVED, slots, True), read(DESIRED, slots, False), goal.repeat(self.n_steps, 0)
+        truncated = self._fields["truncated"][slots]
+        terminated = goals.terminated(achieved, real, desired, self._fields["terminated"][slots], truncated)
+        return goal, goals.reward(achieved, desired, truncated).reshape(chain.shape), terminated.reshape(chain.shape)
 
     def update_priorities(self, slots: np.ndarray, td_errors: np.ndarray) -> None:
         """Set the priorities of sampled transitions from their new errors. Uniform replay ignores them."""
@@ -133,8 +202,23 @@ class ReplayMemory(Memory):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        if self._bounds is not None:
+            oldest = max(self.count - self.rows, 0)
+            self._bounds = EpisodeBounds(self.rows, self.n_envs, oldest)
+            for time in range(oldest, self.count):
+                self._bounds.add(time, self._ended(time))
         if self._tree is not None and "priorities" in state:
             self._tree.assign(np.arange(self.filled), np.array(state["priorities"]))
             self._highest = state["highest"]
         elif self._tree is not None:
             self._give_highest_priority(self._tree, np.arange(self.filled))
+
+
+def _compare_rewards(step: Batch, goals: Goals) -> None:
+    achieved, desired = goals.newest(step["next_observation"][ACHIEVED]), goals.newest(step["observation"][DESIRED])
+    computed = goals.reward(achieved, desired, step["truncated"])
+    if not np.allclose(computed, step["reward"], atol=1e-4):
+        tell(
+            f"A step paid {step['reward'][0]:g}, where compute_reward gives {computed[0]:g}. Hindsight uses the "
+            "latter, so a wrapper that changes rewards needs a compute_reward of its own."
+        )

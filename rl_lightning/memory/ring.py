@@ -83,7 +83,10 @@ class Memory(Part):
             if name not in ("observation", "next_observation"):
                 self._fields[name] = np.zeros((self.rows * self.n_envs, *array.shape[1:]), array.dtype)
         for key, array in named_leaves(step["observation"]).items():
-            self._observations[key] = store_for(self.rows, array, self.frame_stack, self.device)
+            self._observations[key] = store_for(self.rows, array, self.frame_stack, self._device_for(key))
+
+    def _device_for(self, key: str) -> torch.device | None:
+        return self.device
 
     def read(self, slots: np.ndarray, last: np.ndarray | None = None) -> Batch:
         """The transitions in `slots`. With `last`, what describes their outcome comes from those slots instead."""

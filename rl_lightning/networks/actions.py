@@ -39,6 +39,18 @@ class DiscreteActions:
             return action
         return (action + self._start).reshape(-1, *self._shape).astype(self.space.dtype)
 
+    def from_env(self, action: Any, name: str) -> np.ndarray:
+        """The inverse of `to_env`. Errors call the actions `name`."""
+        given = _batch_of(action, self._shape, name)
+        index = given.reshape(len(given), *self.sizes.shape) - self._start
+        if (wrong := ((index < 0) | (index >= self.sizes) | (index % 1 != 0)).reshape(len(given), -1).any(1)).any():
+            raise SettingError(f"{name} {np.asarray(action)[wrong.argmax()]} is outside {self.space}.")
+        return index.astype(np.int64)
+
+    def is_legal(self, action: np.ndarray, action_mask: np.ndarray) -> np.ndarray:
+        """For each action of a batch, whether its mask allows it."""
+        return np.asarray(np.take_along_axis(action_mask, action[..., None], -1).reshape(len(action), -1).all(1))
+
     def to_env_tensor(self, action: Tensor) -> Tensor:
         """`to_env` in torch, for export."""
         return (action + torch.as_tensor(self._start, device=action.device)).reshape(-1, *self._shape)
@@ -66,6 +78,18 @@ class DiscreteActions:
         return mask
 
 
+def _batch_of(action: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
+    try:
+        given = np.asarray(action, np.float64)
+    except (TypeError, ValueError):
+        given = np.array(np.nan)
+    if not np.isfinite(given).all():
+        raise SettingError(f"{name} must be finite numbers of shape {shape}, not {action[0]!r:.200}.")
+    if given.shape[1:] != shape and {given.shape[1:], shape} != {(), (1,)}:
+        raise SettingError(f"{name} has shape {given.shape[1:]}, and the environment's has {shape}.")
+    return given
+
+
 def _flatten(raw: Any) -> np.ndarray:
     if isinstance(raw, list | tuple) or getattr(raw, "dtype", None) == np.dtype(object):
         return np.concatenate([_flatten(item) for item in raw]) if len(raw) else np.zeros(0, bool)
@@ -90,6 +114,11 @@ class ContinuousActions:
         """A batch of actions that the environment accepts: scaled, within bounds and of its dtype."""
         scaled = np.minimum(np.maximum(self._centre + self._radius * action, self._low), self._high)
         return (np.rint(scaled) if self._whole else scaled).astype(self.space.dtype).reshape(-1, *self.space.shape)
+
+    def from_env(self, action: Any, name: str) -> np.ndarray:
+        """The inverse of `to_env`, which likewise clips to the bounds. Errors call the actions `name`."""
+        given = _batch_of(action, self.space.shape, name).reshape(-1, self.size).clip(self._low, self._high)
+        return ((given - self._centre) / np.where(self._radius, self._radius, 1)).astype(np.float32)
 
     def to_env_tensor(self, action: Tensor) -> Tensor:
         """`to_env` in torch, for export."""

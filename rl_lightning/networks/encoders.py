@@ -152,19 +152,26 @@ class CNN(nn.Sequential):
 class PerKey(nn.Module):
     """One encoder for each key of a Dict or Tuple observation, with their features joined."""
 
-    def __init__(self, observation_space: spaces.Space, encoders: dict[str, EncoderFactory] | None = None) -> None:
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        encoders: dict[str, EncoderFactory] | None = None,
+        keys: list[str] | None = None,
+    ) -> None:
         """
         Args:
             observation_space: The space of the preprocessed observation.
             encoders: Encoders by key. Other keys get a CNN if they hold an image, and are flattened if not.
+            keys: The entries to read. Default: all.
         """
         super().__init__()
         if not isinstance(observation_space, spaces.Dict):
             raise SettingError(f"PerKey needs a Dict or Tuple observation, not {observation_space}.")
-        self.keys = list(observation_space)
+        known = list(observation_space)
+        self.keys = checks.list_of(lambda _, key: str(key))("keys", keys or known)
         chosen = {str(key): choice for key, choice in (encoders or {}).items()}
-        for key in chosen.keys() - set(self.keys):
-            raise SettingError(f"PerKey has no key {key!r} among {self.keys}.{suggest(key, self.keys)}")
+        for key in {*chosen, *self.keys} - set(known):
+            raise SettingError(f"PerKey has no key {key!r} among {known}.{suggest(key, known)}")
         self.encoders = nn.ModuleList(build_encoder(chosen.get(key), observation_space[key]) for key in self.keys)
         if any(history_of(encoder) for encoder in self.encoders):
             raise SettingError("Put PerKey inside the recurrent network, as Recurrent(encoder=PerKey), not around it.")

@@ -20,6 +20,7 @@ class Head(nn.Module):
     """Reads `size` outputs of a network. Actions are in the library's own form."""
 
     size: int
+    squash = False  # whether its deterministic action passes through tanh
 
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         """The deterministic action."""
@@ -107,28 +108,32 @@ class CategoricalHead(Head):
 
 
 class GaussianHead(Head):
-    """Means of a diagonal Gaussian, whose deviation is learned and does not depend on the state."""
+    """Means of a diagonal Gaussian, whose deviation is learned and does not depend on the state.
 
-    def __init__(self, actions: ContinuousActions, log_std_init: float = 0.0) -> None:
+    With `squash`, the mean passes through tanh, and the noise does not.
+    """
+
+    def __init__(self, actions: ContinuousActions, log_std_init: float = 0.0, squash: bool = False) -> None:
         super().__init__()
-        self.size = actions.size
+        self.size, self.squash = actions.size, squash
         self.log_std = nn.Parameter(torch.full((actions.size,), float(log_std_init)))
 
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
-        return outputs
+        return outputs.tanh() if self.squash else outputs
 
     def choose(
         self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
     ) -> np.ndarray:
+        mean = np.tanh(outputs) if self.squash else outputs
         if rng is None:
-            return outputs
-        return outputs + np.exp(self.log_std.numpy(force=True)) * rng.standard_normal(outputs.shape, np.float32)
+            return mean
+        return mean + np.exp(self.log_std.numpy(force=True)) * rng.standard_normal(outputs.shape, np.float32)
 
     def log_prob_and_entropy(
         self, outputs: Tensor, action: Tensor, action_mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         normalizer = (self.log_std + _HALF_LOG_2PI).sum()
-        log_prob = -0.5 * ((action - outputs) * (-self.log_std).exp()).square().sum(-1) - normalizer
+        log_prob = -0.5 * ((action - self.forward(outputs)) * (-self.log_std).exp()).square().sum(-1) - normalizer
         return log_prob, (normalizer + 0.5 * self.size).expand_as(log_prob)
 
 
@@ -136,6 +141,7 @@ class SquashedGaussianHead(Head):
     """Means and log-deviations of a diagonal Gaussian, whose draws pass through tanh."""
 
     LOG_STD_RANGE = (-20.0, 2.0)
+    squash = True
 
     def __init__(self, actions: ContinuousActions) -> None:
         super().__init__()
@@ -163,16 +169,16 @@ class SquashedGaussianHead(Head):
 
 
 class DeterministicHead(Head):
-    """The action itself, through tanh."""
+    """The action itself, through tanh unless `squash` is off."""
 
-    def __init__(self, actions: ContinuousActions) -> None:
+    def __init__(self, actions: ContinuousActions, squash: bool = True) -> None:
         super().__init__()
-        self.size = actions.size
+        self.size, self.squash = actions.size, squash
 
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
-        return outputs.tanh()
+        return outputs.tanh() if self.squash else outputs
 
     def choose(
         self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
     ) -> np.ndarray:
-        return np.tanh(outputs)
+        return np.tanh(outputs) if self.squash else outputs

@@ -10,20 +10,21 @@ CLIP = 10.0
 
 
 class Standardizer(nn.Module):
-    """Standardises by running statistics, and clips to ±10. Only `update` changes the statistics."""
+    """Standardises by running statistics, and clips to ±`clip`. Only `update` changes the statistics."""
 
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], clip: float = CLIP, min_std: float = 0.0) -> None:
         super().__init__()
+        self.clip, self.min_std = clip, min_std
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("scale", torch.ones(shape))
         # Count, mean and variance stay in float64 on the CPU, whatever device and dtype the module moves to.
         self._moments = np.zeros((3, *shape))
 
     def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.mean) * self.scale).clamp(-CLIP, CLIP)
+        return ((values - self.mean) * self.scale).clamp(-self.clip, self.clip)
 
     def update(self, values: np.ndarray, total: Callable[[np.ndarray], np.ndarray] = lambda sums: sums) -> None:
         """Add the rows of `values`. `total` sums an array over all ranks, so that all keep equal statistics."""
@@ -36,7 +37,7 @@ class Standardizer(nn.Module):
         variance = np.maximum((count * variance + second) / (count + added) - shift**2, 0)
         self._moments = np.stack([count + added, mean + shift, variance])
         self.mean.copy_(torch.as_tensor(mean + shift))
-        self.scale.copy_(torch.as_tensor(1 / np.sqrt(variance + 1e-8)))
+        self.scale.copy_(torch.as_tensor(1 / np.maximum(np.sqrt(variance + 1e-8), self.min_std)))
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self._moments)

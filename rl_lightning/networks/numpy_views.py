@@ -8,7 +8,7 @@ from torch import nn
 
 from rl_lightning.networks.encoders import MLP, PerKey
 from rl_lightning.networks.models import Dueling, Features, Network
-from rl_lightning.networks.moments import CLIP, Standardizer
+from rl_lightning.networks.moments import Standardizer
 from rl_lightning.networks.preprocessing import OneHot, Preprocessor, Values
 
 Step = Callable[[Any], Any]
@@ -66,8 +66,8 @@ def _steps(module: Any) -> list[Step]:
     if kind is nn.Flatten and (module.start_dim, module.end_dim) == (1, -1):
         return [lambda x: x.reshape(len(x), -1)]
     if kind is Standardizer:
-        mean, scale = _view(module.mean), _view(module.scale)
-        return [lambda x: np.minimum(np.maximum((x - mean) * scale, -CLIP), CLIP)]
+        mean, scale, clip = _view(module.mean), _view(module.scale), module.clip
+        return [lambda x: np.minimum(np.maximum((x - mean) * scale, -clip), clip)]
     if kind is Values and not module.scalar:
         to_float: Step = lambda x: x.astype(np.float32, copy=False)  # noqa: E731
         return [to_float, *(_steps(module.standardizer) if module.standardizer else [])]

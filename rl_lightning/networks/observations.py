@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning.batch import map_leaves
+from rl_lightning.batch import map_leaves, named_leaves
 from rl_lightning.errors import SettingError
 
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -20,6 +20,13 @@ def _walk(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tup
             yield from _walk(child, (*path, key))
     else:
         yield path, space
+
+
+def _outside(array: np.ndarray, leaf: spaces.Space) -> bool:
+    if not isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+        return False
+    sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+    return bool(((array < leaf.start) | (array >= leaf.start + sizes)).any())
 
 
 class Observations:
@@ -50,6 +57,35 @@ class Observations:
             for key, path in self._paths.items()
         }
 
+    def restore(self, converted: Any) -> Any:
+        """The inverse of `convert`: as the environment nests and types it."""
+
+        def build(space: Any, path: tuple[Any, ...]) -> Any:
+            if isinstance(space, spaces.Dict):
+                return {key: build(child, (*path, key)) for key, child in space.items()}
+            if isinstance(space, spaces.Tuple):
+                return tuple(build(child, (*path, i)) for i, child in enumerate(space))
+            array = np.array(converted["/".join(map(str, path))] if path else converted, space.dtype)
+            return array[()] if isinstance(space, spaces.Discrete) else array
+
+        return build(self.space, ())
+
+    def checked(self, batch: Any, name: str) -> Any:
+        """A batch that already has the library's keys, in its dtypes. Errors call it `name`."""
+        given = named_leaves(batch)
+        if given.keys() != self.leaves.keys():
+            found, wanted = (f"the keys {sorted(x)}" if "" not in x else "no keys" for x in (given, self.leaves))
+            raise SettingError(f"{name} has {found}, and the environment's has {wanted}.")
+        for key, leaf in self.leaves.items():
+            array, label = given[key], f"{name}/{key}" if key else name
+            if array.shape[1:] != leaf.shape:
+                raise SettingError(f"{label} has shape {array.shape[1:]}, and the environment's has {leaf.shape}.")
+            lossy = leaf.dtype.kind != "f" and array.dtype != leaf.dtype and (array.astype(leaf.dtype) != array).any()
+            if lossy or _outside(array, leaf):
+                raise SettingError(f"{label} has values from {array.min()} to {array.max()}, which {leaf} cannot hold.")
+        arrays = {key: given[key].astype(self._dtypes[key], copy=False) for key in self.leaves}
+        return arrays if self.nested else arrays[""]
+
     def convert_checked(self, raw: Any) -> tuple[Any, bool]:
         """What a user passed, as a batch, and whether it already was one."""
         try:
@@ -69,10 +105,8 @@ class Observations:
                 )
             if not np.isfinite(array).all():
                 raise SettingError(f"The observation{where} is not finite: {array!r:.200}.")
-            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-                sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
-                if ((array < leaf.start) | (array >= leaf.start + sizes)).any():
-                    raise SettingError(f"The observation{where}, {array!r:.200}, is outside {leaf}.")
+            if _outside(array, leaf):
+                raise SettingError(f"The observation{where}, {array!r:.200}, is outside {leaf}.")
             batch_shapes.add(array.shape[:extra])
         if len(batch_shapes) > 1:
             raise SettingError(f"The observation's entries disagree on the batch size: {sorted(batch_shapes)}.")

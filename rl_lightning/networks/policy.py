@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from rl_lightning.batch import map_leaves, named_leaves, to_tensor
 from rl_lightning.errors import SettingError
 from rl_lightning.networks.actions import actions_of
-from rl_lightning.networks.heads import Head
+from rl_lightning.networks.heads import Head, SquashedGaussianHead
 from rl_lightning.networks.models import Network
 from rl_lightning.networks.numpy_views import Step, numpy_forward
 from rl_lightning.networks.observations import Observations, advance_window, start_window
@@ -43,6 +43,10 @@ class Policy(nn.Module):
     def acting(self) -> Iterator[None]:
         """A stretch of many calls of `choose`, during which weights change only in place."""
         yield
+
+    def adapt(self, weights: dict[str, Any]) -> dict[str, Any]:
+        """Another policy's weights in the layout of this one, as far as they mean the same."""
+        return weights
 
     def act(
         self, observation: Any, *, action_mask: Any = None, episode_start: Any = False, deterministic: bool = True
@@ -98,6 +102,19 @@ class NetworkPolicy(Policy):
     def forward(self, observation: Any, action_mask: Tensor | None = None) -> Tensor:
         """Deterministic actions in the environment's scale, from tensors of raw values: the function to export."""
         return self.actions.to_env_tensor(self.head(self.outputs(observation), action_mask))
+
+    def adapt(self, weights: dict[str, Any]) -> dict[str, Any]:
+        own = self.state_dict()
+        weights = {name: value for name, value in weights.items() if name in own or not name.startswith("head.")}
+        last = f"network.layers.{len(self.network.layers) - 1}."
+        for name, value in own.items():
+            if name.startswith("head."):  # such as a deviation, where the other policy had none
+                weights.setdefault(name, value)
+            elif isinstance(self.head, SquashedGaussianHead) and name.startswith(last) and name in weights:
+                means = weights[name]
+                if (2 * len(means), *means.shape[1:]) == value.shape:
+                    weights[name] = torch.cat([means, value[len(means) :].to(means.device)])
+        return weights
 
     def outputs(self, observation: Any) -> Tensor:
         """The network's outputs for a batch of stored observations."""

@@ -1,5 +1,6 @@
 """From stored observations to the float32 tensors that networks read. Any leading dimensions pass through."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_lightning.batch import named_leaves
-from rl_lightning.networks.moments import Standardizer
+from rl_lightning.networks.moments import CLIP, Standardizer
 from rl_lightning.networks.observations import Observations
+
+Normalizer = Callable[[tuple[int, ...]], Standardizer]
 
 
 class Image(spaces.Box):
@@ -32,11 +35,11 @@ def is_image(space: spaces.Space) -> bool:
 class Values(nn.Module):
     """Box and MultiBinary observations keep their shape."""
 
-    def __init__(self, shape: tuple[int, ...], normalize: bool) -> None:
+    def __init__(self, shape: tuple[int, ...], normalize: Normalizer | None) -> None:
         super().__init__()
         self.space = spaces.Box(-np.inf, np.inf, shape or (1,))
         self.scalar = not shape
-        self.standardizer = Standardizer(shape) if normalize else None
+        self.standardizer = normalize(shape) if normalize else None
 
     def forward(self, observation: Tensor) -> Tensor:
         values = observation.float() if self.standardizer is None else self.standardizer(observation.float())
@@ -49,13 +52,13 @@ class Values(nn.Module):
 class Pixels(nn.Module):
     """Images become [channels, height, width] from 0 to 1. Normalisation is per channel."""
 
-    def __init__(self, shape: tuple[int, ...], normalize: bool) -> None:
+    def __init__(self, shape: tuple[int, ...], normalize: Normalizer | None) -> None:
         super().__init__()
         self.rank, self.channels_last = len(shape), _channels_last(shape)
         height, width = shape[-3:-1] if self.channels_last else shape[-2:]
         channels = int(np.prod(shape)) // (height * width)
         self.space = Image(-np.inf, np.inf, (channels, height, width))
-        self.standardizer = Standardizer((channels, 1, 1)) if normalize else None
+        self.standardizer = normalize((channels, 1, 1)) if normalize else None
 
     def _planes(self, image: Tensor) -> Tensor:
         leading = image.shape[: -self.rank]
@@ -89,21 +92,24 @@ class OneHot(nn.Module):
         return torch.zeros(*leading, self.width, device=index.device).scatter(-1, index, 1.0)
 
 
-def _step_for(space: Any, normalize: bool) -> nn.Module:
+def _step_for(space: Any, normalize: Normalizer | None) -> nn.Module:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return OneHot(space)
     if is_image(space):
         return Pixels(space.shape, normalize)
-    return Values(space.shape, normalize and isinstance(space, spaces.Box))
+    return Values(space.shape, normalize if isinstance(space, spaces.Box) else None)
 
 
 class Preprocessor(nn.Module):
     """Prepares each entry of an observation. `space` describes the result, which is what encoders are built for."""
 
-    def __init__(self, observations: Observations, normalize: bool = False) -> None:
+    def __init__(
+        self, observations: Observations, normalize: bool = False, clip: float = CLIP, min_std: float = 0.0
+    ) -> None:
         super().__init__()
+        normalizer = functools.partial(Standardizer, clip=clip, min_std=min_std) if normalize else None
         self.keys, self.nested = list(observations.leaves), observations.nested
-        steps: list[Any] = [_step_for(leaf, normalize) for leaf in observations.leaves.values()]
+        steps: list[Any] = [_step_for(leaf, normalizer) for leaf in observations.leaves.values()]
         self.steps = nn.ModuleList(steps)
         entries = [(key, step.space) for key, step in zip(self.keys, steps, strict=True)]
         self.space: spaces.Space = spaces.Dict(entries) if self.nested else steps[0].space

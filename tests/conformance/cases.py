@@ -8,7 +8,7 @@ import torch
 
 import rl_lightning as rl
 from rl_lightning.networks import Policy
-from tests import toys  # noqa: F401 (registers the environments)
+from tests import toys
 from tests.helpers import ROOT
 
 exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/own-algorithm.md").read_text(), re.DOTALL)[1])
@@ -51,6 +51,7 @@ REPLAY = {**NETS, "batch_size": 16, "buffer_size": 100, "learning_starts": 24, "
 ROLLOUT = {**NETS, "n_steps": 8, "normalize_rewards": True}
 BOX = {"env_kwargs": {"continuous": True}}
 PRIORITIES = {"memory": rl.ReplayMemory(n_steps=2, prioritized=True)}
+HINDSIGHT = {"memory": rl.ReplayMemory(hindsight=True, n_steps=2), "wrappers": [toys.GuessGoal]}
 
 CASES = {
     "DQN": (rl.DQN, {**REPLAY, **PRIORITIES, "target_update_interval": 20, "double": True, "dueling": True}),
@@ -60,10 +61,14 @@ CASES = {
     "SAC": (rl.SAC, {**REPLAY, **BOX, "ent_coef": "auto_0.1", "target_update_interval": 2}),
     "DDPG": (rl.DDPG, {**REPLAY, **BOX, "action_noise": rl.OrnsteinUhlenbeckNoise(1.0), "exploration_initial_eps": 1}),
     "TD3": (rl.TD3, {**REPLAY, **BOX, **PRIORITIES}),
+    "Hindsight": (rl.DQN, {**REPLAY, **HINDSIGHT, "target_update_interval": 20, "warmup_episodes": 3}),
+    "BC": (rl.BC, {**NETS, "expert": toys.guess_expert, "expert_episodes": 10, "batch_size": 4}),
+    "DAgger": (rl.DAgger, {**REPLAY, **BOX, "expert": toys.guess_box_expert, "continuous_loss": "nll"}),
     "BoltzmannQ": (globals()["BoltzmannQ"], REPLAY),
     "Tabular": (Tabular, {}),
 }
 WITH_GRADIENTS = [name for name, (cls, _) in CASES.items() if hasattr(cls, "make_updater")]
+FROM_DATA = ("BC",)  # they learn from fixed data, and step no environment
 BUDGET, EPOCH = 256, 96
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import gymnasium as gym
 import lightning as L
+import numpy as np
 import torch
 
+from rl_lightning.batch import named_leaves
 from tests import toys
 from tests.conformance.cases import CASES, make
 from tests.helpers import trainer, weights
@@ -24,7 +26,7 @@ class Witness(L.Callback):
         self.stop, self.first = stop, None
 
     def on_train_start(self, trainer, agent):
-        self.first = torch.tensor(agent.run.open().observation)
+        self.first = torch.tensor(np.hstack(list(named_leaves(agent.run.open().observation).values())))
 
     def on_train_batch_start(self, trainer, agent, *args):
         if self.stop and trainer.global_step + 1 == STOP_AFTER_ROUNDS and trainer.global_rank == trainer.world_size - 1:

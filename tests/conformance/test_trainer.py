@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, IterableDataset
 
 import rl_lightning as rl
-from tests.conformance.cases import BUDGET, CASES, EPOCH, make
+from tests.conformance.cases import BUDGET, CASES, EPOCH, FROM_DATA, make
 from tests.helpers import assert_same, fit, saved, weights
 
 pytestmark = pytest.mark.parametrize("name", CASES)
@@ -27,7 +27,8 @@ def test_dataloader_steps_the_environment(name):
     assert isinstance(loader.dataset, IterableDataset)
     assert agent.num_timesteps == 0
     next(rounds)
-    assert agent.num_timesteps == agent.timesteps_per_round == len(agent.memory)
+    assert agent.num_timesteps == agent.timesteps_per_round
+    assert name in FROM_DATA or agent.num_timesteps == len(agent.memory)
 
 
 def test_learns_a_toy_task(name):
@@ -72,7 +73,7 @@ def test_logs_and_evaluations_follow_environment_steps_pitfall_11(name):
         -(-n // cycle) * cycle for n in (100, 200, BUDGET)
     ]
     assert {key.partition("/")[0] for key in rows[0]} <= {"train", "eval", "loss", "time", "step"}
-    assert any(row["train/return"] and row["train/success"] for row in rows)
+    assert name in FROM_DATA or any(row["train/return"] and row["train/success"] for row in rows)
 
 
 def test_the_end_is_saved_off_the_cadence_pitfall_2(name):
@@ -110,7 +111,8 @@ def test_only_the_seed_decides_the_result_pitfall_6(name):
 def test_loaded_agent_acts_alike_and_evaluation_changes_nothing_pitfall_21(name):
     agent = fit(make(name))
     loaded, before = rl.load(saved(agent), trust=True), weights(agent)
-    observations = np.random.default_rng(0).uniform(-1, 1, (20, 2))
+    agent.observation_space.seed(0)
+    observations = [agent.observation_space.sample() for _ in range(20)]
     np.testing.assert_array_equal(loaded.act(observations), agent.act(observations))
     assert agent.action_space.contains(loaded.act(observations[0], deterministic=False))
     assert loaded.evaluate(3, seed=1) == agent.evaluate(3, seed=1)
@@ -120,7 +122,7 @@ def test_loaded_agent_acts_alike_and_evaluation_changes_nothing_pitfall_21(name)
 def test_init_from_takes_the_policy_and_starts_a_new_run(name):
     source = fit(make(name))
     agent = make(name, seed=1, init_from=saved(source))
-    assert agent.num_timesteps == len(agent.memory) == 0
+    assert agent.num_timesteps == len(getattr(agent, "memory", ())) == 0
     assert_same(agent.policy.state_dict(), source.policy.state_dict())
     saved(fit(agent), "second.ckpt")
     Path("agent.ckpt").unlink()

@@ -1,0 +1,51 @@
+"""Termination rules: when an episode counts as having no future, and when it is merely reset."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rl_lightning import checks, parts
+
+_WORDS = ("success", "success_at_limit")
+
+
+class TerminateWhen(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Adds a cause of termination. The environment's own causes, and its truncation, stay as they are."""
+
+    def __init__(self, env: gym.Env, condition: str | Callable[[Any], bool] = "success") -> None:
+        """
+        Args:
+            env: Any environment.
+            condition: "success" ends the episode at the first success. "success_at_limit" turns a truncation into
+                a termination if the step is a success. Or a function of the next observation, or its import path.
+        """
+        gym.utils.RecordConstructorArgs.__init__(self, condition=condition)
+        gym.Wrapper.__init__(self, env)
+        if isinstance(condition, str) and "." not in condition:
+            self.condition: Any = checks.one_of(*_WORDS)("condition, unless it is a function,", condition)
+        else:
+            self.condition = parts.factory("condition", condition)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if callable(self.condition):
+            met = self.condition(observation)
+        elif "is_success" in info or "success" in info:
+            met = info.get("is_success", info.get("success")) and (truncated or self.condition == "success")
+        else:
+            met = False
+        return observation, reward, bool(terminated or met), truncated, info
+
+    def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: dict[str, Any]) -> Any:
+        """For hindsight: a goal counts as met if it is paid as much as an exact match is."""
+        ended: Any = False
+        if self.env.has_wrapper_attr("compute_terminated"):
+            ended = self.env.get_wrapper_attr("compute_terminated")(achieved_goal, desired_goal, info)
+        # One "yes" for a whole batch is passed on, and makes the caller ask row by row.
+        if callable(self.condition) or (np.ndim(ended) == 0 and ended):
+            return ended
+        reward = self.env.get_wrapper_attr("compute_reward")
+        met = reward(achieved_goal, desired_goal, info) >= reward(desired_goal, desired_goal, info)
+        return ended | met & (self.condition == "success" or info.get("truncated", False))

@@ -1,0 +1,161 @@
+"""Recorded episodes, and the file that holds them."""
+
+import os
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_lightning.batch import Batch, map_leaves, named_leaves
+from rl_lightning.errors import SettingError, suggest
+from rl_lightning.files import replacing
+
+FORMAT_VERSION = 1
+_NEEDED = ("observation", "action", "length")
+_OPTIONAL = ("reward", "terminated", "success", "action_mask")
+
+
+class Demonstrations:
+    """Whole episodes, one after another. An episode of L steps has L + 1 observations."""
+
+    def __init__(
+        self,
+        *,
+        observation: Any,
+        action: Any,
+        length: Any,
+        reward: Any = None,
+        terminated: Any = None,
+        success: Any = None,
+        action_mask: Any = None,
+    ) -> None:
+        """
+        Args:
+            observation: [steps + episodes, ...], or a dictionary of those. Nested keys are joined with "/".
+            action: [steps, ...], as the environment takes them.
+            length: The steps of each episode.
+            reward: [steps]. Only learning from rewards needs them.
+            terminated: For each episode, whether it ended for good, and was not merely cut. Default: none did.
+            success: For each episode.
+            action_mask: [steps + episodes, options]: the legal actions at each observation.
+        """
+        length = _array("length", length)
+        if length.ndim != 1 or not len(length) or (length < 1).any() or (length % 1).any():
+            raise SettingError(f"The demonstrations' length must list each episode's steps, not {length!r:.80}.")
+        self.length = length.astype(np.int64)
+        episodes, steps = len(length), int(length.sum())
+        seen = steps + episodes
+        if isinstance(observation, Mapping):
+            self.observation: Any = {k: _array(f"observation/{k}", v, (seen, ...)) for k, v in observation.items()}
+        else:
+            self.observation = _array("observation", observation, (seen, ...))
+        self.action = _array("action", action, (steps, ...))
+        self.reward = None if reward is None else _array("reward", reward, (steps,))
+        flags = np.zeros(episodes) if terminated is None else terminated
+        self.terminated = _array("terminated", flags, (episodes,)).astype(bool)
+        self.success = None if success is None else _array("success", success, (episodes,)).astype(bool)
+        self.action_mask = None if action_mask is None else _array("action_mask", action_mask, (seen, ...)) != 0
+
+    def __len__(self) -> int:
+        """The number of episodes."""
+        return len(self.length)
+
+    def __repr__(self) -> str:
+        return f"Demonstrations({len(self):,} episodes, {len(self.action):,} steps)"
+
+    def __iter__(self) -> Iterator[Batch]:
+        """Each episode, with the fields that the constructor takes, less `length`."""
+        for i, (end, length) in enumerate(zip(self.length.cumsum(), self.length, strict=True)):
+            steps, seen = slice(end - length, end), slice(end - length + i, end + i + 1)
+            where = {"observation": seen, "action_mask": seen, "action": steps, "reward": steps}
+            fields = {name: value for name, value in vars(self).items() if value is not None and name != "length"}
+            yield Batch({name: Batch(field=value).take(where.get(name, i)).field for name, value in fields.items()})
+
+    @classmethod
+    def from_episodes(cls, episodes: Sequence[Mapping[str, Any]]) -> "Demonstrations":
+        """Join episodes such as iterating gives: `observation` [L + 1, ...], `action` [L, ...] and any others."""
+        if not len(episodes):
+            raise SettingError("Demonstrations need at least one episode.")
+        lengths = [len(episode["action"]) for episode in episodes]
+        for i, (episode, length) in enumerate(zip(episodes, lengths, strict=True)):
+            if (found := {len(array) for array in named_leaves(episode["observation"]).values()}) != {length + 1}:
+                raise SettingError(f"Episode {i} has {length} actions, so it needs {length + 1} observations: {found}.")
+        joined = {}
+        for name in (name for name in episodes[0] if all(each.get(name) is not None for each in episodes)):
+            join: Any = np.array if name in ("terminated", "success") else np.concatenate
+            joined[name] = map_leaves(lambda *pieces, join=join: join(pieces), *(each[name] for each in episodes))
+        return cls(**joined, length=lengths)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The contents under their names in a file."""
+        arrays = {f"observation/{key}".rstrip("/"): array for key, array in named_leaves(self.observation).items()}
+        arrays |= {name: value for name, value in vars(self).items() if name != "observation" and value is not None}
+        return {"format_version": np.array(FORMAT_VERSION), **arrays}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Demonstrations":
+        """The inverse of `arrays`."""
+        fields: dict[str, Any] = {name: arrays[name] for name in arrays if not name.startswith("observation/")}
+        if (version := fields.pop("format_version", np.array(FORMAT_VERSION)).tolist()) != FORMAT_VERSION:
+            raise SettingError(
+                f"The demonstrations have format {version!r}, and this release reads format {FORMAT_VERSION}. "
+                "Upgrade rl_lightning."
+            )
+        if entries := {name.partition("/")[2]: arrays[name] for name in arrays if name.startswith("observation/")}:
+            fields["observation"] = entries
+        for name in fields.keys() - {*_NEEDED, *_OPTIONAL}:
+            raise SettingError(f"Demonstrations have no field {name!r}.{suggest(name, _NEEDED + _OPTIONAL)}")
+        if missing := [name for name in _NEEDED if name not in fields]:
+            raise SettingError(f"The demonstrations lack {' and '.join(missing)}.")
+        return cls(**fields)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a NumPy `.npz` archive. A failure leaves any earlier file whole."""
+        try:
+            with replacing(Path(path).expanduser()) as file:
+                np.savez_compressed(file, allow_pickle=False, **self.arrays())
+        except OSError as error:
+            raise SettingError(f"Cannot write {path}: {error.strerror}.") from None
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> "Demonstrations":
+        """Read a file, or with "minari:ID" a local Minari data set."""
+        from rl_lightning.memory import minari_sets
+
+        if str(source).startswith(minari_sets.PREFIX):
+            return cls.from_episodes(minari_sets.read(str(source).removeprefix(minari_sets.PREFIX)))
+        if not (path := Path(source).expanduser()).is_file():
+            raise SettingError(f"There is no demonstrations file at {source}. `rl-lightning predict` records one.")
+        try:
+            with np.load(path, allow_pickle=False) as archive:
+                arrays = dict(archive)
+        except Exception as error:
+            pickled = isinstance(error, ValueError) and zipfile.is_zipfile(path)
+            problem = "holds Python objects, not plain arrays" if pickled else "is damaged, or is no .npz archive"
+            raise SettingError(f"{source} {problem}.") from None
+        if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+            raise SettingError(f"{source} is no .npz archive of demonstrations.")
+        try:
+            return cls.from_arrays(arrays)
+        except SettingError as error:
+            raise SettingError(f"{source}: {error}") from None
+
+    def to_minari(self, dataset_id: str, env: Any) -> None:
+        """Write a local Minari data set, with the spaces of `env`, an id or an environment."""
+        from rl_lightning.memory import minari_sets
+
+        minari_sets.write(list(self), dataset_id, env)
+
+
+def _array(name: str, value: Any, shape: tuple[Any, ...] = (...,)) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise SettingError(f"The demonstrations' {name} must hold numbers, not {array.dtype}.")
+    if (array.shape[: len(shape) - 1] != shape[:-1]) if shape[-1] is ... else (array.shape != shape):
+        wanted = str(shape).replace("Ellipsis", "...")
+        raise SettingError(f"The demonstrations' {name} has shape {array.shape}, and their lengths call for {wanted}.")
+    if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+        raise SettingError(f"The demonstrations' {name} is not finite in row {np.argwhere(~finite)[0][0]}.")
+    return array

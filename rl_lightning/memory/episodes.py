@@ -1,0 +1,41 @@
+"""A memory of whole episodes."""
+
+from collections import defaultdict, deque
+
+import numpy as np
+
+from rl_lightning import checks
+from rl_lightning.batch import Batch, map_leaves
+from rl_lightning.errors import SettingError
+
+
+class EpisodeMemory:
+    """The latest finished episodes of a vector environment, first in, first out.
+
+    It takes the steps that `Memory` takes. Each of `episodes` is a `Batch` of the same fields, [length, ...].
+    """
+
+    def __init__(self, capacity: int) -> None:
+        """
+        Args:
+            capacity: Episodes.
+        """
+        self.episodes: deque[Batch] = deque(maxlen=checks.count("capacity", capacity))
+        self._running: dict[int, list[Batch]] = defaultdict(list)
+
+    def __len__(self) -> int:
+        return len(self.episodes)
+
+    def add(self, step: Batch) -> None:
+        """Store one step of the vector environment."""
+        for env in step.get("valid", np.ones(len(step["reward"]), bool)).nonzero()[0].tolist():
+            self._running[env].append(step.take([env]))
+            if step["terminated"][env] or step["truncated"][env]:
+                steps = self._running.pop(env)
+                self.episodes.append(Batch(map_leaves(lambda *rows: np.concatenate(rows), *steps)))
+
+    def sample(self, rng: np.random.Generator) -> Batch:
+        """One episode, drawn uniformly."""
+        if not self.episodes:
+            raise SettingError("Cannot sample before an episode has ended.")
+        return self.episodes[rng.integers(len(self.episodes))]

@@ -1,0 +1,106 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017): goals are replaced as transitions are drawn."""
+
+from typing import Any
+
+import numpy as np
+
+from rl_lightning.errors import SettingError
+
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+
+
+class Goals:
+    """An environment's rules for any pair of goals, by the Gymnasium-Robotics convention, applied to batches."""
+
+    def __init__(self, env: Any) -> None:
+        self._reward, self._terminated = _method(env, "compute_reward"), _method(env, "compute_terminated")
+        if self._reward is None:
+            raise SettingError(f"Hindsight needs compute_reward(achieved_goal, desired_goal, info), which {env} lacks.")
+        inner = getattr(env.unwrapped, "single_observation_space", env.unwrapped.observation_space)
+        space = inner if ACHIEVED in getattr(inner, "spaces", ()) else env.observation_space
+        self.rank = len(space[ACHIEVED].shape)
+        goals, yes = np.zeros((3, *space[ACHIEVED].shape), space[ACHIEVED].dtype), np.ones(3, bool)
+        try:
+            self._reward_takes_batches = _takes_batches(self._reward, goals, yes)
+            self._reward(goals[0], goals[0], {"truncated": True})
+            # If not even an exact match ends the task, as in Fetch, no other goal will.
+            if self._terminated is not None and not np.any(self._terminated(goals[0], goals[0], {"truncated": True})):
+                self._terminated = None
+        except (KeyError, TypeError, IndexError) as error:
+            raise SettingError(
+                f"Hindsight calls compute_reward and compute_terminated with goals alone, which raised {error!r}."
+            ) from error
+        self._terminated_takes_batches = self._terminated is not None and _takes_batches(self._terminated, goals, yes)
+
+    def newest(self, goals: np.ndarray) -> np.ndarray:
+        """A batch of goals, without the earlier ones of a stack or window."""
+        while goals.ndim > self.rank + 1:
+            goals = goals[:, -1]
+        return goals
+
+    def reward(self, achieved: np.ndarray, desired: np.ndarray, truncated: np.ndarray) -> np.ndarray:
+        """The reward [batch] for arriving at `achieved` when `desired` is wanted."""
+        return _apply(self._reward, self._reward_takes_batches, achieved, desired, truncated).astype(np.float32)
+
+    def terminated(
+        self, achieved: np.ndarray, real: np.ndarray, desired: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
+    ) -> np.ndarray:
+        """The flags under the goals `desired`. A termination that the `real` goal does not explain stays."""
+        if self._terminated is None:
+            return terminated
+        batches, rows = self._terminated_takes_batches, terminated.nonzero()[0]
+        flags = _apply(self._terminated, batches, achieved, desired, truncated).astype(bool)
+        if len(rows):
+            flags[rows] |= ~_apply(self._terminated, batches, achieved[rows], real[rows], truncated[rows]).astype(bool)
+        return flags
+
+
+def _method(env: Any, name: str) -> Any:
+    """That of the outermost wrapper which has it."""
+    while not hasattr(env, name) and env is not env.unwrapped:
+        env = env.env
+    return getattr(env, name, None)
+
+
+def _takes_batches(function: Any, goals: np.ndarray, truncated: np.ndarray) -> bool:
+    try:
+        return np.shape(function(goals, goals, {"truncated": truncated})) == truncated.shape
+    except (TypeError, ValueError):
+        return False
+
+
+def _apply(function: Any, batches: bool, achieved: np.ndarray, desired: np.ndarray, truncated: np.ndarray) -> Any:
+    if batches:
+        return np.asarray(function(achieved, desired, {"truncated": truncated}))
+    rows = zip(achieved, desired, truncated, strict=True)
+    return np.array([function(one, goal, {"truncated": cut}) for one, goal, cut in rows]).reshape(len(achieved))
+
+
+class EpisodeBounds:
+    """For each slot of a ring, the times of its episode's first and last steps. A step's time is its number."""
+
+    def __init__(self, rows: int, n_envs: int, time: int = 0) -> None:
+        self.rows, self.n_envs = rows, n_envs
+        self._first, self._last = np.zeros((2, rows, n_envs), np.int64)
+        self._began = np.full(n_envs, time)
+
+    def add(self, time: int, ended: np.ndarray) -> None:
+        """Note one step of the vector environment."""
+        self._first[time % self.rows], self._last[time % self.rows] = self._began, np.iinfo(np.int64).max
+        self.end(time, ended)
+
+    def end(self, time: int, ended: np.ndarray) -> None:
+        """End the running episodes of some environments with the newest step."""
+        for env in ended.nonzero()[0]:
+            self._last[np.arange(max(self._began[env], time + 1 - self.rows), time + 1) % self.rows, env] = time
+            self._began[env] = time + 1
+
+    def goal_slots(self, slots: np.ndarray, count: int, strategy: str, rng: np.random.Generator) -> np.ndarray:
+        """The transitions whose outcome becomes the goal. Of a running episode, what has happened so far counts."""
+        row, env = np.divmod(slots, self.n_envs)
+        time = last = np.minimum(self._last[row, env], count - 1)
+        if strategy != "final":
+            own = count - 1 - (count - 1 - row) % self.rows
+            first = own if strategy == "future" else np.maximum(self._first[row, env], count - self.rows)
+            time = first + (rng.random(len(slots)) * (last + 1 - first)).astype(np.int64)
+        return time % self.rows * self.n_envs + env

@@ -1,0 +1,95 @@
+"""Episodes to and from local Minari data sets."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rl_lightning.batch import Batch
+from rl_lightning.errors import SettingError, install_hint
+from rl_lightning.networks.observations import Observations
+
+PREFIX = "minari:"
+
+
+def _minari() -> Any:
+    try:
+        import h5py  # noqa: F401
+        import minari
+    except ImportError:
+        raise SettingError(f"Minari data sets need the extra minari. {install_hint('minari')}") from None
+    return minari
+
+
+def read(dataset_id: str) -> list[Batch]:
+    """The episodes of a data set. Nothing is downloaded."""
+    try:
+        dataset = _minari().load_dataset(dataset_id, download=False)
+    except FileNotFoundError:
+        raise SettingError(
+            f"There is no local Minari data set {dataset_id}. See `minari list local` and `minari download`."
+        ) from None
+    observations, episodes = Observations(dataset.observation_space), []
+    for each in dataset.iterate_episodes():
+        infos = each.infos or {}
+        success, mask = infos.get("is_success", infos.get("success")), infos.get("action_mask")
+        episodes.append(
+            Batch(
+                observation=observations.convert(each.observations),
+                action=each.actions,
+                reward=each.rewards,
+                terminated=each.terminations[-1],
+                success=None if success is None else success[-1],
+                action_mask=mask if isinstance(mask, np.ndarray) and len(mask) == len(each) + 1 else None,
+            )
+        )
+    return episodes
+
+
+def check_new(dataset_id: str) -> None:
+    """Refuse an id that Minari would not accept, or that is taken."""
+    minari = _minari()
+    try:
+        minari.dataset.minari_dataset.parse_dataset_id(dataset_id)
+    except (TypeError, ValueError):
+        raise SettingError(f"A Minari id looks like fetch/expert-v0, not {dataset_id!r}.") from None
+    if minari.storage.get_dataset_path(dataset_id).exists():
+        raise SettingError(f"The Minari data set {dataset_id} exists. Raise its version, or use `minari delete`.")
+
+
+def write(episodes: Sequence[Batch], dataset_id: str, env: Any) -> None:
+    """Create a data set."""
+    check_new(dataset_id)
+    minari, env = _minari(), gym.make(env) if isinstance(env, str) else env
+    observations, buffers = Observations(env.observation_space), []
+    for each in episodes:
+        last = np.arange(len(each.action)) == len(each.action) - 1
+        infos = {"action_mask": each.action_mask.astype(np.int8)} if "action_mask" in each else {}
+        if "success" in each:
+            infos["is_success"] = np.append(False, last & each.success)
+        buffers.append(
+            minari.data_collector.EpisodeBuffer(
+                observations=observations.restore(each.observation),
+                actions=each.action,
+                rewards=each.get("reward", np.zeros(len(last))),
+                terminations=last & each.terminated,
+                truncations=last & ~each.terminated,
+                infos=infos,
+            )
+        )
+    try:
+        spec = env.spec if env.spec.to_json() else None
+    except (AttributeError, TypeError, ValueError):  # Minari keeps a specification only if JSON can hold it
+        spec = None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about the author and other optional metadata
+        minari.create_dataset_from_buffers(
+            dataset_id,
+            buffers,
+            env=None if spec is None else env,
+            observation_space=env.observation_space,
+            action_space=env.action_space,
+            jpeg_encoding=False,
+        )
