@@ -58,11 +58,15 @@ class DAgger(Cloning, OffPolicyAgent):
     def expert_action(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
         return self._latest["label"]
 
-    def explore(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
+    @property
+    def current_beta(self) -> float:
+        """The probability that the expert's action is taken, once the warm-up is over."""
         start = min(self.learning_starts, self.num_timesteps)
-        beta = scheduled(
-            self.beta, (self.num_timesteps - start) / max(self.total_timesteps - start, 1), self.beta_fraction
-        )
+        progress = (self.num_timesteps - start) / max(self.total_timesteps - start, 1)
+        return scheduled(self.beta, progress, self.beta_fraction)
+
+    def explore(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
+        beta = self.current_beta
         self.record("train/beta", beta)
         action, by_expert = self.policy.choose(observation, action_mask, None), self.rng.random(self.n_envs) < beta
         action[by_expert] = self._latest["label"][by_expert]
