@@ -4,7 +4,7 @@ threads: 1
 trainer:
   accelerator: cpu
   max_epochs: 120
-  check_val_every_n_epoch: 60
+  check_val_every_n_epoch: 120
 model:
   class_path: rl_lightning.BC
   init_args:

@@ -4,7 +4,7 @@ threads: 1
 trainer:
   accelerator: cpu
   max_epochs: 126
-  check_val_every_n_epoch: 63
+  check_val_every_n_epoch: 126
 model:
   class_path: rl_lightning.BC
   init_args:

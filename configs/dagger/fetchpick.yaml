@@ -3,6 +3,7 @@ monitor: eval/success
 threads: 1
 trainer:
   accelerator: cpu
+  check_val_every_n_epoch: 2
 model:
   class_path: rl_lightning.DAgger
   init_args:

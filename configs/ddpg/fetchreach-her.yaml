@@ -8,7 +8,7 @@ model:
   init_args:
     env: FetchReach-v4
     total_timesteps: 8000
-    epoch_timesteps: 2000
+    epoch_timesteps: 4000
     eval_episodes: 20
     memory: {hindsight: true}
     network:
