@@ -19,7 +19,6 @@ def transitions(corpus: Corpus, split: str, without_domain: str | None) -> dict[
     return {
         "observation": np.array(observations, np.int8).reshape(-1, len(BIT_NAMES)),
         "action": np.array(actions, np.int64),
-        "reward": np.zeros(len(actions), np.float32),
         "next_observation": np.array(next_observations, np.int8).reshape(-1, len(BIT_NAMES)),
         "terminated": np.array(terminated, bool),
         "truncated": np.zeros(len(actions), bool),

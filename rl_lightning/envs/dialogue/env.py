@@ -79,7 +79,7 @@ class DialogueEnv(gym.Env[np.ndarray, int | np.integer]):
             without_domain: Leave out the dialogues whose goal uses this domain, and other turns that name it.
 
         Returns:
-            `observation`, `action`, `reward` (zeros), `next_observation`, `terminated` and `truncated` (false).
+            `observation`, `action`, `next_observation`, `terminated` and `truncated` (false). No reward was recorded.
         """
         split = checks.one_of(*corpus.SPLITS)("split", split)
         return transitions(self._corpus, split, checks.one_of(None, *DOMAINS)("without_domain", without_domain))

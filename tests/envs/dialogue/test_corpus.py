@@ -175,12 +175,11 @@ def test_demonstrations_chain_within_dialogues_only(write):
     assert {name: array.dtype.name for name, array in rows.items()} == {
         "observation": "int8",
         "action": "int64",
-        "reward": "float32",
         "next_observation": "int8",
         "terminated": "bool",
         "truncated": "bool",
     }
-    assert (rows["terminated"].sum(), rows["truncated"].any(), rows["reward"].any()) == (40, False, False)
+    assert (rows["terminated"].sum(), rows["truncated"].any()) == (40, False)
     chained = (rows["next_observation"][:-1] == rows["observation"][1:]).all(axis=1)
     np.testing.assert_equal(chained, ~rows["terminated"][:-1])
     assert all(state in env.observation_space for state in rows["next_observation"])

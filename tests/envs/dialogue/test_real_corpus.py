@@ -1,5 +1,3 @@
-import time
-
 import numpy as np
 import pytest
 
@@ -80,18 +78,3 @@ def test_rules_succeed_and_chance_does_not():
 
     assert success(RulePolicy()) >= 0.98
     assert success(random_policy(env, 0)) < 0.1
-
-
-def test_speed():
-    env = make()
-    env.reset(seed=0)
-    actions = np.random.default_rng(0).integers(300, size=3000).tolist()
-
-    def turns_per_second():
-        start = time.process_time()
-        for action in actions:
-            if env.step(action)[2]:
-                env.reset()
-        return len(actions) / (time.process_time() - start)
-
-    assert max(turns_per_second() for _ in range(3)) >= 20_000

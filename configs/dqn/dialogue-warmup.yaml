@@ -1,0 +1,25 @@
+# DQN learns dialogue after the rule policy has played its first steps.
+monitor: eval/success
+threads: 1
+trainer:
+  accelerator: cpu
+model:
+  class_path: rl_lightning.DQN
+  init_args:
+    env: rl_lightning/Dialogue-v0
+    expert: rl_lightning.envs.dialogue.RulePolicy
+    total_timesteps: 60_000
+    epoch_timesteps: 10_000
+    learning_starts: 6000
+    net_arch: [100]
+    n_envs: 20
+    train_freq: 10
+    gradient_steps: 50
+    batch_size: 64
+    buffer_size: 60_000
+    learning_rate: 1.0e-3
+    gamma: 0.9
+    target_update_interval: 1000
+    exploration_initial_eps: 0.1
+    exploration_final_eps: 0.1
+    eval_episodes: 200

@@ -1,0 +1,11 @@
+"""Rewards that are learned from demonstrations."""
+
+from rl_lightning.core.learned_reward import LearnedReward
+from rl_lightning.rewards.airl import AIRL
+from rl_lightning.rewards.comparison import compare
+from rl_lightning.rewards.gail import GAIL
+from rl_lightning.rewards.multi_level import MultiLevelGAN
+from rl_lightning.rewards.offline_gan import OfflineGAN
+from rl_lightning.rewards.pretrained import FineTunedReward, FrozenReward
+
+__all__ = ["AIRL", "GAIL", "FineTunedReward", "FrozenReward", "LearnedReward", "MultiLevelGAN", "OfflineGAN", "compare"]

@@ -1,0 +1,67 @@
+"""Adversarial inverse reinforcement learning (Fu et al., 2018)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rl_lightning import checks
+from rl_lightning.batch import Batch
+from rl_lightning.networks.encoders import widths
+from rl_lightning.rewards import formulas
+from rl_lightning.rewards.formulas import AdversarialLoss
+from rl_lightning.rewards.inputs import ActionCode, StateVector, clip_weights, mlp
+from rl_lightning.rewards.online import OnlineReward
+
+_WASSERSTEIN_LIMIT = 0.1
+
+
+class AIRL(OnlineReward):
+    """The discriminator's logit, and the reward, is f − log π(a|s), with f = g(s, a) + γ h(s′) − h(s)."""
+
+    def __init__(
+        self, *, net_arch: list[int] | None = None, adversarial_loss: AdversarialLoss = "cross_entropy", **kwargs: Any
+    ) -> None:
+        """
+        Args:
+            net_arch: Widths of the hidden layers of g, and of h. Default: [64].
+            adversarial_loss: The paper's, or "wasserstein": mean f(policy) − mean f(expert), with weights clipped
+                to ±0.1.
+        """
+        super().__init__(**kwargs)
+        self.net_arch = widths("net_arch", [64] if net_arch is None else net_arch)
+        self.adversarial_loss = checks.one_of(*formulas.LOSSES)("adversarial_loss", adversarial_loss)
+
+    def build_networks(self) -> nn.Module:
+        self.state, self.code = StateVector(self.agent.policy.observations), ActionCode(self.agent.policy.actions)
+        self.g, self.h = mlp(self.state.size + self.code.size, self.net_arch, 1), mlp(self.state.size, self.net_arch, 1)
+        return nn.ModuleDict({"state": self.state, "code": self.code, "g": self.g, "h": self.h})
+
+    def inputs(self, steps: Batch) -> Batch:
+        return Batch(
+            state=self.state(self.newest(steps.observation)),
+            code=self.code(steps.action),
+            next_state=self.state(self.newest(steps.next_observation)),
+            terminated=steps.terminated,
+            log_prob=self.agent.assess(steps)[0],
+        )
+
+    def f(self, inputs: Batch) -> Tensor:
+        """The shaped reward, [batch]."""
+        g = self.g(torch.cat([inputs.state, inputs.code], -1)).float().squeeze(-1)
+        h, next_h = self.h(torch.cat([inputs.state, inputs.next_state])).float().squeeze(-1).chunk(2)
+        return formulas.shaped(g, h, next_h, inputs.terminated, self.agent.gamma)
+
+    def logits(self, inputs: Batch) -> Tensor:
+        return self.f(inputs) - inputs.log_prob
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        if self.adversarial_loss == "cross_entropy":
+            return super().loss(batch)
+        real, fake = self.f(batch).chunk(2)
+        return {"loss": formulas.discriminator_loss(real, fake, "wasserstein")}
+
+    def take_step(self, batch: Batch) -> None:
+        super().take_step(batch)
+        if self.adversarial_loss == "wasserstein":
+            clip_weights(self.agent.reward_model, _WASSERSTEIN_LIMIT)

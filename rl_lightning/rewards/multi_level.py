@@ -1,0 +1,104 @@
+"""A reward that gives partial credit, level by level (Hou et al., 2021)."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rl_lightning import checks
+from rl_lightning.batch import Batch
+from rl_lightning.core.agent import EnvChoice
+from rl_lightning.errors import SettingError
+from rl_lightning.functional import Schedule
+from rl_lightning.rewards import formulas
+from rl_lightning.rewards.formulas import Combination
+from rl_lightning.rewards.inputs import mlp
+from rl_lightning.rewards.reward_model import RewardModel
+from rl_lightning.rewards.scorers import LATENT
+
+
+class MultiLevelGAN(RewardModel):
+    """A reward model with a discriminator for each of a Discrete action's labels, from coarse to fine.
+
+    By default it has no generator and no dropout, where the paper has both.
+    """
+
+    action_spaces = (spaces.Discrete,)
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        action_labels: list[list[int]] | None = None,
+        combination: Combination = "das",
+        total_timesteps: int = 224_000,
+        encoder_timesteps: int = 96_000,
+        learning_rate: Schedule = 1e-3,
+        random_action_share: float = 1.0,
+        dropout: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            action_labels: Each action's class at each level, coarsest first. Default: the environment's.
+            combination: How the levels' scores become one: "das", "hard_update", "product", or a level's index.
+            total_timesteps: The budget of both stages, in demonstrated steps learned from.
+            encoder_timesteps: How many of them train the state encoders, which are then frozen.
+            learning_rate: Of the discriminators and any generator: a number, or [start, end] over the budget.
+            random_action_share: The share of fake batches that are real states with random actions. A generator
+                makes the others.
+            dropout: In the discriminators.
+        """
+        super().__init__(
+            env,
+            total_timesteps=total_timesteps,
+            encoder_timesteps=encoder_timesteps,
+            learning_rate=learning_rate,
+            random_action_share=random_action_share,
+            dropout=dropout,
+            **kwargs,
+        )
+        self.action_labels, self.combination = action_labels, combination
+
+    def _labels(self) -> np.ndarray:
+        labels: Any = self.from_env("action_labels") if self.action_labels is None else self.action_labels
+        n = self.actions.width
+        wanted = f"two or more whole numbers from 0 up for each of the {n} actions"
+        if labels is None:
+            raise SettingError(f"MultiLevelGAN needs action_labels, {wanted}, and the environment has none.")
+        try:
+            labels = np.array(labels)
+        except ValueError:
+            labels = np.zeros(0)
+        if labels.ndim != 2 or len(labels) != n or labels.shape[1] < 2 or labels.dtype.kind != "i" or labels.min() < 0:
+            raise SettingError(f"action_labels must be {wanted}.")
+        return labels
+
+    def scorer_structure(self) -> dict[str, Any]:
+        if self.saved_structure:
+            structure = self.saved_structure["scorer"]
+        else:
+            levels = [np.unique(level, return_inverse=True)[1] for level in self._labels().T]
+            table = np.hstack([level[:, None] == np.arange(level.max() + 1) for level in levels])
+            structure = {"classes": [int(level.max()) + 1 for level in levels], "action_table": table}
+        options = *formulas.COMBINATIONS, *range(len(structure["classes"]))
+        return structure | {"combination": checks.one_of(*options)("combination", self.combination)}
+
+    def build_decoders(self) -> nn.Module:
+        scorer = self.policy
+        classifiers = [nn.Linear(LATENT, n) for n in scorer.structure["classes"]]
+        return nn.ModuleList([mlp(scorer.embedding_size, [256], scorer.preprocess.size), *classifiers])
+
+    def encoder_loss(self, batch: Batch) -> dict[str, Tensor]:
+        scorer, (decoder, *classifiers) = self.policy, self.decoders
+        state = scorer.preprocess(batch.observation)
+        embedding, labels = scorer.encode(state), scorer.code(batch.action).split(scorer.structure["classes"], -1)
+        outputs = decoder(embedding).float()
+        reconstruction = formulas.reconstruction_loss(outputs, state, scorer.preprocess.binary).mean()
+        levels = zip(classifiers, embedding.split(LATENT, -1), labels, strict=True)
+        losses = [F.cross_entropy(classifier(latent).float(), label) for classifier, latent, label in levels]
+        classification = torch.stack(losses).sum()
+        return {"loss": reconstruction + classification, "reconstruction": reconstruction, "labels": classification}

@@ -1,0 +1,209 @@
+"""The base of rewards whose discriminator learns beside the policy, with the policy's own steps as fakes."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rl_lightning import checks
+from rl_lightning.batch import Batch, map_leaves
+from rl_lightning.core.demonstrations import Transitions
+from rl_lightning.core.fixed_data import DemonstrationSource
+from rl_lightning.core.learned_reward import LearnedReward
+from rl_lightning.core.on_policy import OnPolicyAgent
+from rl_lightning.core.optimizers import Optimization
+from rl_lightning.core.updater import Clipping
+from rl_lightning.errors import SettingError, tell
+from rl_lightning.functional import Schedule
+from rl_lightning.rewards import formulas
+from rl_lightning.rewards.formulas import Transform
+
+_ADAM = functools.partial(torch.optim.Adam, betas=(0.5, 0.999))
+
+
+def warn_of_one_sign(reward: LearnedReward, transform: str, remedy: str) -> None:
+    """Say so if the length of an episode, and nothing else, decides whether it is paid or charged."""
+    if transform != "logit" and not (reward.env_weight or reward.center_window):
+        bias = "negative, which pays for ending" if transform == "log_d" else "positive, which pays for prolonging"
+        tell(f"The reward {transform} is always {bias} an episode, whatever the demonstrations show. {remedy}")
+
+
+class OnlineReward(LearnedReward):
+    """Scores each rollout, and then learns from it. A subclass writes `build_networks`, `inputs` and `logits`.
+
+    A terminated episode goes on for ever in an absorbing state (Kostrikov et al., 2019), so that the sign of the
+    reward does not decide whether ending pays. That state has no features, so its best discriminator needs no
+    network: its odds are how often the demonstrations end, against how often the policy lately did.
+    """
+
+    agent: OnPolicyAgent
+
+    def __init__(
+        self,
+        *,
+        demonstrations: Any = None,
+        expert: Any = None,
+        expert_episodes: int = 20,
+        transform: Transform = "logit",
+        env_weight: float = 0.0,
+        absorbing: bool = True,
+        learning_rate: Schedule = 5e-4,
+        batch_size: int = 64,
+        n_epochs: int = 10,
+        buffer_size: int | None = None,
+        policy_delay: int = 1,
+        max_grad_norm: float | None = None,
+        max_grad_value: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            demonstrations: A file, "minari:ID", or "env" for the environment's own, which is the default.
+            expert: Record the demonstrations from this instead: a function, its import path, or a checkpoint.
+            expert_episodes: How many episodes are recorded.
+            transform: From the discriminator's probability D to the reward.
+            env_weight: Of the environment's reward.
+            absorbing: Pay a termination for the absorbing state that follows it.
+            learning_rate: Of the discriminator: a number, or [start, end] over the budget.
+            batch_size: The policy's steps in each rank's update, beside as many demonstrated ones.
+            n_epochs: The discriminator's passes for each rollout.
+            buffer_size: Draw each pass from so many of the policy's latest steps. Default: the newest rollout.
+            policy_delay: The policy learns from one rollout in so many, and the discriminator from all.
+            max_grad_norm: Clips the norm of the discriminator's gradient.
+            max_grad_value: Clips each of its entries.
+        """
+        super().__init__(env_weight=env_weight, **kwargs)
+        if demonstrations is not None and expert is not None:
+            raise SettingError(f"{type(self).__name__} takes demonstrations or an expert to record, not both.")
+        choice = "env" if demonstrations is None and expert is None else demonstrations
+        self.demonstrations = DemonstrationSource(choice, expert, expert_episodes)
+        self.transform = checks.one_of(*formulas.TRANSFORMS)("transform", transform)
+        self.absorbing = checks.flag("absorbing", absorbing)
+        self.learning_rate = checks.schedule(checks.non_negative)("learning_rate", learning_rate)
+        self.batch_size, self.n_epochs = checks.count("batch_size", batch_size), checks.count("n_epochs", n_epochs)
+        self.buffer_size = 0 if buffer_size is None else checks.count("buffer_size", buffer_size)
+        self.policy_delay = checks.count("policy_delay", policy_delay)
+        self.clipping = Clipping(
+            max_norm=None if max_grad_norm is None else checks.positive("max_grad_norm", max_grad_norm),
+            max_value=None if max_grad_value is None else checks.positive("max_grad_value", max_grad_value),
+        )
+        self._transitions: Transitions | None = None
+        self._latest: Batch | None = None
+        self._ends_and_steps = np.zeros(2)  # the policy's, fading
+        self._checked = False
+
+    # What a subclass writes.
+
+    def build_networks(self) -> nn.Module:
+        """The networks. Their parameters that require a gradient are trained."""
+        raise NotImplementedError
+
+    def inputs(self, steps: Batch) -> Batch:
+        """What `logits` needs of transitions. It is computed without gradients."""
+        raise NotImplementedError
+
+    def logits(self, inputs: Batch) -> Tensor:
+        """The discriminator's logits, [batch] or [batch, levels]."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """The batch's first half is demonstrated, and the second is the policy's."""
+        real, fake = self.logits(batch).chunk(2)
+        accuracy = ((real > 0).float().mean() + (fake <= 0).float().mean()) / 2
+        loss = formulas.discriminator_loss(real, fake, "cross_entropy")
+        return {"loss": loss, "train/discriminator_accuracy": accuracy}
+
+    def probability(self, inputs: Batch) -> Tensor:
+        """D [batch]."""
+        return formulas.probability(self.logits(inputs))
+
+    def take_step(self, batch: Batch) -> None:
+        """One update."""
+        self.update(batch)
+
+    # The cycle.
+
+    def build(self) -> nn.Module:
+        agent = self.agent
+        if not isinstance(agent, OnPolicyAgent):
+            raise SettingError(
+                f"{type(self).__name__} needs an on-policy agent, such as PPO: it changes as it learns, so "
+                f"{type(agent).__name__} would replay outdated rewards. A FrozenReward works with every agent."
+            )
+        limit = agent.facts.time_limit or math.inf
+        self._horizon = min(agent.gamma / (1 - agent.gamma) if agent.gamma < 1 else math.inf, limit)
+        if self.absorbing and self._horizon == math.inf:
+            raise SettingError("An absorbing state needs gamma below 1 or a time limit. Or set absorbing to false.")
+        self._rows = agent.cycle_steps * agent.n_envs
+        self._batches = -(-self._rows // self.batch_size)
+        networks = self.build_networks()
+        trained = networks, Optimization(_ADAM, self.learning_rate, prefix="reward.")
+        every = agent.cycle_updates / (self.n_epochs * self._batches)
+        self.update = agent.make_updater("discriminator", self.loss, trained, every=every, clipping=self.clipping)
+        return networks
+
+    def check_fit(self) -> None:
+        self.demonstrations.check(self.agent, type(self).__name__)
+        if not (self.absorbing or self._checked):
+            warn_of_one_sign(self, self.transform, "Set absorbing to true.")
+        self._checked = True
+
+    @property
+    def transitions(self) -> Transitions:
+        """The demonstrations, which are read or recorded on first use."""
+        if self._transitions is None:
+            self._transitions = Transitions(self.demonstrations.open(self.agent), self.agent.policy)
+        return self._transitions
+
+    def score(self, steps: Batch) -> Tensor:
+        return formulas.transformed(self.probability(self.inputs(steps)), self.transform)
+
+    def learned(self, rows: Batch, valid: np.ndarray) -> np.ndarray:
+        new = rows.take(valid)
+        joined = new if self._latest is None else Batch(map_leaves(lambda *x: np.concatenate(x), self._latest, new))
+        self._latest = joined.take(slice(-max(self.buffer_size, self._rows), None))
+        learned = super().learned(rows, valid)
+        return learned + rows.terminated * self._after_the_end(new) if self.absorbing else learned
+
+    def _after_the_end(self, new: Batch) -> float:
+        """The discounted sum of the absorbing state's rewards."""
+        shown_ends, shown_steps = self.transitions.demonstrations.terminated.sum(), len(self.transitions)
+        counts = self.agent.run.ranks.total(np.array([new.terminated.sum(), len(new.terminated)], np.float64))
+        # The policy's rate is taken over about as many steps as the expert's. One more end keeps both above zero.
+        ends, steps = self._ends_and_steps = self._ends_and_steps * math.exp(-counts[1] / shown_steps) + counts
+        odds = (shown_ends + 1) / shown_steps * steps / (ends + 1)
+        reward = float(formulas.transformed(torch.tensor(odds / (1 + odds)), self.transform))
+        self.agent.record("train/absorbing_reward", reward)
+        return reward * self._horizon
+
+    def learn(self) -> None:
+        latest: Any = self._latest
+        rng, device, size = self.agent.rng, self.agent.device, self._batches * self.batch_size
+        for _ in range(self.n_epochs):
+            # A pass has the same size on every rank, however many of its steps were only resets.
+            shown = self.transitions.read(rng.integers(len(self.transitions), size=size))
+            own = latest.take(np.resize(rng.permutation(len(latest.action)), size))
+            with torch.no_grad():
+                real, fake = self.inputs(shown.to(device)), self.inputs(own.to(device))
+            for start in range(0, size, self.batch_size):
+                rows = slice(start, start + self.batch_size)
+                self.take_step(Batch({name: torch.cat([real[name][rows], fake[name][rows]]) for name in real}))
+
+    def state_dict(self) -> dict[str, Any]:
+        latest = None if self._latest is None else dict(self._latest)
+        return super().state_dict() | {"latest": latest, "ends_and_steps": self._ends_and_steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._latest = None if state["latest"] is None else Batch(state["latest"]).map(np.array)
+        self._ends_and_steps = np.array(state["ends_and_steps"])
+
+    def shared_state(self) -> dict[str, Any]:
+        return self.demonstrations.shared_state(self.agent)
+
+    def load_shared_state(self, state: dict[str, Any]) -> None:
+        self.demonstrations.load_shared_state(state)
+        self._transitions = None

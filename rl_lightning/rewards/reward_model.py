@@ -1,0 +1,276 @@
+"""The base of offline reward models: train a state encoder, freeze it, then train a discriminator."""
+
+import functools
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from torch import Tensor, nn
+
+from rl_lightning import checks
+from rl_lightning.batch import Batch
+from rl_lightning.core import settings
+from rl_lightning.core.agent import EnvChoice
+from rl_lightning.core.demonstrations import Transitions, open_demonstrations
+from rl_lightning.core.fixed_data import FixedDataAgent
+from rl_lightning.core.optimizers import Optimization
+from rl_lightning.errors import SettingError
+from rl_lightning.functional import Schedule
+from rl_lightning.memory import Demonstrations
+from rl_lightning.rewards import formulas, validation
+from rl_lightning.rewards.fakes import Generator, Pool
+from rl_lightning.rewards.formulas import AdversarialLoss, Combination
+from rl_lightning.rewards.inputs import clip_weights, random_actions
+from rl_lightning.rewards.scorers import Scorer, build_scorer
+
+_WASSERSTEIN_LIMIT, _CRITIC_STEPS = 0.03, 3
+_UNUSED = ("network", "net_arch", "activation", "gamma", "normalize_rewards", "max_episodes", "eval_max_steps")
+
+
+class RewardModel(FixedDataAgent):
+    """Learns D(s, a), the probability that a pair comes from the demonstrations. Agents take it in a `FrozenReward`.
+
+    A subclass writes `scorer_structure`, `build_decoders` and `encoder_loss`.
+    """
+
+    main_score, draws_in_test = "eval/auc", True
+    default_optimizer: ClassVar[Any] = torch.optim.Adam
+
+    policy: Scorer  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        total_timesteps: int = 448_000,
+        encoder_timesteps: int = 256_000,
+        batch_size: int = 64,
+        learning_rate: Schedule = 5e-4,
+        encoder_learning_rate: float = 1e-3,
+        random_action_share: float = 0.5,
+        dropout: float = 0.3,
+        adversarial_loss: AdversarialLoss = "cross_entropy",
+        pool_size: int = 0,
+        eval_episodes: int = 10,
+        eval_demonstrations: Any = None,
+        test_demonstrations: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            total_timesteps: The budget of both stages, in demonstrated steps learned from.
+            encoder_timesteps: How many of them train the state encoder, which is then frozen.
+            batch_size: Shuffled steps in each rank's update.
+            learning_rate: Of discriminator and generator: a number, or [start, end] over the budget.
+            encoder_learning_rate: Of the first stage.
+            random_action_share: The share of fake batches that are real states with random actions. A generator
+                makes the others.
+            dropout: In the discriminator, and in an autoencoder.
+            adversarial_loss: "wasserstein" clips weights to ±0.03, takes three steps for each of the generator's,
+                and uses RMSprop by default.
+            pool_size: Keep so many generated batches, and replay one half of the time.
+            eval_episodes: The demonstrations' last episodes, held out for evaluation; 0 turns evaluation off.
+            eval_demonstrations: Evaluate on these, and hold nothing out.
+            test_demonstrations: What `test` scores. Default: those of evaluation.
+        """
+        super().__init__(
+            env,
+            total_timesteps=total_timesteps,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            eval_episodes=eval_episodes,
+            **kwargs,
+        )
+        known = settings.parameters(FixedDataAgent.__mro__)
+        if unused := [name for name in _UNUSED if name in kwargs and kwargs[name] != known[name][0].default]:
+            raise SettingError(f"{type(self).__name__} has no use for {unused[0]}. Leave it out.")
+        if dropout == 1:
+            raise checks.refuse("dropout", dropout, "below 1")
+        self.adversarial_loss = checks.one_of(*formulas.LOSSES)("adversarial_loss", adversarial_loss)
+        self.encoder_timesteps, self.random_action_share, self.dropout = encoder_timesteps, random_action_share, dropout
+        rate = checks.positive("encoder_learning_rate", encoder_learning_rate)
+        self.encoder_optimization = Optimization(self.optimization.optimizer, rate, prefix="encoder_")
+        if kwargs.get("optimizer") is None:
+            adam = functools.partial(torch.optim.Adam, betas=(0.5, 0.999))
+            optimizer = torch.optim.RMSprop if adversarial_loss == "wasserstein" else adam
+            self.optimization = Optimization(optimizer, learning_rate, self.optimization.lr_scheduler)
+        self.pool = Pool(pool_size)
+        self._eval_demonstrations, self._test_demonstrations = eval_demonstrations, test_demonstrations
+        self._held_out: Demonstrations | None = None
+        self._report = ""
+
+    # What a subclass writes.
+
+    def scorer_structure(self) -> dict[str, Any]:
+        """What `build_scorer` needs."""
+        raise NotImplementedError
+
+    def build_decoders(self) -> nn.Module | None:
+        """The networks that only the first stage uses, or `None` if there is no such stage."""
+        raise NotImplementedError
+
+    def encoder_loss(self, batch: Batch) -> dict[str, Tensor]:
+        """The first stage's loss."""
+        raise NotImplementedError
+
+    # Training.
+
+    def from_env(self, name: str) -> Any:
+        """An attribute of the environment, as an array, or `None`."""
+        with self.source.sample() as env:
+            value = getattr(env.unwrapped, name, None)
+        return None if value is None else np.asarray(value)
+
+    def build(self) -> None:
+        normalization = [self.normalize_observations, self.clip_obs, self.min_obs_std]
+        structure = self.scorer_structure() | {"normalization": normalization}
+        self.policy = build_scorer(self.observation_space, self.action_space, structure)
+        self.decoders: Any = self.build_decoders()
+        if self.decoders is None:
+            self.encoder_timesteps = 0
+        elif self.encoder_timesteps >= self.total_timesteps:
+            raise SettingError(
+                f"encoder_timesteps, {self.encoder_timesteps:,}, leaves nothing of total_timesteps, "
+                f"{self.total_timesteps:,}, for the discriminator. Lower the first, or raise the second."
+            )
+        every = self.total_timesteps / (self.total_timesteps - self.encoder_timesteps)
+        self.update = self.make_updater("discriminator", self.loss, self.policy.discriminator, every=every)
+        self.generator: Any = None
+        if self.random_action_share < 1:
+            self.generator = Generator(self.policy.embedding_size, self.policy.code.outputs)
+            self.update_generator = self.make_updater("generator", self.generator_loss, self.generator, every=every)
+        if self.encoder_timesteps:
+            trained = [(network, self.encoder_optimization) for network in (self.policy.encoder, self.decoders)]
+            every = self.total_timesteps / self.encoder_timesteps
+            self.update_encoder = self.make_updater("encoder", self.encoder_loss, *trained, every=every)
+
+    def structure(self) -> dict[str, Any]:
+        return {"scorer": self.policy.structure, "scores_from": self.encoder_timesteps}
+
+    def policy_settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("normalize_observations", "clip_obs", "min_obs_std")}
+
+    def for_training(self, demonstrations: Demonstrations) -> Demonstrations:
+        if self._eval_demonstrations is not None or not self.eval_episodes:
+            return demonstrations
+        return self._split(demonstrations)[0]
+
+    def _split(self, demonstrations: Demonstrations) -> list[Demonstrations]:
+        episodes, held = list(demonstrations), self.eval_episodes
+        if held >= len(episodes):
+            raise SettingError(
+                f"eval_episodes holds out {held} of {len(episodes)} demonstrated episodes, which leaves none to "
+                "learn from. Lower it, or give eval_demonstrations."
+            )
+        return [Demonstrations.from_episodes(part) for part in (episodes[:-held], episodes[-held:])]
+
+    def check_fit(self, trainer: Trainer) -> None:
+        super().check_fit(trainer)
+        if self.eval_episodes and (self._eval_demonstrations is not None or self.demonstrations.given):
+            Transitions(self.held_out(), self.policy)
+
+    def complete(self, batch: Batch) -> Batch:
+        mask = batch.pop("action_mask", None)
+        if self._in_second_stage and self.rng.random() < self.random_action_share:
+            batch["random_action"] = random_actions(self.policy.actions, batch.action, self.rng, mask)
+        return batch
+
+    @property
+    def _in_second_stage(self) -> bool:
+        return self.num_timesteps > self.encoder_timesteps
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        real, fake = self.policy.logits(batch.embedding, batch.code, self.dropout).chunk(2)
+        return {"loss": formulas.discriminator_loss(real, fake, self.adversarial_loss)}
+
+    def generator_loss(self, batch: Batch) -> Tensor:
+        fake = self.policy.logits(*self.generator(batch.embedding, self.policy.code), self.dropout)
+        return formulas.generator_loss(fake, self.adversarial_loss)
+
+    def learn_from(self, batch: Batch) -> None:
+        if not self._in_second_stage:
+            self.update_encoder(batch)
+            return
+        scorer, wasserstein = self.policy, self.adversarial_loss == "wasserstein"
+        with torch.no_grad():
+            embedding, code = scorer.embed(batch.observation), scorer.code(batch.action)
+            if "random_action" in batch:
+                fake: tuple[Tensor, ...] = embedding, scorer.code(batch.random_action)
+            else:
+                fake = self.pool.exchange(self.generator(embedding, scorer.code), self.rng)
+        self.update(Batch(embedding=torch.cat([embedding, fake[0]]), code=torch.cat([code, fake[1]])))
+        if wasserstein:
+            clip_weights(scorer.discriminator, _WASSERSTEIN_LIMIT)
+        if self.generator is not None and not (wasserstein and self.update.count % _CRITIC_STEPS):
+            self.update_generator(Batch(embedding=embedding))
+
+    # Scoring and validation.
+
+    def score(self, observation: Any, action: Any, combination: Combination | None = None) -> Any:
+        """D for a raw observation and an action as the environment takes it, or for a batch of each."""
+        observation, batched = self.policy.observations.convert_checked(observation)
+        action = self.policy.actions.from_env(action if batched else [action], "The action")
+        if len(action) != len(next(iter(observation.values())) if isinstance(observation, dict) else observation):
+            raise SettingError(f"Each observation needs one action, and there are {len(action)} actions.")
+        scores = self.policy.score(observation, action, combination)
+        return scores if batched else float(scores[0])
+
+    def held_out(self, demonstrations: Any = None) -> Demonstrations:
+        """The given demonstrations, or else those of evaluation."""
+        if demonstrations is not None:
+            return open_demonstrations(demonstrations, self.source)
+        if self._held_out is None and self._eval_demonstrations is not None:
+            self._held_out = open_demonstrations(self._eval_demonstrations, self.source)
+        elif self._held_out is None:
+            if not self.eval_episodes:
+                raise SettingError("No demonstrations were held out, as eval_episodes is 0. Give test_demonstrations.")
+            self.demonstrations.load_shared_state(self.run.saved_shared_state)
+            self._held_out = self._split(self.demonstrations.open(self))[1]
+        return self._held_out
+
+    def validate(
+        self, demonstrations: Any = None, *, combination: Combination | None = None, seed: int = 0
+    ) -> dict[str, float]:
+        """How well it tells demonstrated pairs from the same states with another action, such as "auc".
+
+        Args:
+            demonstrations: Default: those of evaluation.
+            combination: Of a multi-level model's levels. Default: its own.
+            seed: Of the other actions.
+        """
+        return validation.score_pairs(self.policy, self.held_out(demonstrations), combination, seed).figures()
+
+    def validation_step(self, batch: int, batch_idx: int) -> None:
+        self.log_evaluation(self.validate())
+
+    def test_step(self, batch: int, batch_idx: int) -> None:
+        demonstrations, seed = self.held_out(self._test_demonstrations), self.test_options.get("seed", 0)
+        if episodes := self.test_options.get("episodes"):
+            demonstrations = Demonstrations.from_episodes(list(demonstrations)[:episodes])
+        scorer, own = self.policy, self.policy.checked(None)
+        combinations: list[Any] = [None] if scorer.levels == 1 else [own, *formulas.COMBINATIONS, *range(scorer.levels)]
+        panels = {
+            validation.title(each): validation.score_pairs(scorer, demonstrations, each, seed) for each in combinations
+        }
+        self.log_evaluation(next(iter(panels.values())).figures())
+        self._report = (
+            f"{len(demonstrations.action):,} pairs of {len(demonstrations):,} episodes, after "
+            f"{self.num_timesteps:,} steps of training\n{validation.table(panels)}"
+        )
+        for logger in self.trainer.loggers if self.trainer.is_global_zero else ():
+            if isinstance(logger, TensorBoardLogger):
+                self._draw_to(logger, panels)
+
+    def _draw_to(self, logger: TensorBoardLogger, panels: dict[str, validation.Scores]) -> None:
+        path = Path(logger.log_dir, "scores.png")
+        figure = validation.draw(panels, path)
+        logger.experiment.add_figure("eval/scores", figure, self.num_timesteps)
+        for name, values in next(iter(panels.values()))._asdict().items():
+            logger.experiment.add_histogram(f"eval/scores_{name}", values, self.num_timesteps)
+        self._report += f"\nHistograms: {path}, and in TensorBoard"
+
+    def test_report(self) -> str:
+        return self._report

@@ -1,0 +1,273 @@
+"""Learned rewards: dialogue agents on the 998 test goals, reward models on the test pairs, and GAIL and AIRL.
+
+Runs share one process and one thread. A run that is already in the --out folder is not repeated.
+"""
+
+import argparse
+import contextlib
+import functools
+import io
+import json
+import logging
+import statistics
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+from benchmarks.common import keep, print_table
+
+DIALOGUE, GOALS = "rl_lightning/Dialogue-v0", 998
+EPISODES, FIRST_EPISODE_SEED = 100, 10_000
+EARLY, SOLVED = 60_000, 0.92  # DQN is scored at this step, and stopped at this success on its training goals
+TABLE_STEPS = 20_000
+THREE, FIVE = (1, 2, 3), (1, 2, 3, 4, 5)
+
+
+class Runs:
+    """Trains presets as `rl-lightning fit` does, and remembers each run's scores."""
+
+    def __init__(self, out: Path) -> None:
+        self.out, self.file = out.absolute(), out / "rewards.jsonl"
+        rows = map(json.loads, self.file.read_text().splitlines()) if self.file.exists() else ()
+        self.done = {row["run"]: row for row in rows}
+
+    def __call__(self, preset: str, seed: int, score, callback=None, **settings) -> dict:
+        options = [f"--config={preset}", f"--seed_everything={seed}"]
+        options += [f"--model.{name}={json.dumps(v) if isinstance(v, dict) else v}" for name, v in settings.items()]
+        if (key := " ".join(options)) not in self.done:
+            start = time.process_time()
+            cli = self._fit([*options, f"--trainer.default_root_dir={self.out}"], [callback] if callback else [])
+            row = {"run": key, "best": str(cli.folder.result), "steps": cli.model.num_timesteps}
+            row |= {"cpu_seconds": time.process_time() - start, **getattr(callback, "scores", {})}
+            self.done[key] = keep(self.file, row | score(cli))
+        return self.done[key]
+
+    @staticmethod
+    def _fit(options: list[str], callbacks: list):
+        from rl_lightning.cli import arguments, commands
+
+        class CLI(commands.CLI):
+            def _make_trainer(self, *extra, **overrides):
+                return super()._make_trainer(*extra, *callbacks, **overrides)
+
+        with contextlib.redirect_stdout(io.StringIO()):
+            return CLI(arguments.prepare("fit", options))
+
+    def model(self, preset: str, seed: int = 1, **settings) -> dict:
+        return self(preset, seed, lambda cli: best(cli).validate("env:test"), **settings)
+
+    def clone(self, seed: int) -> dict:
+        return self("bc/dialogue", seed, best_on_test_goals)
+
+
+def best(cli):
+    from rl_lightning import load
+
+    return load(cli.folder.result)
+
+
+def on_test_goals(policy, **env_kwargs) -> dict:
+    """Each test goal once, with the deterministic policy."""
+    from rl_lightning import record
+
+    kwargs = {"split": "test", **env_kwargs}
+    played = record(policy, DIALOGUE, episodes=gym.make(DIALOGUE, **kwargs).unwrapped.n_goals, env_kwargs=kwargs)
+    return {"success": float(played.success.mean()), "turns": float(played.length.mean())}
+
+
+def best_on_test_goals(cli) -> dict:
+    return on_test_goals(best(cli))
+
+
+def reward(name: str, **init_args) -> dict:
+    return {"class_path": f"rl_lightning.{name}", "init_args": init_args}
+
+
+def listed(runs: list[dict], key: str, digits: int = 3) -> str:
+    return ", ".join(f"{run[key]:,.{digits}f}" for run in runs)
+
+
+def interval(values: list[float]) -> str:
+    """The mean, and half the width of its 95% Student interval."""
+    from scipy.stats import t
+
+    half = t.ppf(0.975, len(values) - 1) * statistics.stdev(values) / len(values) ** 0.5
+    return f"{statistics.mean(values):.3f} ± {half:.3f}"
+
+
+def simulator(runs: Runs) -> bool:
+    from rl_lightning.envs.dialogue import RulePolicy
+
+    env, rng = gym.make(DIALOGUE), np.random.default_rng(1)
+    env.reset(seed=1)
+    actions, start = rng.integers(300, size=30_000).tolist(), time.process_time()
+    for action in actions:
+        if env.step(action)[2]:
+            env.reset()
+    speed = len(actions) / (time.process_time() - start)
+    scores = {"Random": on_test_goals(lambda _: rng.integers(300)), "`RulePolicy`": on_test_goals(RulePolicy())}
+    print_table(
+        ["Policy", "Success", "Turns"], [[k, f"{v['success']:.3f}", f"{v['turns']:.1f}"] for k, v in scores.items()]
+    )
+    print(f"{speed:,.0f} turns per CPU-second")
+    return speed >= 20_000 and scores["`RulePolicy`"]["success"] >= 0.98
+
+
+def models(runs: Runs) -> bool:
+    from rl_lightning.rewards import compare
+
+    bars = {"multilevelgan/dialogue": 0.93, "offlinegan/dialogue": 0.82}
+    made = {preset: runs.model(preset) for preset in bars}
+    paths = dict(zip(("Multi-level", "Single-level"), (run["best"] for run in made.values()), strict=True))
+    figures = compare(paths, "env:test", output=runs.out / "rewards.png")
+    names = ["auc", "auc_shuffled", "mean_expert", "mean_random", "accuracy", "f1", "js_divergence"]
+    print_table(
+        ["Model", *names], [[model, *(f"{each[name]:.3f}" for name in names)] for model, each in figures.items()]
+    )
+    print(f"CPU seconds: {listed(list(made.values()), 'cpu_seconds', 0)}")
+    return all(made[preset]["auc"] >= bar for preset, bar in bars.items())
+
+
+def agents(runs: Runs) -> bool:
+    def ppo(seed: int) -> dict:
+        clone = runs.clone(seed)
+        run = runs("ppo/dialogue", seed, best_on_test_goals, init_from=clone["best"])
+        return run | {"cpu_seconds": run["cpu_seconds"] + clone["cpu_seconds"]}
+
+    tasks = {
+        "bc/dialogue": (0.95, runs.clone),
+        "dqn/dialogue-warmup": (0.97, lambda seed: runs("dqn/dialogue-warmup", seed, best_on_test_goals)),
+        "ppo/dialogue": (0.97, ppo),
+    }
+    rows, passed = [], True
+    for preset, (bar, train) in tasks.items():
+        each = [train(seed) for seed in THREE]
+        passed &= all(run["success"] >= bar and run["cpu_seconds"] <= 120 for run in each)
+        rows.append(
+            [f"`{preset}`", bar, listed(each, "success"), listed(each, "turns", 1), listed(each, "cpu_seconds", 0)]
+        )
+    print_table(["Preset", "Bar", "Success by seed", "Turns", "CPU s"], rows)
+    return passed
+
+
+def from_scratch(runs: Runs, seed: int, preset: str, **settings) -> dict:
+    from lightning.pytorch import Callback
+
+    class Watch(Callback):
+        def __init__(self) -> None:
+            self.scores: dict[str, float] = {}
+
+        def on_validation_end(self, trainer, agent) -> None:
+            if agent.num_timesteps == EARLY:
+                self.scores["early"] = on_test_goals(agent)["success"]
+            if agent.num_timesteps >= EARLY and agent.last_evaluation["success"] >= 0.9:
+                trainer.should_stop = agent.evaluate(GOALS)["success"] >= SOLVED
+
+    return runs(preset, seed, lambda cli: on_test_goals(cli.model), Watch(), **settings)
+
+
+def scratch(runs: Runs) -> bool:
+    frozen = {"reward.model": runs.model("multilevelgan/dialogue")["best"]}
+    learned = [from_scratch(runs, seed, "dqn/dialogue-multilevel", **frozen) for seed in FIVE]
+    plain = [from_scratch(runs, seed, "dqn/dialogue") for seed in FIVE]
+    rows = [
+        [
+            name,
+            listed(each, "early"),
+            interval([run["early"] for run in each]),
+            listed(each, "steps", 0),
+            listed(each, "success"),
+        ]
+        for name, each in (("`dqn/dialogue`", plain), ("`dqn/dialogue-multilevel`", learned))
+    ]
+    print_table(["Preset", f"Success at {EARLY:,}", "Mean", "Stopped at", "Success then"], rows)
+    gains = [ours["early"] - theirs["early"] for ours, theirs in zip(learned, plain, strict=True)]
+    print(f"Gain at {EARLY:,}: {interval(gains)}")
+    return statistics.mean(gains) >= 0.05 and all(run["success"] >= 0.9 for run in learned)
+
+
+def imitation(runs: Runs) -> bool:
+    from rl_lightning import record
+
+    def mean_return(policy, env: str) -> dict:
+        played = record(policy, env, episodes=EPISODES, seed=FIRST_EPISODE_SEED)
+        return {"return": float(played.reward.sum() / EPISODES)}
+
+    rows, passed = [], True
+    for task, env, teacher in (("cartpole", "CartPole-v1", "cartpole-fast"), ("acrobot", "Acrobot-v1", "acrobot")):
+        expert = runs(f"ppo/{teacher}", 1, lambda cli, env=env: mean_return(best(cli), env))
+        space = gym.make(env).action_space
+        space.seed(1)
+        chance = mean_return(lambda _, space=space: space.sample(), env)["return"]
+        for preset in (f"ppo/{task}-gail", f"ppo/{task}-airl"):
+            # The last weights, since choosing the best would use the environment's reward.
+            score = functools.partial(lambda cli, env: mean_return(cli.model, env), env=env)
+            each = [runs(preset, seed, score, **{"reward.expert": expert["best"]}) for seed in THREE]
+            each = [run | {"share": (run["return"] - chance) / (expert["return"] - chance)} for run in each]
+            passed &= all(run["share"] >= 0.9 for run in each)
+            scores = f"{chance:.0f}", f"{expert['return']:.0f}", listed(each, "return", 0), listed(each, "share", 2)
+            rows.append([f"`{preset}`", *scores, listed(each, "cpu_seconds", 0)])
+    print_table(["Preset", "Random", "Expert", "Return by seed", "Share of the way", "CPU s"], rows)
+    return passed
+
+
+def table(runs: Runs) -> bool:
+    single, multi = (runs.model(f"{kind}/dialogue")["best"] for kind in ("offlinegan", "multilevelgan"))
+    frozen = {"Single-level": reward("FrozenReward", model=single), "Multi-level": reward("FrozenReward", model=multi)}
+    online = {"Fine-tuned": reward("FineTunedReward", model=single), "GAIL": reward("GAIL", n_epochs=2)}
+    rewards = {"Hand-crafted": "null", **frozen, **online, "AIRL": reward("AIRL", n_epochs=2)}
+    rows = []
+    for preset in ("dqn/dialogue", "dqn/dialogue-warmup", "reinforce/dialogue", "a2c/dialogue", "ppo/dialogue"):
+        replays, cells = preset.startswith("dqn"), []
+        for choice in list(rewards.values())[: 3 if replays else None]:
+            scores = []
+            for seed in THREE:
+                settings = {"reward": choice, "total_timesteps": TABLE_STEPS, "eval_episodes": 0}
+                settings |= {"compile": "true"} if replays else {"init_from": runs.clone(seed)["best"]}
+                scores.append(runs(preset, seed, lambda cli: on_test_goals(cli.model), **settings)["success"])
+            cells.append(interval(scores))
+        rows.append([f"`{preset}`", *cells, *["refused"] * (len(rewards) - len(cells))])
+    print_table(["Preset", *rewards], rows)
+    return True
+
+
+def transfer(runs: Runs) -> bool:
+    blind = runs.model("multilevelgan/dialogue", demonstrations="env:train,without_domain=hotel")["best"]
+    rows = []
+    for name, choice in (
+        ("Hand-crafted", "null"),
+        ("Multi-level, without hotels", reward("FrozenReward", model=blind)),
+    ):
+        settings = {"reward": choice, "total_timesteps": EARLY, "eval_episodes": 0}
+        each = [
+            runs("dqn/dialogue", s, lambda cli: on_test_goals(cli.model, domains=["hotel"]), **settings) for s in THREE
+        ]
+        rows.append([name, listed(each, "success"), interval([run["success"] for run in each])])
+    print_table(["Reward", "Success on hotel goals by seed", "Mean"], rows)
+    return True
+
+
+PARTS = {part.__name__: part for part in (simulator, models, agents, scratch, imitation, table, transfer)}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("parts", nargs="*", help=f"default: all of {', '.join(PARTS)}")
+
+
+def run(options: argparse.Namespace) -> bool:
+    if unknown := set(options.parts) - set(PARTS):
+        raise SystemExit(f"No such part: {', '.join(unknown)}. There are: {', '.join(PARTS)}.")
+    import lightning  # noqa: F401 (it sets the level of its loggers when imported)
+    import torch
+
+    torch.set_num_threads(1)
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    runs, passed = Runs(options.out), True
+    for name in options.parts or PARTS:
+        met = PARTS[name](runs)
+        print(f"{name}: {'done' if met else 'below its bar'}\n", flush=True)
+        passed &= met
+    return passed
