@@ -14,12 +14,12 @@ model:
     net_arch: [100]
     n_envs: 20
     train_freq: 10
-    gradient_steps: 50
+    gradient_steps: 25
     batch_size: 64
     buffer_size: 60_000
-    learning_rate: 1.0e-3
+    learning_rate: 3.0e-3
     gamma: 0.9
-    target_update_interval: 1000
+    target_update_interval: 600
     exploration_initial_eps: 0.1
     exploration_final_eps: 0.1
     eval_episodes: 200

@@ -36,7 +36,8 @@ class OnlineReward(LearnedReward):
 
     A terminated episode goes on for ever in an absorbing state (Kostrikov et al., 2019), so that the sign of the
     reward does not decide whether ending pays. That state has no features, so its best discriminator needs no
-    network: its odds are how often the demonstrations end, against how often the policy lately did.
+    network: its odds are how often the demonstrations end, against how often the policy lately did. Its reward is
+    subtracted from every step, which shifts all returns alike and leaves nothing to pay after the end.
     """
 
     agent: OnPolicyAgent
@@ -66,7 +67,7 @@ class OnlineReward(LearnedReward):
             expert_episodes: How many episodes are recorded.
             transform: From the discriminator's probability D to the reward.
             env_weight: Of the environment's reward.
-            absorbing: Pay a termination for the absorbing state that follows it.
+            absorbing: Value a termination as an absorbing state, which the demonstrations enter or avoid.
             learning_rate: Of the discriminator: a number, or [start, end] over the budget.
             batch_size: The policy's steps in each rank's update, beside as many demonstrated ones.
             n_epochs: The discriminator's passes for each rollout.
@@ -82,6 +83,8 @@ class OnlineReward(LearnedReward):
         self.demonstrations = DemonstrationSource(choice, expert, expert_episodes)
         self.transform = checks.one_of(*formulas.TRANSFORMS)("transform", transform)
         self.absorbing = checks.flag("absorbing", absorbing)
+        if self.absorbing and self.center_window:
+            raise SettingError("center_window would cancel the absorbing state's reward. Turn one of them off.")
         self.learning_rate = checks.schedule(checks.non_negative)("learning_rate", learning_rate)
         self.batch_size, self.n_epochs = checks.count("batch_size", batch_size), checks.count("n_epochs", n_epochs)
         self.buffer_size = 0 if buffer_size is None else checks.count("buffer_size", buffer_size)
@@ -133,10 +136,6 @@ class OnlineReward(LearnedReward):
                 f"{type(self).__name__} needs an on-policy agent, such as PPO: it changes as it learns, so "
                 f"{type(agent).__name__} would replay outdated rewards. A FrozenReward works with every agent."
             )
-        limit = agent.facts.time_limit or math.inf
-        self._horizon = min(agent.gamma / (1 - agent.gamma) if agent.gamma < 1 else math.inf, limit)
-        if self.absorbing and self._horizon == math.inf:
-            raise SettingError("An absorbing state needs gamma below 1 or a time limit. Or set absorbing to false.")
         self._rows = agent.cycle_steps * agent.n_envs
         self._batches = -(-self._rows // self.batch_size)
         networks = self.build_networks()
@@ -166,10 +165,9 @@ class OnlineReward(LearnedReward):
         joined = new if self._latest is None else Batch(map_leaves(lambda *x: np.concatenate(x), self._latest, new))
         self._latest = joined.take(slice(-max(self.buffer_size, self._rows), None))
         learned = super().learned(rows, valid)
-        return learned + rows.terminated * self._after_the_end(new) if self.absorbing else learned
+        return learned - self._absorbing_reward(new) if self.absorbing else learned
 
-    def _after_the_end(self, new: Batch) -> float:
-        """The discounted sum of the absorbing state's rewards."""
+    def _absorbing_reward(self, new: Batch) -> float:
         shown_ends, shown_steps = self.transitions.demonstrations.terminated.sum(), len(self.transitions)
         counts = self.agent.run.ranks.total(np.array([new.terminated.sum(), len(new.terminated)], np.float64))
         # The policy's rate is taken over about as many steps as the expert's. One more end keeps both above zero.
@@ -177,7 +175,7 @@ class OnlineReward(LearnedReward):
         odds = (shown_ends + 1) / shown_steps * steps / (ends + 1)
         reward = float(formulas.transformed(torch.tensor(odds / (1 + odds)), self.transform))
         self.agent.record("train/absorbing_reward", reward)
-        return reward * self._horizon
+        return reward
 
     def learn(self) -> None:
         latest: Any = self._latest

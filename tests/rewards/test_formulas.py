@@ -53,7 +53,7 @@ def test_losses():
 
 def test_validation_figures():
     expert, random = np.array([0.9, 0.7, 0.7, 0.3]), np.array([0.1, 0.1, 0.7, 0.95])
-    expected = {"auc": 9 / 16, "auc_shuffled": 0.5, "mean_expert": 0.65, "mean_random": 0.4625, "accuracy": 5 / 8}
+    expected = {"auc": 10 / 16, "auc_shuffled": 0.5, "mean_expert": 0.65, "mean_random": 0.4625, "accuracy": 5 / 8}
     expected |= {"precision": 3 / 5, "recall": 3 / 4, "f1": 2 / 3, "js_divergence": 0.655639}
     expected |= {"true_positives": 3, "false_negatives": 1, "false_positives": 2, "true_negatives": 2}
     assert validation.Scores(expert, random, expert).figures() == near(expected)
