@@ -26,14 +26,17 @@ if TYPE_CHECKING:
     from rl_lightning.core.progress import ProgressBar
     from rl_lightning.imitation import BC, DAgger
     from rl_lightning.memory import Demonstrations, ReplayMemory
+    from rl_lightning.rewards import AIRL, GAIL, FineTunedReward, FrozenReward, MultiLevelGAN, OfflineGAN
 
 __version__ = "0.1.0"
 
 __all__ = [
     "A2C",
+    "AIRL",
     "BC",
     "DDPG",
     "DQN",
+    "GAIL",
     "PPO",
     "REINFORCE",
     "SAC",
@@ -44,8 +47,12 @@ __all__ = [
     "DAgger",
     "Demonstrations",
     "Error",
+    "FineTunedReward",
+    "FrozenReward",
     "GaussianNoise",
+    "MultiLevelGAN",
     "OffPolicyAgent",
+    "OfflineGAN",
     "OnPolicyAgent",
     "OrnsteinUhlenbeckNoise",
     "ProgressBar",
@@ -62,6 +69,8 @@ _ALGORITHMS = {
     "DAgger": "imitation",
     "DDPG": "agents.ddpg",
     "DQN": "agents.dqn",
+    "MultiLevelGAN": "rewards",
+    "OfflineGAN": "rewards",
     "PPO": "agents.ppo",
     "REINFORCE": "agents.reinforce",
     "SAC": "agents.sac",
@@ -69,6 +78,7 @@ _ALGORITHMS = {
 }
 _HOMES = {
     **_ALGORITHMS,
+    **dict.fromkeys(("AIRL", "GAIL", "FineTunedReward", "FrozenReward"), "rewards"),
     "ActionNoise": "agents.noise",
     "Agent": "core.agent",
     "Demonstrations": "memory",
@@ -81,7 +91,7 @@ _HOMES = {
     "load": "core.loading",
     "record": "core.demonstrations",
 }
-_PUBLIC_PACKAGES = ("envs", "functional", "imitation", "memory", "networks")
+_PUBLIC_PACKAGES = ("envs", "functional", "imitation", "memory", "networks", "rewards")
 
 
 def __getattr__(name: str) -> Any:

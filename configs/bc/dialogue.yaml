@@ -9,7 +9,12 @@ model:
     env: rl_lightning/Dialogue-v0
     demonstrations: env
     net_arch: [100]
-    batch_size: 64
-    total_timesteps: 128_000
-    epoch_timesteps: 12_800
+    batch_size: 128
+    total_timesteps: 192_000
+    epoch_timesteps: 32_000
     eval_episodes: 998
+    learning_rate: [5.0e-3, 0.0]
+    optimizer:
+      class_path: torch.optim.AdamW
+      init_args:
+        weight_decay: 0.35

@@ -8,8 +8,8 @@ model:
   init_args:
     env: rl_lightning/Dialogue-v0
     expert: rl_lightning.envs.dialogue.RulePolicy
-    total_timesteps: 60_000
-    epoch_timesteps: 10_000
+    total_timesteps: 80_000
+    epoch_timesteps: 20_000
     learning_starts: 6000
     net_arch: [100]
     n_envs: 20
@@ -17,9 +17,9 @@ model:
     gradient_steps: 25
     batch_size: 64
     buffer_size: 60_000
-    learning_rate: 3.0e-3
-    gamma: 0.9
+    learning_rate: [3.0e-3, 2.0e-4]
+    gamma: 0.7
     target_update_interval: 600
     exploration_initial_eps: 0.1
     exploration_final_eps: 0.1
-    eval_episodes: 200
+    eval_episodes: 500

@@ -8,7 +8,7 @@ model:
   init_args:
     env: rl_lightning/Dialogue-v0
     init_from: preset:bc/dialogue
-    total_timesteps: 40_000
+    total_timesteps: 30_000
     epoch_timesteps: 10_000
     critic_warmup_timesteps: 2000
     n_envs: 20

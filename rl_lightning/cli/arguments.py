@@ -74,6 +74,8 @@ def prepare(command: str, options: list[str]) -> Request:
         else:
             _refuse_own_rate(config_files.inline(value) if name.endswith("optimizer") else None, name)
             path = value if name == "--ckpt_path" else path
+            if name == "--model.reward" and re.fullmatch(r"preset:.*|.*\.ckpt", value or ""):
+                value = json.dumps({"class_path": "rl_lightning.FrozenReward", "init_args": {"model": value}})
             request.args.append(name if value is None else f"{name}={config_files.tidy(value, name)}")
     if path is not None:
         request.checkpoint = checkpoints.read(path)

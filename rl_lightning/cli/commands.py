@@ -56,7 +56,9 @@ class CLI(LightningCLI):
             "--threads", type=int | None, help="Threads of torch on each rank. Default: its own choice."
         )
         if subcommand == "fit":
-            parser.add_argument("--monitor", type=str, default="eval/return", help="What best.ckpt is highest in.")
+            parser.add_argument(
+                "--monitor", type=str | None, help="What best.ckpt is highest in. Default: eval/return."
+            )
             parser.add_argument(
                 "--format_version", type=int, default=config_files.FORMAT_VERSION, help="Of a config file."
             )
@@ -129,6 +131,7 @@ class CLI(LightningCLI):
     def fit(self) -> None:
         agent, options, trainer_options = self.model, self.options, self.trainer_options
         saving = trainer_options["enable_checkpointing"] is not False and not trainer_options["fast_dev_run"]
+        options["monitor"] = options["monitor"] or agent.main_score
         self.folder = folder = run_folder.RunFolder(options["monitor"], saving)
         own = trainer_options["callbacks"] or []
         has_bar = any(isinstance(each, LightningProgressBar) for each in (own if isinstance(own, list) else [own]))
@@ -199,15 +202,14 @@ class CLI(LightningCLI):
         seed = int(options["seed_everything"])
         agent.test_options = {"episodes": episodes, "seed": seed, "deterministic": options["deterministic"]}
         logger = self.trainer_options["logger"] or False
+        if agent.draws_in_test and self.trainer_options["logger"] in (None, True):
+            folder = Path(options["ckpt_path"]).expanduser().absolute().parent
+            folder = folder.parent if folder.name == "checkpoints" else folder
+            logger = TensorBoardLogger(folder, "", "test", default_hp_metric=False)
         self.trainer = self._make_trainer(logger=logger, enable_progress_bar=False, enable_checkpointing=False)
         self.trainer.test(agent, verbose=False)
         if self.trainer.is_global_zero:
-            result = dict(agent.last_evaluation)
-            returns = torch.tensor(result.pop("returns"))
-            print(f"{len(returns)} episodes from seed {seed}, after {agent.num_timesteps:,} steps of training")
-            for name, value in result.items():
-                spread = f" ± {returns.std(correction=0):.2f}" if name == "return" else ""
-                print(f"eval/{name:7} {value:.2f}{spread}")
+            print(agent.test_report())
 
     def predict(self) -> None:
         predict.predict(self.model, self.options)

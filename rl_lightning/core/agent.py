@@ -69,6 +69,7 @@ class Agent(TrainerHooks):
     facts: EnvFacts
     cycle_steps = 1  # steps of the vector environment in one cycle
     cycle_updates = 1
+    saved_structure: dict[str, Any] | None = None  # while it is built from a checkpoint: what `structure` gave
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -146,6 +147,7 @@ class Agent(TrainerHooks):
             raise SettingError(f"{name}: {error}") from None
         self.build()
         vars(self)["policy"] = self.policy  # nn.Module finds a child ten times slower than a plain attribute
+        self.policy.layout = self.facts.layout
         self.after_build()
         if not any(parameter.requires_grad for parameter in self.parameters()):
             self.placeholder = torch.nn.Parameter(torch.zeros(()))  # DDP refuses a module that has none
@@ -280,6 +282,10 @@ class Agent(TrainerHooks):
 
     def policy_settings(self) -> dict[str, Any]:
         """The settings that give the policy's weights their meaning, which a run that starts from them takes over."""
+        return {}
+
+    def structure(self) -> dict[str, Any]:
+        """What `build` learned from a file or the environment, so that loading needs neither."""
         return {}
 
     def start_from(self, path: str) -> None:

@@ -179,9 +179,12 @@ class _Program:
         def traced(tensor: Tensor) -> Tensor:
             return inputs[self._index[id(tensor)]]
 
-        if (max_norm := self.updater.agent.max_grad_norm) is not None:
+        clipping = self.updater.clipping
+        if clipping.max_value is not None:
+            gradients = [gradient.clamp(-clipping.max_value, clipping.max_value) for gradient in gradients]
+        if (max_norm := clipping.max_norm) is not None:
             squares = [gradient.square().sum() for gradient in gradients]
-            if self.updater.agent.clip_each_tensor:
+            if clipping.each_tensor:
                 factors = [clip_factor(square.sqrt(), max_norm) for square in squares]
             else:
                 factors = [clip_factor(torch.stack(squares).sum().sqrt(), max_norm)] * len(squares)

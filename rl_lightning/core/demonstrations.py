@@ -8,7 +8,7 @@ import torch
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch, map_leaves, named_leaves
-from rl_lightning.core import evaluation
+from rl_lightning.core import env_demonstrations, evaluation
 from rl_lightning.core.environments import EnvSource
 from rl_lightning.core.experts import expert_policy
 from rl_lightning.core.settings import Unsaved
@@ -74,14 +74,16 @@ def _with_last(steps: Batch, name: str) -> Any:
     return map_leaves(lambda before, after: np.concatenate([before, after[-1:]]), steps[name], steps[f"next_{name}"])
 
 
-def open_demonstrations(choice: Any) -> Demonstrations:
+def open_demonstrations(choice: Any, source: EnvSource) -> Demonstrations:
     """What the setting `demonstrations` names."""
     if isinstance(choice, Unsaved):
         choice()
     if isinstance(choice, Demonstrations):
         return choice
+    if env_demonstrations.names_env(choice):
+        return env_demonstrations.read(choice, source)
     if not isinstance(choice, str | os.PathLike):
-        raise checks.refuse("demonstrations", choice, 'a file\'s path, "minari:ID" or a Demonstrations')
+        raise checks.refuse("demonstrations", choice, 'a file\'s path, "minari:ID", "env" or a Demonstrations')
     return Demonstrations.load(choice)
 
 

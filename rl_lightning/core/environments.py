@@ -143,7 +143,7 @@ class EnvSource:
                     stacklevel=1,
                 )
             stack = env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else 1
-            return EnvFacts(env.observation_space, env.action_space, _time_limit(env), stack)
+            return EnvFacts(env.observation_space, env.action_space, _time_limit(env), stack, _layout(env))
 
     def for_evaluation(self, env: Any, kwargs: Any) -> "EnvSource":
         """The source of evaluation environments, given the settings `eval_env` and `eval_env_kwargs`."""
@@ -182,16 +182,27 @@ def _time_limit(env: Any) -> int | None:
     return None
 
 
+def _layout(env: Any) -> dict[str, list[str]] | None:
+    """The environment's `layout`, if that is a dictionary of lists of names."""
+    layout = getattr(getattr(env, "unwrapped", None), "layout", None)
+    named = isinstance(layout, dict) and all(
+        isinstance(names, list) and all(isinstance(name, str) for name in names) for names in layout.values()
+    )
+    return layout if named else None
+
+
 @dataclass(frozen=True)
 class EnvFacts:
-    """The spaces of one environment, its time limit, and how many frames its observations stack."""
+    """The spaces of one environment, its time limit, how many frames its observations stack, and its layout."""
 
     observation_space: gym.Space
     action_space: gym.Space
     time_limit: int | None = None
     frame_stack: int = 1
+    layout: dict[str, list[str]] | None = None
 
     @classmethod
     def of_vector(cls, env: VectorEnv) -> "EnvFacts":
-        limit = env.spec.max_episode_steps if env.spec else _time_limit(getattr(env.unwrapped, "envs", [None])[0])
-        return cls(env.single_observation_space, env.single_action_space, limit)
+        first = getattr(env.unwrapped, "envs", [None])[0]
+        limit = env.spec.max_episode_steps if env.spec else _time_limit(first)
+        return cls(env.single_observation_space, env.single_action_space, limit, layout=_layout(first or env))

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,13 @@ def require_same_spaces(policy: Policy, facts: EnvFacts, name: str, owner: str =
     ):
         if not interchangeable(ours, theirs, bounds=kind == "actions"):
             raise SettingError(f"{owner} has {kind} {ours}, but {name} has {theirs}.")
+    for part, names in (policy.layout or {}).items():
+        for i, (own, other) in enumerate(zip_longest(names, (facts.layout or {}).get(part, names))):
+            if own != other:
+                raise SettingError(
+                    f"{owner} has {own!r} at position {i} of its {part}, but {name} has {other!r}. "
+                    "Their layouts differ, so use the data and settings that it was trained with."
+                )
 
 
 def play(

@@ -1,6 +1,7 @@
 """The base of agents that train networks: their settings, and the helpers that build networks and updaters."""
 
 import copy
+import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, ClassVar, TypeVar
@@ -13,12 +14,14 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from rl_lightning import parts
 from rl_lightning.batch import Batch
 from rl_lightning.core.agent import Agent, EnvChoice
 from rl_lightning.core.collector import Collector
+from rl_lightning.core.learned_reward import LearnedReward
 from rl_lightning.core.normalization import ObservationTracker, ReturnTracker, RewardScaler
 from rl_lightning.core.optimizers import Optimization, ParameterGroup
-from rl_lightning.core.updater import Loss, Target, Updater
+from rl_lightning.core.updater import Clipping, Loss, Target, Updater
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.functional import Schedule
 from rl_lightning.memory import Memory
@@ -42,6 +45,7 @@ class GradientAgent(Agent):
     default_net_arch: ClassVar[list[int]] = [64, 64]
     default_activation: ClassVar[Activation] = "relu"
     default_optimizer: ClassVar[Any] = torch.optim.Adam
+    learns_from_rewards: ClassVar[bool] = True
 
     policy: NetworkPolicy
     memory: Memory
@@ -63,6 +67,7 @@ class GradientAgent(Agent):
         clip_obs: float = 10.0,
         min_obs_std: float = 0.0,
         normalize_rewards: bool = False,
+        reward: LearnedReward | None = None,
         cuda_graphs: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -81,6 +86,7 @@ class GradientAgent(Agent):
             clip_obs: The limit of standardised observations.
             min_obs_std: The least deviation that they are divided by.
             normalize_rewards: Scale rewards by the running deviation of the return. Logs stay raw.
+            reward: A learned reward: FrozenReward, FineTunedReward, GAIL or AIRL. Default: the environment's alone.
             cuda_graphs: Replay the compiled update as a CUDA graph.
         """
         super().__init__(env, **kwargs)
@@ -100,6 +106,12 @@ class GradientAgent(Agent):
         self.encoder_choices = {"network": network}  # in a dictionary, so that a ready module is no child
         if cuda_graphs and self.compile_mode is False:
             raise SettingError("cuda_graphs replays the compiled update, so compile cannot be False.")
+        if reward is not None and not self.learns_from_rewards:
+            raise SettingError(f"{type(self).__name__} learns from demonstrated actions, so a reward has no effect.")
+        if isinstance(reward, str | os.PathLike) and str(reward).endswith(".ckpt"):
+            raise SettingError(f"Give a reward model as reward=rl_lightning.FrozenReward({str(reward)!r}).")
+        self.reward: Any = None if reward is None else parts.instance("reward", reward, LearnedReward)
+        self._unpaid: list[Batch] = []
 
     @property
     def actions(self) -> Any:
@@ -142,7 +154,8 @@ class GradientAgent(Agent):
         loss: Loss,
         *trained: Trained | tuple[Trained, Optimization],
         targets: Iterable[nn.Module] = (),
-        every: int = 1,
+        every: float = 1,
+        clipping: Clipping | None = None,
     ) -> Updater:
         """What takes a gradient step on `loss` when called with a batch.
 
@@ -153,6 +166,7 @@ class GradientAgent(Agent):
             *trained: Modules or parameters, each with optimiser settings of its own if given as a pair.
             targets: Target networks that move after each step.
             every: It is called once in so many of the cycle's updates, which `compile="auto"` takes into account.
+            clipping: Of its gradients. Default: by the agent's `max_grad_norm`.
         """
         groups: dict[int, ParameterGroup] = {}
         seen: set[int] = set()
@@ -163,11 +177,17 @@ class GradientAgent(Agent):
                     seen.add(id(parameter))
                     groups.setdefault(id(chosen), ParameterGroup([], chosen)).parameters.append(parameter)
         self.updaters.append(Updater(self, name, loss, list(groups.values()), list(map(self._target, targets)), every))
+        self.updaters[-1].own_clipping = clipping
         return self.updaters[-1]
 
     def after_build(self) -> None:
         if self.normalize_observations:
             self.observation_tracker = ObservationTracker(self.policy)
+        if self.reward is not None:
+            self.reward_model = self.reward.attach(self)
+
+    def structure(self) -> dict[str, Any]:
+        return {} if self.reward is None else self.reward.structure()
 
     def reserve_memory(self, capacity: int) -> None:
         self.memory.reserve(capacity, self.n_envs, self.policy.history or self.facts.frame_stack)
@@ -188,6 +208,18 @@ class GradientAgent(Agent):
             target.update(1.0)
 
     def remember(self, step: Batch) -> None:
+        if self.reward is None:
+            self._keep(step)
+        else:
+            self._unpaid.append(step)
+
+    def pay_learned_rewards(self) -> None:
+        """Store the steps that wait for a learned reward. Scoring them together costs little more than one does."""
+        steps, self._unpaid = self._unpaid, []
+        for step, reward in zip(steps, self.reward.pay(steps) if steps else (), strict=True):
+            self._keep(Batch(step, reward=reward))
+
+    def _keep(self, step: Batch) -> None:
         self.memory.add(step)
         if self.observation_tracker is not None:
             self.observation_tracker.add(step)
@@ -196,6 +228,8 @@ class GradientAgent(Agent):
 
     def collect(self, steps: int) -> None:
         super().collect(steps)
+        if self.reward is not None:
+            self.pay_learned_rewards()
         if self.return_tracker is not None:
             self.reward_scaler.update(self.run.ranks)
 
@@ -207,6 +241,8 @@ class GradientAgent(Agent):
         return batch
 
     def end_cycle(self) -> None:
+        if self.reward is not None:
+            self.reward.learn()
         if self.observation_tracker is not None:
             self.observation_tracker.update(self.run.ranks)
 
@@ -222,6 +258,8 @@ class GradientAgent(Agent):
 
     def check_fit(self, trainer: Trainer) -> None:
         super().check_fit(trainer)
+        if self.reward is not None:
+            self.reward.check_fit()
         if self.cuda_graphs and trainer.strategy.root_device.type != "cuda":
             raise SettingError(f"cuda_graphs needs a CUDA device, not {trainer.strategy.root_device}.")
         for updater in self.updaters:
@@ -247,9 +285,12 @@ class GradientAgent(Agent):
 
     def shared_state(self) -> dict[str, Any]:
         started = [updater for updater in self.updaters if hasattr(updater.groups[0], "optimizer")]
-        return {"updaters": {updater.name: updater.save() for updater in started}, "plan": self._plan()}
+        reward = {} if self.reward is None else {"reward": self.reward.shared_state()}
+        return {"updaters": {updater.name: updater.save() for updater in started}, "plan": self._plan(), **reward}
 
     def load_shared_state(self, state: dict[str, Any]) -> None:
+        if self.reward is not None:
+            self.reward.load_shared_state(state["reward"])
         for updater in self.updaters:
             saved = state["updaters"].get(updater.name)
             if saved is None or not hasattr(updater.groups[0], "optimizer"):

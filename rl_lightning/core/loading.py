@@ -61,6 +61,7 @@ def restore(cls: Any, chosen: dict[str, Any], checkpoint: dict[str, Any]) -> "Ag
         raise SettingError("init_from starts a new run, and a checkpoint goes on with its own. Give only one of them.")
     agent = cls.__new__(cls)
     agent.__dict__["_saved_facts"] = saved_facts(record)
+    agent.__dict__["saved_structure"] = record.get("structure", {})
     with torch.random.fork_rng(devices=[]):  # loading an agent in the middle of a run must not change that run
         agent.__init__(**given)
     agent.run.adopt(checkpoint)
@@ -71,7 +72,7 @@ def restore(cls: Any, chosen: dict[str, Any], checkpoint: dict[str, Any]) -> "Ag
 def saved_facts(record: dict[str, Any]) -> EnvFacts:
     """What the saved agent knew of its environment."""
     spaces = build_space(record["observation_space"]), build_space(record["action_space"])
-    return EnvFacts(*spaces, record["time_limit"], record["frame_stack"])
+    return EnvFacts(*spaces, record["time_limit"], record["frame_stack"], record.get("layout"))
 
 
 def require_same_weights(ours: dict[str, Any], saved: dict[str, Any], source: str) -> None:
@@ -118,6 +119,8 @@ def start_from(agent: "Agent", path: Any) -> list[str]:
         tell(f"Only one of this policy and that in {path} passes its actions through tanh, so large actions differ.")
     weights, fresh = checkpoint["state_dict"], []
     for name, module in agent.named_children():
+        if getattr(module, "from_own_file", False):  # such as the reward model that the new run names
+            continue
         saved = {key.removeprefix(f"{name}."): value for key, value in weights.items() if key.startswith(f"{name}.")}
         saved = agent.policy.adapt(saved) if module is agent.policy else saved
         try:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -27,8 +27,6 @@ class OffPolicyAgent(GradientAgent):
     A batch has `observation`, `action`, `reward`, `next_observation` and `discount`; with masks, `action_mask` and
     `next_action_mask`; with priorities, `weight`. `learn_from` returns the TD errors, from which priorities are set.
     """
-
-    learns_from_rewards: ClassVar[bool] = True
 
     memory: ReplayMemory
 
@@ -57,7 +55,7 @@ class OffPolicyAgent(GradientAgent):
             train_freq: Steps of the vector environment between bursts of updates.
             gradient_steps: Updates in each burst; -1 for one per transition that a rank collected.
             memory: How to replay: priorities, n-step returns, hindsight. Default: uniform, one step.
-            demonstrations: A file, or "minari:ID", whose steps the memory holds from the start.
+            demonstrations: A file, "minari:ID" or "env", whose steps the memory holds from the start.
             expert: Plays the warm-up: a function of the observation, its import path, or a checkpoint.
             warmup_policy: Who plays the warm-up. Default: the expert if there is one, the agent after init_from,
                 and otherwise chance.
@@ -110,8 +108,9 @@ class OffPolicyAgent(GradientAgent):
 
     def _read_demonstrations(self) -> Transitions | None:
         if self._transitions is None and self._demonstrations is not None:
-            demonstrations = open_demonstrations(self._demonstrations)
-            if demonstrations.reward is None and self.learns_from_rewards:
+            demonstrations = open_demonstrations(self._demonstrations, self.source)
+            needed = self.learns_from_rewards and (self.reward is None or self.reward.env_weight)
+            if demonstrations.reward is None and needed:
                 raise SettingError(f"{type(self).__name__} learns from rewards, and the demonstrations have none.")
             self._transitions = Transitions(demonstrations, self.policy)
         return self._transitions
@@ -145,6 +144,7 @@ class OffPolicyAgent(GradientAgent):
             if collector.resets_next_step:
                 step["valid"] = np.ones(n, bool)
             self.remember_demonstration(step)
+        self.pay_learned_rewards()
 
     def remember_demonstration(self, step: Batch) -> None:
         """Store demonstrated steps, one for each environment."""

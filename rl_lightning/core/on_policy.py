@@ -13,7 +13,8 @@ from rl_lightning.batch import Batch, map_leaves
 from rl_lightning.core.actor_critic import ActorCritic
 from rl_lightning.core.agent import EnvChoice
 from rl_lightning.core.evaluation import STEPS_WITHOUT_LIMIT
-from rl_lightning.functional import generalized_advantage
+from rl_lightning.errors import SettingError
+from rl_lightning.functional import generalized_advantage, value_loss
 from rl_lightning.memory import Memory
 from rl_lightning.networks.heads import CategoricalHead, GaussianHead
 from rl_lightning.networks.models import Network
@@ -34,6 +35,8 @@ class OnPolicyAgent(ActorCritic):
     default_optimizer: ClassVar[Any] = functools.partial(torch.optim.Adam, eps=1e-5)
 
     gae_lambda = 1.0
+    n_epochs = 1
+    batch_size = 0  # the whole rollout
     critic: Network | None
 
     def __init__(
@@ -44,6 +47,7 @@ class OnPolicyAgent(ActorCritic):
         ortho_init: bool = True,
         log_std_init: float = 0.0,
         squash_output: bool = False,
+        critic_warmup_timesteps: int = 0,
         **kwargs: Any,
     ) -> None:
         """
@@ -52,10 +56,11 @@ class OnPolicyAgent(ActorCritic):
             ortho_init: Initialise the library's own layers orthogonally.
             log_std_init: The first log-deviation of continuous actions, which span [-1, 1].
             squash_output: Pass their mean through tanh, as a cloned policy does.
+            critic_warmup_timesteps: Environment steps in which only the critic learns, as a cloned start needs.
         """
         super().__init__(env, **kwargs)
         self.cycle_steps, self.ortho_init, self.log_std_init = n_steps, ortho_init, log_std_init
-        self.squash_output = squash_output
+        self.squash_output, self.critic_warmup_timesteps = squash_output, critic_warmup_timesteps
         self.memory = Memory()
 
     def build_networks(self, critic: bool = True) -> list[Any]:
@@ -76,6 +81,25 @@ class OnPolicyAgent(ActorCritic):
         # Learning from whole episodes also needs the earlier steps of those that end in this rollout.
         earlier = (self.facts.time_limit or STEPS_WITHOUT_LIMIT) if self.memory_lasts else 0
         self.reserve_memory((self.cycle_steps + earlier) * self.n_envs)
+        if self.critic_warmup_timesteps:
+            if self.critic is None:
+                raise SettingError("critic_warmup_timesteps needs a critic. Leave it out, or set baseline.")
+            alone = self.critic.layers if self.share_features_extractor else self.critic
+            every = self.total_timesteps / self.critic_warmup_timesteps
+            self.warm_critic = self.make_updater(
+                "value", self._critic_loss, (alone, self.critic_optimization), every=every
+            )
+
+    def _critic_loss(self, batch: Batch) -> Tensor:
+        return value_loss(self.assess(batch)[2], batch.value_target)
+
+    def train_on(self, batch: Batch) -> None:
+        if self.num_timesteps - self.timesteps_per_cycle >= self.critic_warmup_timesteps:
+            self.learn_from(batch)
+            return
+        for _ in range(self.n_epochs):
+            for minibatch in self.minibatches(batch, self.batch_size or len(batch.action)):
+                self.warm_critic(minibatch)
 
     def assess(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """log π(a|s), the policy's entropy and V(s) for a batch, each [batch]. Without a critic, V is 0."""
@@ -98,6 +122,8 @@ class OnPolicyAgent(ActorCritic):
 
     def experience(self) -> Iterator[Batch]:
         self.collect(self.cycle_steps)
+        if self.reward is not None and self.num_timesteps // self.timesteps_per_cycle % self.reward.policy_delay:
+            return  # only the reward learns from this rollout
         steps = self.memory.latest(self.memory.rows)
         usable = self.usable(steps)
         if first := usable.argmax() // self.n_envs * self.n_envs:  # earlier steps enter no usable return

@@ -59,6 +59,11 @@ class Run:
             if hasattr(part, "load_state_dict") and not isinstance(part, torch.nn.Module | type)
         }
 
+    @property
+    def saved_shared_state(self) -> dict[str, Any]:
+        """The `shared_state` that the next `open` goes on from, if any."""
+        return self._saved or {}
+
     def memories(self) -> list[Memory]:
         """The agent's memories."""
         return [part for part in self.stateful().values() if isinstance(part, Memory)]
@@ -200,6 +205,8 @@ class Run:
             "action_space": describe_space(agent.action_space),
             "time_limit": agent.facts.time_limit,
             "frame_stack": agent.facts.frame_stack,
+            "layout": agent.facts.layout,
+            "structure": agent.structure(),
             **{name: getattr(self, name) for name in _COUNTERS},
             "num_timesteps": agent.num_timesteps,
             "training": training,

@@ -13,11 +13,12 @@ COUNTS = {
     checks.count: "n_envs total_timesteps epoch_timesteps round_timesteps eval_max_steps batch_size buffer_size "
     "train_freq n_steps n_epochs target_update_interval policy_delay n_critics "
     "max_episodes warmup_episodes warmup_max_steps expert_episodes",
-    checks.whole(0): "eval_episodes learning_starts",
+    checks.whole(0): "eval_episodes learning_starts critic_warmup_timesteps encoder_timesteps pool_size",
     checks.whole(-1): "gradient_steps",
 }
 _OTHERS = {
-    checks.fraction: "gamma gae_lambda tau exploration_fraction exploration_initial_eps exploration_final_eps",
+    checks.fraction: "gamma gae_lambda tau exploration_fraction exploration_initial_eps exploration_final_eps "
+    "dropout random_action_share",
     checks.positive: "max_grad_norm target_kl clip_obs",
     checks.non_negative: "vf_coef target_policy_noise target_noise_clip action_l2 min_obs_std",
     checks.interval: "reward_range",

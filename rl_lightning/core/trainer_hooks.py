@@ -71,6 +71,8 @@ class TrainerHooks(pl.LightningModule):
     """The Lightning side of `Agent`. An algorithm overrides none of it."""
 
     test_options: dict[str, Any] = {}
+    main_score = "eval/return"  # what the command line's best checkpoint is highest in, by default
+    draws_in_test = False  # whether `test` has figures for TensorBoard
 
     @property
     def _agent(self) -> "Agent":
@@ -192,7 +194,21 @@ class TrainerHooks(pl.LightningModule):
         first, last = (episodes * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
         played = ranks.gather(agent.play(last - first, seed + first, deterministic))
         self.last_evaluation = evaluation.summarize([episode for share in played for episode in share])
-        scalars = {f"eval/{name}": value for name, value in self.last_evaluation.items() if name != "returns"}
+        self.log_evaluation({name: value for name, value in self.last_evaluation.items() if name != "returns"})
+
+    def test_report(self) -> str:
+        """The latest test, in words."""
+        result, seed = dict(self.last_evaluation), self.test_options.get("seed", 0)
+        returns = torch.tensor(result.pop("returns"))
+        lines = [f"{len(returns)} episodes from seed {seed}, after {self._agent.num_timesteps:,} steps of training"]
+        for name, value in result.items():
+            spread = f" ± {returns.std(correction=0):.2f}" if name == "return" else ""
+            lines.append(f"eval/{name:7} {value:.2f}{spread}")
+        return "\n".join(lines)
+
+    def log_evaluation(self, scores: dict[str, float]) -> None:
+        """Log scores as `eval/NAME`, for curves and for monitors. Every rank must call it, with the same ones."""
+        agent, scalars = self._agent, {f"eval/{name}": value for name, value in scores.items()}
         fitting = self.trainer.state.fn == "fit"
         if fitting:
             self._write(scalars)

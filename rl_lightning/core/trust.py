@@ -55,7 +55,7 @@ def foreign_name(value: Any, key: Any = None) -> Any:
     if isinstance(value, list | tuple) and key != "class_path":
         return next(filter(None, (foreign_name(item, key) for item in value)), None)
     if isinstance(value, str) and (
-        key == "demonstrations" or (key in ("expert", "init_from") and value.endswith(".ckpt"))
+        str(key).endswith("demonstrations") or (key in ("expert", "init_from", "model") and value.endswith(".ckpt"))
     ):
         return None  # read as a file, and never imported
     if key == "class_path" or (isinstance(value, str) and _could_be_imported(value)):

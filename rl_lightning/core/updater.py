@@ -40,6 +40,15 @@ class Target:
             ours.copy_(theirs)
 
 
+@dataclass(frozen=True)
+class Clipping:
+    """Limits a gradient's entries to ±`max_value`, and then its norm, or that of each tensor, to `max_norm`."""
+
+    max_norm: float | None = None
+    each_tensor: bool = False
+    max_value: float | None = None
+
+
 def split_outputs(result: Tensor | dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
     """The loss; all scalars, with the loss first; and the other tensors."""
     outputs = result if isinstance(result, dict) else {"loss": result}
@@ -65,7 +74,7 @@ class Updater:
         loss: Loss,
         groups: list[ParameterGroup],
         targets: list[Target],
-        every: int,
+        every: float,
     ) -> None:
         self.agent, self.name, self.loss, self.groups, self.targets, self.every = (
             agent,
@@ -77,10 +86,15 @@ class Updater:
         )
         self.parameters = [parameter for group in groups for parameter in group.parameters]
         self.count = 0
+        self.own_clipping: Clipping | None = None
         self.target_interval = 1
         self.compiled: CompiledUpdate | None = None
         self.wants_compiling: bool | None = None
         self._labels: dict[str, str] = {"loss": f"loss/{name}"}
+
+    @property
+    def clipping(self) -> Clipping:
+        return self.own_clipping or Clipping(self.agent.max_grad_norm, self.agent.clip_each_tensor)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"compiled": None, "before_step": None}
@@ -184,13 +198,16 @@ class Updater:
         if self.parameters[0].grad is not self._gradients[0]:  # the Trainer drops them before each evaluation
             for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
                 parameter.grad = gradient
-        scaler, max_norm = self.scaler, self.agent.max_grad_norm or 0.0
+        scaler, clipping = self.scaler, self.clipping
+        max_norm = clipping.max_norm or 0.0
         for group in self.groups:
             if scaler is not None:
                 scaler.unscale_(group.optimizer)
             if self.before_step is not None:
                 self.before_step(group.optimizer)
-        for part in () if not max_norm else self._gradients if self.agent.clip_each_tensor else [self._flat]:
+        if clipping.max_value is not None:
+            self._flat.clamp_(-clipping.max_value, clipping.max_value)
+        for part in () if not max_norm else self._gradients if clipping.each_tensor else [self._flat]:
             factor = clip_factor(torch.linalg.vector_norm(part), max_norm)
             # An overflow makes the scaler skip that optimiser's step. It must not spread to another's gradients.
             part *= factor if scaler is None else factor.nan_to_num(0.0)

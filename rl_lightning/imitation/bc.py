@@ -1,157 +1,16 @@
 """Behavioural cloning (Pomerleau, 1991)."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import Any, Literal
-
-import numpy as np
-from lightning.pytorch import Trainer
-
-from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.collector import Collector
-from rl_lightning.core.demonstrations import Transitions, open_demonstrations, record_policy
-from rl_lightning.core.experts import Expert
-from rl_lightning.errors import SettingError
+from rl_lightning.core.fixed_data import FixedDataAgent
 from rl_lightning.imitation.cloning import Cloning
-from rl_lightning.memory import Demonstrations
-
-_EPOCHS = 100  # unless the Trainer says otherwise
-_FIRST_RECORDING_SEED = 3 * 2**29  # above those of evaluations
 
 
-class BC(Cloning):
+class BC(Cloning, FixedDataAgent):
     """Supervised learning on demonstrations. The environment only gives the spaces, and evaluates.
 
     An epoch is one pass over the demonstrations, and `num_timesteps` counts the steps that were learned from.
     """
 
-    def __init__(
-        self,
-        env: EnvChoice | None = None,
-        *,
-        demonstrations: Any = None,
-        expert: Any = None,
-        expert_episodes: int = 200,
-        batch_size: int | Literal["episode"] = 128,
-        total_timesteps: int | None = None,
-        **kwargs: Any,
-    ) -> None:
-        """
-        Args:
-            demonstrations: A file, or "minari:ID".
-            expert: Without demonstrations, they are first recorded from this: a function of the observation, its
-                import path, or a checkpoint.
-            expert_episodes: How many episodes are recorded.
-            batch_size: Shuffled steps in each rank's update, or "episode" for one whole episode.
-            total_timesteps: The budget, in demonstrated steps learned from. Default: the Trainer's max_epochs, or
-                else 100 epochs.
-        """
-        super().__init__(env, total_timesteps=total_timesteps or 1, **kwargs)
-        self._demonstrations, self.expert = demonstrations, None if expert is None else Expert(expert)
-        self.expert_episodes, self.batch_size = checks.count("expert_episodes", expert_episodes), batch_size
-        self._epochs = _EPOCHS if total_timesteps is None else None
-        self._epoch_is_a_pass = kwargs.get("epoch_timesteps") is None
-        self._transitions: Transitions | None = None
-        self._order: tuple[tuple[int, int], np.ndarray] | None = None
-
-    def check_fit(self, trainer: Trainer) -> None:
-        super().check_fit(trainer)
-        if self._epochs is not None:
-            self._epochs = trainer.max_epochs if (trainer.max_epochs or -1) > 0 else _EPOCHS
-        if self._demonstrations is not None:
-            self._transitions = self._transitions or Transitions(open_demonstrations(self._demonstrations), self.policy)
-        elif self.expert is None:
-            raise SettingError("BC needs demonstrations, or an expert to record them from.")
-        elif not self.num_timesteps:
-            self.expert.open(self.facts, self.run.trusted)
-
-    @property
-    def finished(self) -> bool:
-        return super().finished if self._epochs is None else self.run.epochs >= self._epochs
-
-    @property
-    def budget_setting(self) -> str:
-        return super().budget_setting if self._epochs is None else "trainer.max_epochs"
-
-    @property
-    def transitions(self) -> Transitions:
-        """The demonstrations, which are read or recorded on first use."""
-        if self._transitions is None:
-            if self._demonstrations is None and self.expert is not None:
-                policy, seed = (
-                    self.expert.open(self.facts, self.run.trusted),
-                    _FIRST_RECORDING_SEED + self.run.seed // 4,
-                )
-                source = self.source.for_evaluation(None, None)
-                demonstrations = record_policy(policy, source, self.expert_episodes, seed, True, None)
-            else:
-                demonstrations = open_demonstrations(self._demonstrations)
-            self._transitions = Transitions(demonstrations, self.policy)
-        return self._transitions
-
-    def train_dataloader(self) -> Any:
-        self.run.open()  # the length of an epoch follows from the demonstrations
-        return super().train_dataloader()
-
-    def start_run(self, collector: Collector, opened: ExitStack) -> None:
-        if self._epoch_is_a_pass:
-            self.epoch_timesteps = self._batches_per_pass * self.timesteps_per_cycle
-        if self._epochs is not None:
-            done = self.num_timesteps // self.epoch_timesteps
-            self.total_timesteps = (done + self._epochs - self.run.epochs) * self.epoch_timesteps
-        if self.normalize_observations and not self.num_timesteps:
-            for observations in self.transitions.in_chunks():
-                self.policy.preprocess.update(observations, lambda sums: sums)  # every rank sees them all
-
-    @property
-    def _batches_per_pass(self) -> int:
-        items, each = (
-            (len(self.transitions.length), 1)
-            if self.batch_size == "episode"
-            else (len(self.transitions), self.batch_size)
-        )
-        return -(-items // (each * self.run.ranks.size))
-
-    @property
-    def timesteps_per_cycle(self) -> int:
-        each = round(self.transitions.length.mean()) if self.batch_size == "episode" else self.batch_size
-        return each * self.run.ranks.size
-
-    def _draw(self, items: int, each: int) -> np.ndarray:
-        """This rank's part of the present batch. A pass's order follows from its number, and so needs no saving."""
-        ranks = self.run.ranks
-        number, batch = divmod(self.num_timesteps // self.timesteps_per_cycle, self._batches_per_pass)
-        if self._order is None or self._order[0] != (self.run.seed, number):
-            self._order = (
-                (self.run.seed, number),
-                np.random.default_rng([self.run.seed, number, 1, 1]).permutation(items),
-            )
-        first = (batch * ranks.size + ranks.rank) * each
-        return self._order[1].take(np.arange(first, first + each), mode="wrap")  # a last batch fills up from the start
-
-    def experience(self) -> Iterator[Batch]:
-        transitions = self.transitions
-        if self.batch_size == "episode":
-            # Padded to the longest, so that all batches have one shape.
-            (episode,), time = self._draw(len(transitions.length), 1), np.arange(transitions.length.max())
-            length = transitions.length[episode]
-            batch = transitions.read(transitions.first_step[episode] + time % length, outcomes=False)
-            batch["weight"] = ((time < length) * len(time) / length).astype(np.float32)
-        else:
-            batch = transitions.read(self._draw(len(transitions), self.batch_size), outcomes=False)
+    def complete(self, batch: Batch) -> Batch:
         batch["label"] = batch.pop("action")
-        self.num_timesteps += self.timesteps_per_cycle
-        yield batch.to(self.device)
-
-    def shared_state(self) -> dict[str, Any]:
-        state = super().shared_state()
-        if self._demonstrations is None and self._transitions is not None and self.save_memory:
-            state["recorded"] = self._transitions.demonstrations.arrays()
-        return state
-
-    def load_shared_state(self, state: dict[str, Any]) -> None:
-        super().load_shared_state(state)
-        if self._demonstrations is None and "recorded" in state:
-            self._transitions = Transitions(Demonstrations.from_arrays(state["recorded"]), self.policy)
+        return batch

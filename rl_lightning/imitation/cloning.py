@@ -16,6 +16,7 @@ class Cloning(GradientAgent):
     """Fits a policy to the expert's action, which batches hold as `label`."""
 
     default_net_arch = [128, 128]
+    learns_from_rewards = False
 
     def __init__(
         self,

@@ -19,8 +19,6 @@ class DAgger(Cloning, OffPolicyAgent):
     The paper trains to convergence between batches of episodes. Here updates alternate with steps, as in replay.
     """
 
-    learns_from_rewards = False
-
     def __init__(
         self,
         env: EnvChoice | None = None,

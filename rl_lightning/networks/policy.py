@@ -22,6 +22,8 @@ from rl_lightning.networks.preprocessing import Preprocessor
 class Policy(nn.Module):
     """Base of all policies. A subclass writes `choose`."""
 
+    layout: dict[str, list[str]] | None = None  # the environment's names for its actions and observed entries
+
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, history: int | None = None) -> None:
         """
         Args:

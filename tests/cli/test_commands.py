@@ -15,6 +15,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rl_lightning as rl
 from rl_lightning.cli import main
 from rl_lightning.cli.presets import presets
+from rl_lightning.core import settings
+from rl_lightning.parts import import_path
+from tests import tiny_multiwoz
 from tests.conformance.cases import make
 from tests.helpers import ROOT, assert_same, finish, fit, python, saved, start, weights
 
@@ -197,8 +200,18 @@ def test_own_code_needs_trust_when_a_checkpoint_names_it(capsys):
     assert "eval/success" in capsys.readouterr().out
 
 
+def start_briefly(name):
+    """Train a preset for a few steps, and return its checkpoint."""
+    cls = import_path(yaml.safe_load(presets()[name].read_text())["model"]["class_path"])
+    short = {"total_timesteps": 16, "eval_episodes": 1, "n_steps": 16, "learning_starts": 8, "train_freq": 8}
+    short |= {"expert_episodes": 2} | ({"encoder_timesteps": 0} if "gan/" in name else {"eval_max_steps": 5})
+    options = [f"--model.{key} {value}" for key, value in short.items() if key in settings.parameters(cls.__mro__)]
+    run(f"fit --config {name} --trainer.default_root_dir {name} {' '.join(options)}")
+    return str(name / LAST)
+
+
 @pytest.mark.parametrize("name", presets())
-def test_every_preset_starts_and_opens_without_trust(name):
+def test_every_preset_starts_and_opens_without_trust(name, tmp_path, monkeypatch):
     for task, module in {
         "lunarlander": "Box2D",
         "minigrid": "minigrid",
@@ -207,11 +220,11 @@ def test_every_preset_starts_and_opens_without_trust(name):
     }.items():
         if task in name:
             pytest.importorskip(module)
-    short = (
-        "--model.n_steps 16" if name[:3] in ("ppo", "a2c", "rei") else "--model.learning_starts 8 --model.train_freq 8"
-    )
-    run(f"fit --config {name} --model.total_timesteps 16 --model.eval_episodes 1 --model.eval_max_steps 5 {short}")
-    assert rl.load(LAST).num_timesteps >= 16
+    if "dialogue" in name:
+        monkeypatch.setenv("RL_LIGHTNING_DATA", str(tmp_path))
+        tiny_multiwoz.write(tmp_path)
+    monkeypatch.setattr("rl_lightning.cli.commands.CLI._train_first", lambda cli, preset: start_briefly(preset))
+    assert rl.load(start_briefly(name)).num_timesteps >= 16
 
 
 def test_the_wheel_runs_a_preset_outside_the_checkout(tmp_path):

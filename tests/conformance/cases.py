@@ -10,6 +10,7 @@ import rl_lightning as rl
 from rl_lightning.networks import Policy
 from tests import toys
 from tests.helpers import ROOT
+from tests.rewards.tasks import guess_model
 
 exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/own-algorithm.md").read_text(), re.DOTALL)[1])
 
@@ -52,6 +53,8 @@ ROLLOUT = {**NETS, "n_steps": 8, "normalize_rewards": True}
 BOX = {"env_kwargs": {"continuous": True}}
 PRIORITIES = {"memory": rl.ReplayMemory(n_steps=2, prioritized=True)}
 HINDSIGHT = {"memory": rl.ReplayMemory(hindsight=True, n_steps=2), "wrappers": [toys.GuessGoal]}
+FROZEN = {"reward": rl.FrozenReward(guess_model(), env_weight=0, transform="logit")}
+ONLINE = {"reward": rl.GAIL(expert=toys.guess_expert, learning_rate=1e-2, n_epochs=1, batch_size=16, buffer_size=40)}
 
 CASES = {
     "DQN": (rl.DQN, {**REPLAY, **PRIORITIES, "target_update_interval": 20, "double": True, "dueling": True}),
@@ -64,6 +67,8 @@ CASES = {
     "Hindsight": (rl.DQN, {**REPLAY, **HINDSIGHT, "target_update_interval": 20, "warmup_episodes": 3}),
     "BC": (rl.BC, {**NETS, "expert": toys.guess_expert, "expert_episodes": 10, "batch_size": 4}),
     "DAgger": (rl.DAgger, {**REPLAY, **BOX, "expert": toys.guess_box_expert, "continuous_loss": "nll"}),
+    "FrozenReward": (rl.DQN, {**REPLAY, **FROZEN, "train_freq": 4, "target_update_interval": 20}),
+    "GAIL": (rl.PPO, {**ROLLOUT, **ONLINE, "batch_size": 16, "n_epochs": 1}),
     "BoltzmannQ": (globals()["BoltzmannQ"], REPLAY),
     "Tabular": (Tabular, {}),
 }

@@ -85,10 +85,10 @@ def small(cls=rl.OfflineGAN, env=PICK, **settings):
 
 @functools.cache
 def guess_model(continuous=False):
-    """A trained model for Guess. It uses no Trainer, so that each rank of a DDP run can make the same one."""
+    """A trained model for Guess, made without a Trainer, so that each rank of a DDP run can make the same one."""
     with isolated_randomness(torch.device("cpu")):
         torch.manual_seed(0)
-        expert = toys.guess_box_expert if continuous else toys.guess_expert
+        expert = (lambda observation: [0.5]) if continuous else toys.guess_expert
         data = {"expert": expert, "expert_episodes": 30, "env_kwargs": {"continuous": continuous}}
         model = small(env=GUESS, encoder="none", random_action_share=1.0, **data)
         model.update.start()

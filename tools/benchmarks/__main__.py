@@ -3,9 +3,16 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import imitation, learning, scaling, solving, speed
+from benchmarks import imitation, learning, rewards, scaling, solving, speed
 
-SUITES = {"learning": learning, "imitation": imitation, "speed": speed, "solving": solving, "scaling": scaling}
+SUITES = {
+    "learning": learning,
+    "imitation": imitation,
+    "rewards": rewards,
+    "speed": speed,
+    "solving": solving,
+    "scaling": scaling,
+}
 
 
 def main() -> None:

@@ -18,10 +18,15 @@ import numpy as np
 
 from benchmarks.common import keep, print_table
 
-DIALOGUE, GOALS = "rl_lightning/Dialogue-v0", 998
+DIALOGUE = "rl_lightning/Dialogue-v0"
 EPISODES, FIRST_EPISODE_SEED = 100, 10_000
 EARLY, SOLVED = 60_000, 0.92  # DQN is scored at this step, and stopped at this success on its training goals
-TABLE_STEPS = 20_000
+TABLE_STEPS = {
+    "dqn/dialogue-warmup": 30_000,
+    "reinforce/dialogue": 10_000,
+    "a2c/dialogue": 10_000,
+    "ppo/dialogue": 10_000,
+}
 THREE, FIVE = (1, 2, 3), (1, 2, 3, 4, 5)
 
 
@@ -68,17 +73,29 @@ def best(cli):
     return load(cli.folder.result)
 
 
-def on_test_goals(policy, **env_kwargs) -> dict:
-    """Each test goal once, with the deterministic policy."""
-    from rl_lightning import record
+@functools.cache
+def users(split: str, domain: str | None) -> list[gym.Env]:
+    """An environment for each goal."""
+    make = functools.partial(gym.make, DIALOGUE, split=split, domains=domain and [domain])
+    return [make().unwrapped for _ in range(make().unwrapped.n_goals)]
 
-    kwargs = {"split": "test", **env_kwargs}
-    played = record(policy, DIALOGUE, episodes=gym.make(DIALOGUE, **kwargs).unwrapped.n_goals, env_kwargs=kwargs)
-    return {"success": float(played.success.mean()), "turns": float(played.length.mean())}
+
+def on_goals(policy, split: str = "test", domain: str | None = None) -> dict:
+    """Each goal once, as `evaluate` plays them, but all at a time. `policy` is an agent, or a function."""
+    act = getattr(policy, "act", lambda observations: [policy(each) for each in observations])
+    envs, successes, turns = users(split, domain), 0, 0
+    running = [(env, env.reset(seed=seed)[0]) for seed, env in enumerate(envs)]
+    while running:
+        actions = act(np.stack([observation for _, observation in running]))
+        steps = [(env, env.step(action)) for (env, _), action in zip(running, actions, strict=True)]
+        turns += len(steps)
+        successes += sum(info.get("is_success", False) for _, (*_, info) in steps)
+        running = [(env, observation) for env, (observation, _, ended, *_) in steps if not ended]
+    return {"success": successes / len(envs), "turns": turns / len(envs)}
 
 
 def best_on_test_goals(cli) -> dict:
-    return on_test_goals(best(cli))
+    return on_goals(best(cli))
 
 
 def reward(name: str, **init_args) -> dict:
@@ -107,7 +124,7 @@ def simulator(runs: Runs) -> bool:
         if env.step(action)[2]:
             env.reset()
     speed = len(actions) / (time.process_time() - start)
-    scores = {"Random": on_test_goals(lambda _: rng.integers(300)), "`RulePolicy`": on_test_goals(RulePolicy())}
+    scores = {"Random": on_goals(lambda _: rng.integers(300)), "`RulePolicy`": on_goals(RulePolicy())}
     print_table(
         ["Policy", "Success", "Turns"], [[k, f"{v['success']:.3f}", f"{v['turns']:.1f}"] for k, v in scores.items()]
     )
@@ -152,7 +169,8 @@ def agents(runs: Runs) -> bool:
     return passed
 
 
-def from_scratch(runs: Runs, seed: int, preset: str, **settings) -> dict:
+def from_scratch(runs: Runs, seed: int, model: dict | None, to_the_end: bool = True) -> dict:
+    """DQN on the hand-crafted reward, or with a reward model's run."""
     from lightning.pytorch import Callback
 
     class Watch(Callback):
@@ -161,17 +179,20 @@ def from_scratch(runs: Runs, seed: int, preset: str, **settings) -> dict:
 
         def on_validation_end(self, trainer, agent) -> None:
             if agent.num_timesteps == EARLY:
-                self.scores["early"] = on_test_goals(agent)["success"]
-            if agent.num_timesteps >= EARLY and agent.last_evaluation["success"] >= 0.9:
-                trainer.should_stop = agent.evaluate(GOALS)["success"] >= SOLVED
+                self.scores |= {
+                    "early": on_goals(agent)["success"],
+                    "hotel": on_goals(agent, domain="hotel")["success"],
+                }
+            if agent.num_timesteps >= EARLY:
+                trainer.should_stop = not to_the_end or on_goals(agent, "train")["success"] >= SOLVED
 
-    return runs(preset, seed, lambda cli: on_test_goals(cli.model), Watch(), **settings)
+    preset, settings = ("dqn/dialogue-multilevel", {"reward.model": model["best"]}) if model else ("dqn/dialogue", {})
+    return runs(preset, seed, lambda cli: on_goals(cli.model), Watch(), eval_episodes=1, **settings)
 
 
 def scratch(runs: Runs) -> bool:
-    frozen = {"reward.model": runs.model("multilevelgan/dialogue")["best"]}
-    learned = [from_scratch(runs, seed, "dqn/dialogue-multilevel", **frozen) for seed in FIVE]
-    plain = [from_scratch(runs, seed, "dqn/dialogue") for seed in FIVE]
+    learned = [from_scratch(runs, seed, runs.model("multilevelgan/dialogue")) for seed in FIVE]
+    plain = [from_scratch(runs, seed, None) for seed in FIVE]
     rows = [
         [
             name,
@@ -214,37 +235,41 @@ def imitation(runs: Runs) -> bool:
 
 
 def table(runs: Runs) -> bool:
-    single, multi = (runs.model(f"{kind}/dialogue")["best"] for kind in ("offlinegan", "multilevelgan"))
-    frozen = {"Single-level": reward("FrozenReward", model=single), "Multi-level": reward("FrozenReward", model=multi)}
-    online = {"Fine-tuned": reward("FineTunedReward", model=single), "GAIL": reward("GAIL", n_epochs=2)}
-    rewards = {"Hand-crafted": "null", **frozen, **online, "AIRL": reward("AIRL", n_epochs=2)}
+    single, multi = (runs.model(f"{kind}/dialogue") for kind in ("offlinegan", "multilevelgan"))
+    rewards = {
+        "Hand-crafted": "null",
+        "Single-level": reward("FrozenReward", model=single["best"]),
+        "Multi-level": reward("FrozenReward", model=multi["best"]),
+        "Fine-tuned": reward("FineTunedReward", model=single["best"]),
+        "GAIL": reward("GAIL", n_epochs=2),
+        "AIRL": reward("AIRL", n_epochs=2),
+    }
+
+    def cell(preset: str, choice) -> str:
+        def success(seed: int) -> float:
+            start = {"compile": "true"} if "dqn" in preset else {"init_from": runs.clone(seed)["best"]}
+            settings = {"reward": choice, "total_timesteps": TABLE_STEPS[preset], "eval_episodes": 0, **start}
+            return runs(preset, seed, lambda cli: on_goals(cli.model), **settings)["success"]
+
+        return interval([success(seed) for seed in THREE])
+
     rows = []
-    for preset in ("dqn/dialogue", "dqn/dialogue-warmup", "reinforce/dialogue", "a2c/dialogue", "ppo/dialogue"):
-        replays, cells = preset.startswith("dqn"), []
-        for choice in list(rewards.values())[: 3 if replays else None]:
-            scores = []
-            for seed in THREE:
-                settings = {"reward": choice, "total_timesteps": TABLE_STEPS, "eval_episodes": 0}
-                settings |= {"compile": "true"} if replays else {"init_from": runs.clone(seed)["best"]}
-                scores.append(runs(preset, seed, lambda cli: on_test_goals(cli.model), **settings)["success"])
-            cells.append(interval(scores))
-        rows.append([f"`{preset}`", *cells, *["refused"] * (len(rewards) - len(cells))])
-    print_table(["Preset", *rewards], rows)
+    for preset, steps in TABLE_STEPS.items():
+        cells = [cell(preset, choice) for choice in list(rewards.values())[: 3 if "dqn" in preset else None]]
+        rows.append([f"`{preset}`", f"{steps:,}", *cells])
+    early = [[from_scratch(runs, s, model, model is not single) for s in THREE] for model in (None, single, multi)]
+    rows.insert(0, ["`dqn/dialogue`", f"{EARLY:,}", *(interval([run["early"] for run in each]) for each in early)])
+    print_table(["Preset", "Steps", *rewards], [row + ["refused"] * (2 + len(rewards) - len(row)) for row in rows])
     return True
 
 
 def transfer(runs: Runs) -> bool:
-    blind = runs.model("multilevelgan/dialogue", demonstrations="env:train,without_domain=hotel")["best"]
+    blind = runs.model("multilevelgan/dialogue", demonstrations="env:train,without_domain=hotel")
+    choices = {"Hand-crafted": None, "Without hotels": blind, "With hotels": runs.model("multilevelgan/dialogue")}
     rows = []
-    for name, choice in (
-        ("Hand-crafted", "null"),
-        ("Multi-level, without hotels", reward("FrozenReward", model=blind)),
-    ):
-        settings = {"reward": choice, "total_timesteps": EARLY, "eval_episodes": 0}
-        each = [
-            runs("dqn/dialogue", s, lambda cli: on_test_goals(cli.model, domains=["hotel"]), **settings) for s in THREE
-        ]
-        rows.append([name, listed(each, "success"), interval([run["success"] for run in each])])
+    for name, model in choices.items():
+        each = [from_scratch(runs, seed, model, model is not blind) for seed in THREE]
+        rows.append([name, listed(each, "hotel"), interval([run["hotel"] for run in each])])
     print_table(["Reward", "Success on hotel goals by seed", "Mean"], rows)
     return True
 
