@@ -1,0 +1,10 @@
+# CMAE solves Secret-Room, where two agents are paid only for success.
+threads: 1
+trainer:
+  accelerator: cpu
+model:
+  class_path: rl_lightning.CMAE
+  init_args:
+    env: rl_lightning/SecretRoom-v0
+    total_timesteps: 3_000_000
+    epoch_timesteps: 60_000

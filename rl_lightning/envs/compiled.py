@@ -1,0 +1,48 @@
+"""Environments whose rules are one numba function, so that a tabular agent can play whole episodes in a kernel."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rl_lightning.errors import SettingError
+
+Rules = Callable[[np.ndarray, np.ndarray], tuple[float, bool, bool]]
+
+
+class CompiledEnv(gym.Env):
+    """A deterministic task with one start, MultiDiscrete observations, and one action for each agent."""
+
+    observation_space: spaces.MultiDiscrete
+    action_space: spaces.MultiDiscrete
+
+    def __init__(self, rules: Rules, start: Sequence[int], ranges: Sequence[int], actions: Sequence[int]) -> None:
+        """
+        Args:
+            rules: A `numba.njit` function of the state and the joint action, both int64 vectors. It changes the state
+                in place, and returns the reward as a float, whether the episode terminated, and whether in success.
+            start: The first state. Entries beyond `ranges` are not observed: settings, or what was paid so far.
+            ranges: How many values each observed variable takes.
+            actions: How many actions each agent has.
+        """
+        if len(start) < len(ranges):
+            raise SettingError(f"start must have a value for each of the {len(ranges)} ranges, not {list(start)}.")
+        self.rules, self.start = rules, np.array(start, np.int64)
+        self.observation_space, self.action_space = spaces.MultiDiscrete(list(ranges)), spaces.MultiDiscrete([*actions])
+        self.state = self.start.copy()
+        self._observed, self._actions = len(ranges), [range(n) for n in actions]
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.state = self.start.copy()
+        return self.state[: self._observed].copy(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        joint = np.array(action, np.int64)
+        # Compiled code checks no bounds.
+        if joint.shape != (len(self._actions),) or not all(map(range.__contains__, self._actions, joint.tolist())):
+            raise SettingError(f"The action {action!r} is not in {self.action_space}.")
+        reward, terminated, success = self.rules(self.state, joint)
+        return self.state[: self._observed].copy(), reward, terminated, False, {"is_success": success}

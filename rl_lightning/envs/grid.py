@@ -1,0 +1,61 @@
+"""What the two-agent grid tasks share: their moves, their metadata and their picture."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rl_lightning import checks
+from rl_lightning.envs.compiled import CompiledEnv, Rules
+
+DX, DY = (0, 0, -1, 1), (-1, 1, 0, 0)  # up, down, left, right; y grows downwards
+
+# Each kind of cell: its character, and its colour.
+_LOOKS = {
+    ".": (245, 245, 240),  # floor
+    "g": (200, 232, 200),  # where the agents, or the box, must go
+    "s": (250, 225, 150),  # within reach of a switch
+    "#": (60, 60, 70),
+    "+": (150, 90, 40),  # a closed door
+    "/": (228, 205, 180),  # an open one
+    "B": (150, 90, 40),
+    "1": (0, 114, 178),
+    "2": (213, 94, 0),
+    "&": (130, 60, 160),  # both agents
+}
+_PIXELS = 16
+
+
+def metadata(*others: str) -> dict[str, Any]:
+    """Of a task whose state is both agents' cells, and then the named variables."""
+    return {
+        "render_modes": ["rgb_array", "ansi"],
+        "render_fps": 10,
+        "variables": ["x1", "y1", "x2", "y2", *others],
+        "agent_variables": [[0, 1], [2, 3]],
+    }
+
+
+class GridEnv(CompiledEnv):
+    """Two agents with four moves each. A subclass writes `scenery`."""
+
+    def __init__(self, rules: Rules, start: Sequence[int], ranges: Sequence[int], render_mode: str | None) -> None:
+        super().__init__(rules, start, ranges, actions=(4, 4))
+        self.render_mode = checks.one_of(None, *self.metadata["render_modes"])("render_mode", render_mode)
+
+    def scenery(self, x: int, y: int) -> str:
+        """The character of a cell without its agents."""
+        raise NotImplementedError
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        size = range(self.observation_space.nvec[0])
+        cells = [[self.scenery(x, y) for x in size] for y in size]
+        x1, y1, x2, y2 = self.state[:4]
+        cells[y1][x1] = "1"
+        cells[y2][x2] = "&" if (x1, y1) == (x2, y2) else "2"
+        if self.render_mode == "ansi":
+            return "".join("".join(row) + "\n" for row in cells)
+        colours = np.array([[_LOOKS[cell] for cell in row] for row in cells], np.uint8)
+        return colours.repeat(_PIXELS, 0).repeat(_PIXELS, 1)

@@ -1,0 +1,62 @@
+"""Push-Box (Liu et al., 2021): a box that moves only when both agents push it."""
+
+import numba
+import numpy as np
+
+from rl_lightning import checks
+from rl_lightning.envs.grid import DX, DY, GridEnv, metadata
+
+# The state's entries after both agents' cells. Only the box is observed.
+_BOX_X, _BOX_Y, _DENSE, _FIRST_PUSH, _DISTANCE_PAID = range(4, 9)
+_SIZE, _CENTRE = 15, 7
+
+
+@numba.njit(cache=True)
+def _in_box(state: np.ndarray, x: int, y: int) -> bool:
+    return abs(x - state[_BOX_X]) <= 1 and abs(y - state[_BOX_Y]) <= 1
+
+
+@numba.njit(cache=True)
+def _at_border(state: np.ndarray) -> bool:
+    return max(abs(state[_BOX_X] - _CENTRE), abs(state[_BOX_Y] - _CENTRE)) == _CENTRE - 1
+
+
+@numba.njit(cache=True)
+def _rules(state: np.ndarray, action: np.ndarray) -> tuple[float, bool, bool]:
+    dx, dy, first_push = DX[action[0]], DY[action[0]], state[_FIRST_PUSH]
+    pushing = _in_box(state, state[0] + dx, state[1] + dy) and _in_box(state, state[2] + dx, state[3] + dy)
+    if pushing and action[0] == action[1] and not _at_border(state):
+        state[_BOX_X] += dx
+        state[_BOX_Y] += dy
+        if first_push < 0:
+            state[_FIRST_PUSH] = action[0]
+    for i in (0, 2):
+        x, y = state[i] + DX[action[i // 2]], state[i + 1] + DY[action[i // 2]]
+        if 0 <= x < _SIZE and 0 <= y < _SIZE and not _in_box(state, x, y):
+            state[i], state[i + 1] = x, y
+    success = _at_border(state)
+    reward = 1.0 * success
+    if state[_DENSE] and first_push >= 0:
+        distance = (state[_BOX_X] - _CENTRE) * DX[first_push] + (state[_BOX_Y] - _CENTRE) * DY[first_push]
+        if distance > state[_DISTANCE_PAID]:
+            state[_DISTANCE_PAID] = distance
+            reward += 0.1
+    return reward, success, success
+
+
+class PushBox(GridEnv):
+    """The agents must push a 3×3 box, side by side, until it touches the border."""
+
+    metadata = metadata("box_x", "box_y")
+
+    def __init__(self, dense: bool = False, render_mode: str | None = None) -> None:
+        """
+        Args:
+            dense: Also pay 0.1 whenever the box is further than before in the direction of its first move.
+            render_mode: "rgb_array" or "ansi".
+        """
+        start = (11, 11, 9, 9, _CENTRE, _CENTRE, checks.flag("dense", dense), -1, 0)
+        super().__init__(_rules, start, (_SIZE,) * 6, render_mode)
+
+    def scenery(self, x: int, y: int) -> str:
+        return "B" if _in_box(self.state, x, y) else "g" if {x, y} & {0, _SIZE - 1} else "."

@@ -1,0 +1,90 @@
+"""Between PettingZoo's parallel API and Gymnasium's, in which a team is one agent with a joint action."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from rl_lightning.errors import SettingError, install_hint
+
+
+class TeamEnv(gym.Env):
+    """A PettingZoo parallel environment with Discrete actions, as a Gymnasium one with a joint action.
+
+    It observes `state()` where there is a `state_space`, and otherwise every agent's observation. The reward is the
+    mean over all agents. An agent that has left keeps its last observation, and the episode ends when none is left.
+    """
+
+    def __init__(self, env: Any) -> None:
+        """
+        Args:
+            env: A `pettingzoo.ParallelEnv`.
+        """
+        if hasattr(env, "agent_iter"):
+            raise SettingError("This PettingZoo environment takes turns. Use its parallel_env.")
+        self.env, self.agents = env, list(env.possible_agents)
+        self._actions = [env.action_space(agent) for agent in self.agents]
+        if not all(isinstance(space, spaces.Discrete) for space in self._actions):
+            raise SettingError(f"Each agent of a PettingZoo environment needs Discrete actions, not {self._actions}.")
+        self.action_space = spaces.MultiDiscrete([s.n for s in self._actions], start=[s.start for s in self._actions])
+        self._has_state = hasattr(env, "state_space")
+        self.observation_space = (
+            env.state_space if self._has_state else spaces.Tuple(map(env.observation_space, self.agents))
+        )
+        self.metadata, self.render_mode = {"render_modes": [], **env.metadata}, getattr(env, "render_mode", None)
+        self._latest: dict[Any, Any] = {}
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        # Every episode's seed comes from np_random, which is what a checkpoint restores.
+        observations, infos = self.env.reset(seed=int(self.np_random.integers(2**31)), options=options)
+        if absent := [agent for agent in self.agents if agent not in observations]:
+            raise SettingError(f"Every possible agent must be there from the episode's start, but {absent} are not.")
+        return self._report(observations, infos)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        chosen = dict(zip(self.agents, action, strict=True))
+        observations, rewards, _, truncations, infos = self.env.step({a: chosen[a] for a in self.env.agents})
+        observation, info = self._report(observations, infos)
+        ended, cut = not self.env.agents, any(truncations.values())
+        return observation, float(sum(rewards.values())) / len(self.agents), ended and not cut, ended and cut, info
+
+    def _report(self, observations: dict[Any, Any], infos: dict[Any, Any]) -> tuple[Any, dict[str, Any]]:
+        self._latest.update(observations)
+        info: dict[str, Any] = {}
+        if successes := [infos[agent]["is_success"] for agent in self.agents if "is_success" in infos.get(agent, ())]:
+            info["is_success"] = all(successes)
+        masks = [self._mask(observations.get(agent), infos.get(agent)) for agent in self.agents]
+        if any(mask is not None for mask in masks):
+            info["action_mask"] = tuple(
+                np.asarray(mask if mask is not None and np.any(mask) else np.ones(space.n), np.int8)
+                for mask, space in zip(masks, self._actions, strict=True)
+            )
+        return self.env.state() if self._has_state else tuple(map(self._latest.get, self.agents)), info
+
+    @staticmethod
+    def _mask(*places: Any) -> Any:
+        return next((each["action_mask"] for each in places if isinstance(each, dict) and "action_mask" in each), None)
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def parallel_env(id: str, **kwargs: Any) -> Any:
+    """A Gymnasium task with a joint action, as a PettingZoo parallel environment.
+
+    Each entry of the MultiDiscrete action is an agent, which sees the whole observation and gets the whole reward.
+
+    Args:
+        id: Such as "rl_lightning/Pass-v0".
+        **kwargs: Passed to `gymnasium.make`.
+    """
+    try:
+        from rl_lightning.envs.parallel import ParallelTeam
+    except ImportError:
+        raise SettingError(f"parallel_env needs the extra pettingzoo. {install_hint('pettingzoo')}") from None
+    return ParallelTeam(gym.make(id, **kwargs))

@@ -1,0 +1,252 @@
+"""Cooperative multi-agent exploration (Liu, Jain, Yeh and Schwing, 2021), with tables.
+
+After each episode the team picks one rarely seen state and joint action as its goal. Exploration tables lead all
+agents back there together, and beyond it they wander. Target tables learn the task from what is found.
+"""
+
+from typing import Any, Literal
+
+import lightning.pytorch as pl
+import numpy as np
+
+from rl_lightning.batch import Batch
+from rl_lightning.core.agent import EnvChoice
+from rl_lightning.core.trainer_checks import check_memory
+from rl_lightning.errors import tell
+from rl_lightning.exploration.acting import Behaviour
+from rl_lightning.exploration.counters import Counters
+from rl_lightning.exploration.kernels import kernel, new_stream
+from rl_lightning.exploration.memory import EpisodeMemory
+from rl_lightning.exploration.selection import Selection, check_spaces
+from rl_lightning.exploration.steps import Steps
+from rl_lightning.exploration.table import Table, find_or_add
+from rl_lightning.exploration.tabular_agent import TabularAgent
+from rl_lightning.exploration.updates import Rule, learn
+from rl_lightning.exploration.variables import Variables
+from rl_lightning.functional import Schedule
+
+# Once the target tables act alone, no goal is chosen between episodes, and short ones share a cycle.
+_FEWEST_STEPS_WITHOUT_GOALS = 256
+
+
+@kernel
+def _best_success(steps: Steps, best_return: float, best_length: int) -> tuple[int, int, float]:
+    """The span and return of the success with the highest return, then the fewest steps, if it beats the given one."""
+    first, end, total = 0, 0, 0.0
+    for i in range(len(steps.time)):
+        length = steps.time[i] + 1
+        total = np.float64(steps.reward[i]) + (total if length > 1 else 0.0)
+        same = abs(total - best_return) <= 1e-6 * abs(total)  # rewards are rounded to float32
+        if steps.success[i] and (length < best_length if same else total > best_return):
+            first, end, best_return, best_length = i + 1 - length, i + 1, total, length
+    return first, end, best_return
+
+
+class CMAE(TabularAgent):
+    """Cooperative multi-agent exploration, for teams whose reward is sparse. The defaults are the authors'."""
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        learning_rate: Schedule = 0.05,
+        batch_size: int = 512,
+        target_replay: Literal["success", "uniform"] = "success",
+        buffer_size: int = 400_000,
+        success_copies: int = 1,
+        visit_threshold: int | None = 10_000,
+        restricted_spaces: Literal["tree", "levels", "pairs", "full"] | list[list[int]] = "tree",
+        max_level: int | None = None,
+        count_actions: bool = True,
+        range_free: bool = False,
+        space_selection: Literal["softmax", "lowest"] = "softmax",
+        space_episodes: int = 20,
+        inverse_temperature: float = 50.0,
+        level_penalty: float = 0.0,
+        goal_candidates: int | None = 1024,
+        exploration_learning_rate: float = 0.1,
+        mixing_episodes: int | None = 15_000,
+        repeat_probability: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            learning_rate: Of the target tables: a number, or [start, end] over the budget.
+            batch_size: Updates of the target tables after each episode.
+            target_replay: Begin those updates with the best success, backwards; or draw all of them uniformly.
+            buffer_size: Transitions in the memory, which holds all ranks' episodes.
+            success_copies: How many times a successful episode is stored.
+            visit_threshold: A state and joint action seen so often is no longer stored. None stores all.
+            restricted_spaces: The subsets of the state's variables in which rarity is judged: a tree that grows from
+                single variables, fixed levels, all singles and pairs, the full state alone, or lists of indices.
+            max_level: Leaves out spaces of a higher level, which is the number of variables less one.
+            count_actions: Count states with their joint actions. If false, the goal's action is random.
+            range_free: Normalise entropy by the cells seen so far, not by the variables' declared ranges.
+            space_selection: Draw a space by the softmax of its negative entropy, or take the lowest.
+            space_episodes: Episodes between choices of a space.
+            inverse_temperature: Of that softmax.
+            level_penalty: Taken off a space's logit for each level.
+            goal_candidates: Stored transitions drawn to choose a goal among. None takes all.
+            exploration_learning_rate: Of the exploration tables. Paths of over 300 steps need a higher one.
+            mixing_episodes: Episodes over which acting shifts from the exploration tables to the target tables.
+                None acts on the exploration tables alone.
+            repeat_probability: Where actions tie, an agent repeats its last one so often. Not in the paper.
+        """
+        super().__init__(env, learning_rate=learning_rate, **kwargs)
+        self.batch_size, self.target_replay = batch_size, target_replay
+        self.buffer_size, self.success_copies, self.visit_threshold = buffer_size, success_copies, visit_threshold
+        self.restricted_spaces, self.max_level, self.count_actions = restricted_spaces, max_level, count_actions
+        self.range_free, self.space_selection, self.space_episodes = range_free, space_selection, space_episodes
+        self.inverse_temperature, self.level_penalty = inverse_temperature, level_penalty
+        self.goal_candidates, self.exploration_learning_rate = goal_candidates, exploration_learning_rate
+        self.mixing_episodes, self.repeat_probability = mixing_episodes, repeat_probability
+
+    def build(self) -> None:
+        super().build()
+        ranges, action_counts = self.policy.ranges, self.policy.action_counts
+        self.memory, self.exploration = EpisodeMemory(self.buffer_size), Table(self.policy.width)
+        self.counters = Counters(ranges, action_counts, self.count_actions)
+        self.selection = Selection(
+            self.counters,
+            check_spaces(self.restricted_spaces, len(ranges)),
+            self.max_level,
+            self.space_selection == "lowest",
+            self.inverse_temperature,
+            self.level_penalty,
+            self.range_free,
+        )
+        self.exploration_rule = Rule(action_counts, self.exploration_learning_rate, self.gamma)
+        # The best success stays outside the ring, so that a solved task stays solved.
+        self.success, self.success_return = Steps.zeros(0, len(ranges), len(action_counts)), -np.inf
+        self.goal: dict[str, Any] = {}
+        self._rewarded = self._warned = False
+
+    def learn_of(self, variables: Variables) -> None:
+        super().learn_of(variables)
+        self.selection.start(variables)
+
+    def check_fit(self, trainer: pl.Trainer) -> None:
+        super().check_fit(trainer)
+        check_memory(self.memory.nbytes(self.success), trainer.num_devices)
+
+    # Acting.
+
+    @property
+    def mixing(self) -> float:
+        """The weight of the target tables in acting."""
+        return min(self.num_episodes / self.mixing_episodes, 1.0) if self.mixing_episodes else 0.0
+
+    def behaviour(self, most_steps: int) -> Behaviour:
+        # Nothing is random but ties, and those are wherever neither table has a value.
+        policy = self.policy
+        tables = policy.table.rows, policy.nothing.rows, self.exploration.rows, policy.nothing.rows
+        return Behaviour(*tables, self.exploration_rule, mixing=self.mixing, repeat_probability=self.repeat_probability)
+
+    def fewest_steps(self) -> int:
+        return 1 if self.mixing < 1 else _FEWEST_STEPS_WITHOUT_GOALS
+
+    def remember_episodes(self, steps: Steps, earlier_visits: np.ndarray) -> None:
+        self.counters.count(steps, np.arange(len(steps.time)))
+        wanted = None if self.visit_threshold is None else earlier_visits < self.visit_threshold
+        self.memory.add(steps, wanted, self.success_copies)
+        first, end, total = _best_success(steps, self.success_return, len(self.success.time))
+        if end:
+            self.success, self.success_return = steps.take(np.arange(first, end)), total
+        if not self._rewarded and steps.reward.any():
+            self._rewarded = True
+
+    # Learning.
+
+    def learn_from(self, batch: Batch) -> None:
+        stream = new_stream((self.run.seed << 33) + self.num_timesteps)  # the same on every rank
+        if self._rewarded or len(self.policy.table):  # until then, every update would leave zero at zero
+            for _ in range(self.n_envs * self.run.ranks.size):
+                self.train_target(stream)
+        if self.mixing == 1:
+            self.goal.clear()
+            return
+        if self.goal:
+            self.record("train/goal_reached", self.goal["key"] in batch.key)
+        if self.num_episodes % self.space_episodes < len(batch.time) - np.count_nonzero(batch.time):
+            self.selection.choose(self.memory, stream)
+        candidates = self.memory.sample(self.goal_candidates or self.buffer_size, stream, replace=False)
+        if len(candidates):
+            slot, action = self.counters.rarest(self.selection.chosen, self.memory.steps, candidates, stream)
+            self.train_exploration(self.memory.steps.key[slot], action)
+
+    def train_target(self, stream: np.ndarray) -> None:
+        """Replay the best success from its last step to its first, and make up `batch_size` with uniform draws."""
+        policy, rule = self.policy, Rule(self.policy.action_counts, self.scheduled(self.learning_rate), self.gamma)
+        replayed = len(self.success.time) if self.target_replay == "success" else 0
+        table, nothing = policy.table.reserve(replayed + self.batch_size), policy.nothing.rows
+        learn(table, nothing, rule, self.success, np.arange(replayed - 1, -1, -1), True)
+        learn(
+            table,
+            nothing,
+            rule,
+            self.memory.steps,
+            self.memory.sample(max(self.batch_size - replayed, 0), stream),
+            True,
+        )
+
+    def train_exploration(self, key: int, action: np.ndarray) -> None:
+        """Clear the exploration tables, pay 1 for the goal, and pass its value back along the way that led there."""
+        steps, path, policy = self.memory.steps, self.memory.backwards_from(key), self.policy
+        self.exploration.clear()
+        rows = self.exploration.reserve(len(path))
+        columns = np.arange(len(action)) * policy.actions.width + action
+        rows.values[find_or_add(rows, key), columns] = self.exploration_learning_rate  # a terminal update from 0
+        learn(rows, policy.nothing.rows, self.exploration_rule, steps, path[1:], False)
+        state = steps.state[path[0]] + policy.lowest
+        self.goal.update(key=int(key), state=state.tolist(), action=action.tolist())
+        self.record("train/steps_to_goal", len(path) - 1)
+        if len(path) > 100 and not self._warned and not self.exploration[steps.key[path[-1]]].any():
+            self._warned = True
+            tell(
+                f"A goal lies {len(path) - 1} steps from the start, and its value vanishes on the way back. "
+                "Raise exploration_learning_rate or gamma."
+            )
+
+    # Logs and checkpoints.
+
+    def gauges(self) -> dict[str, float]:
+        chosen = self.selection.chosen
+        return super().gauges() | {
+            "train/mixing": self.mixing,
+            "train/space": chosen,
+            "train/space_level": len(self.counters.spaces[chosen]) - 1,
+            "train/space_entropy": self.selection.entropy(chosen),
+        }
+
+    def notes(self) -> dict[str, str]:
+        selection, lines = self.selection, ["| Space | Variables | Entropy | Times chosen |", "|---|---|---|---|"]
+        for k, space in enumerate(self.counters.spaces):
+            number = f"**{k} (chosen)**" if k == selection.chosen else k
+            lines.append(
+                f"| {number} | {self.variables.label(space)} | {selection.entropy(k):.3f} | {selection.wins[k]} |"
+            )
+        notes = {"train/spaces": "\n".join(lines)}
+        if self.goal:
+            state = ", ".join(map("{}={}".format, self.variables.names, self.goal["state"]))
+            notes["train/goal"] = f"{state}; action {self.goal['action']}"
+        return notes
+
+    def memories(self) -> dict[str, Any]:
+        return super().memories() | {"memory": self.memory, "selection": self.selection}
+
+    def shared_state(self) -> dict[str, Any]:
+        return super().shared_state() | {
+            "exploration": self.exploration.save(),
+            "goal": dict(self.goal),
+            "success": self.success._asdict(),
+            "success_return": self.success_return,
+            "rewarded": self._rewarded,
+        }
+
+    def load_shared_state(self, state: dict[str, Any]) -> None:
+        super().load_shared_state(state)
+        if "variables" in vars(self):
+            self.selection.start(self.variables)
+        self.exploration.load(state["exploration"])
+        self.success = Steps(**{name: array.copy() for name, array in state["success"].items()})
+        self.goal, self.success_return, self._rewarded = dict(state["goal"]), state["success_return"], state["rewarded"]

@@ -1,0 +1,170 @@
+"""Visit counts in restricted spaces, their normalised entropies, and the rarest state and action in one."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rl_lightning.errors import SettingError
+from rl_lightning.exploration.kernels import below, inlined, kernel
+from rl_lightning.exploration.steps import Steps
+from rl_lightning.exploration.table import Rows, Table, find, find_or_add, key_weights
+
+Space = tuple[int, ...]
+
+_MOST_SPACES = 2**24
+_MOST_JOINT_ACTIONS = 4096
+_CHUNK = 2**14
+_ILLEGAL = 2**62  # the count of a pair that cannot be a goal
+_C_LOG_C = np.arange(4097) * np.log(np.maximum(np.arange(4097), 1))
+_GAINS = np.diff(_C_LOG_C)  # of c ln c, when c grows by one
+
+
+@inlined
+def _key(weights: np.ndarray, k: int, states: np.ndarray, i: int) -> int:
+    key = weights[k, -1]
+    for variable in range(states.shape[1]):
+        key += weights[k, variable] * states[i, variable]
+    return key
+
+
+@kernel
+def _count(
+    rows: Rows,
+    weights: np.ndarray,
+    sums: np.ndarray,
+    places: np.ndarray,
+    steps: Steps,
+    slots: np.ndarray,
+    scratch: np.ndarray,
+) -> None:
+    counts, states = rows.values, steps.state
+    joint, found = scratch[0], scratch[1]
+    for j, i in enumerate(slots):
+        for agent in range(len(places)):
+            joint[j] += places[agent] * steps.action[i, agent]
+    for k in range(len(weights)):
+        for j, i in enumerate(slots):
+            found[j] = find_or_add(rows, _key(weights, k, states, i))
+        for j in range(len(slots)):
+            c = np.int64(counts[found[j], joint[j]])
+            counts[found[j], joint[j]] = c + 1
+            sums[k, 1] += _GAINS[c] if c < len(_GAINS) else math.log(c + 0.5) + 1  # within 3e-9
+            sums[k, 2] += c == 0
+        sums[k, 0] += len(slots)
+
+
+@inlined
+def _count_if_legal(counts: np.ndarray, row: int, joint: int, masks: np.ndarray, i: int, columns: np.ndarray) -> int:
+    for agent in range(columns.shape[1] if masks.shape[1] else 0):
+        if not masks[i, columns[joint, agent]]:
+            return _ILLEGAL
+    return int(np.int64(counts[row, joint])) if row >= 0 else 0
+
+
+@kernel
+def _rarest(
+    rows: Rows,
+    weights: np.ndarray,
+    k: int,
+    columns: np.ndarray,
+    steps: Steps,
+    slots: np.ndarray,
+    found: np.ndarray,
+    stream: np.ndarray,
+) -> tuple[int, int]:
+    counts, masks = rows.values, steps.action_mask
+    # In separate passes, the cache misses of many look-ups overlap.
+    for j, i in enumerate(slots):
+        found[j] = _key(weights, k, steps.state, i)
+    for j in range(len(slots)):
+        found[j] = find(rows, found[j])
+    least, ties = _ILLEGAL, 0
+    for j, i in enumerate(slots):
+        for joint in range(counts.shape[1]):
+            count = _count_if_legal(counts, found[j], joint, masks, i, columns)
+            ties = (0 if count < least else ties) + (count <= least)
+            least = min(least, count)
+    ties = below(stream, ties)
+    for j, i in enumerate(slots):
+        for joint in range(counts.shape[1]):
+            ties -= _count_if_legal(counts, found[j], joint, masks, i, columns) == least
+            if ties < 0:
+                return i, joint
+    return -1, -1
+
+
+class Counters:
+    """For each restricted space, a subset of the variables: how often each projected state met each joint action."""
+
+    def __init__(self, ranges: np.ndarray, action_counts: np.ndarray, count_actions: bool = True) -> None:
+        self.ranges, self.action_counts, self.count_actions = ranges, action_counts, count_actions
+        counted = action_counts.tolist() if count_actions else []
+        if (joint_actions := math.prod(counted)) > _MOST_JOINT_ACTIONS:
+            raise SettingError(
+                f"The team has {joint_actions:,} joint actions, and counters hold at most {_MOST_JOINT_ACTIONS:,}. "
+                "Set count_actions=False."
+            )
+        self._places = key_weights(counted)
+        self._actions = np.array(list(np.ndindex(*counted)), np.int64)  # each joint action, agent by agent
+        self._columns = self._actions + np.arange(len(counted)) * action_counts.max()  # the same, within a mask
+        self._key_weights = key_weights([*ranges, _MOST_SPACES])
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget all spaces."""
+        self.spaces: list[Space] = []
+        self.table = Table(len(self._actions), np.uint32)  # of all spaces: a key includes the space's number
+        self._weights = np.zeros((0, len(self.ranges) + 1), np.int64)
+        self._sums = np.zeros((0, 3))  # Σ c, Σ c ln c, and the cells where c > 0
+
+    def add_spaces(self, spaces: Sequence[Space]) -> None:
+        """Start empty counters."""
+        weights = np.zeros((len(spaces), len(self.ranges) + 1), np.int64)
+        for row, space in zip(weights, spaces, strict=True):
+            row[list(space)] = self._key_weights[list(space)]
+        weights[:, -1] = (len(self.spaces) + np.arange(len(spaces))) * self._key_weights[-1]
+        self.spaces += spaces
+        self._weights = np.concatenate([self._weights, weights])
+        self._sums = np.concatenate([self._sums, np.zeros((len(spaces), 3))])
+
+    def count(self, steps: Steps, slots: np.ndarray, first_space: int = 0) -> None:
+        """Count the steps in `slots`, in every space from the given one on."""
+        weights, sums = self._weights[first_space:], self._sums[first_space:]
+        for start in range(0, len(slots), _CHUNK):
+            chunk = slots[start : start + _CHUNK]
+            rows, scratch = self.table.reserve(len(chunk) * len(weights)), np.zeros((2, len(chunk)), np.int64)
+            _count(rows, weights, sums, self._places, steps, chunk, scratch)
+
+    def entropy(self, k: int, range_free: bool = False) -> float:
+        """η = H / ln R of space k, where R counts the possible cells, or if `range_free` the occupied ones."""
+        total, c_log_c, occupied = self._sums[k].tolist()
+        if occupied <= 1:
+            return 0.0 if occupied else 1.0
+        sizes = [occupied] if range_free else [len(self._actions), *(self.ranges[i] for i in self.spaces[k])]
+        return min(max((math.log(total) - c_log_c / total) / sum(map(math.log, sizes)), 0.0), 1.0)
+
+    def rarest(self, k: int, steps: Steps, slots: np.ndarray, stream: np.ndarray) -> tuple[int, np.ndarray]:
+        """A uniform draw among the least counted pairs of a state in `slots` and a legal joint action, tried or not."""
+        slot, joint = _rarest(
+            self.table.rows, self._weights, k, self._columns, steps, slots, np.empty_like(slots), stream
+        )
+        if self.count_actions:
+            return slot, self._actions[joint]
+        masks = steps.action_mask[slot].reshape(len(self.action_counts), -1)
+        legal = [
+            mask.nonzero()[0] if len(mask) else range(n) for mask, n in zip(masks, self.action_counts, strict=True)
+        ]
+        return slot, np.array([options[below(stream, len(options))] for options in legal])
+
+    def save(self) -> dict[str, Any]:
+        """Views of the counts."""
+        return {"spaces": list(self.spaces), "sums": self._sums, "table": self.table.save()}
+
+    def load(self, state: dict[str, Any]) -> None:
+        """Become a copy of what `save` returned."""
+        self.clear()
+        self.add_spaces([tuple(space) for space in state["spaces"]])
+        self._sums[:] = state["sums"]
+        self.table.load(state["table"])

@@ -1,0 +1,137 @@
+"""Plays one cycle's episodes on this rank: through the core's collector, or by an environment's compiled rules."""
+
+import functools
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numba import types
+from numba.core.errors import NumbaError
+from numba.core.types.function_type import CompileResultWAP
+
+from rl_lightning.core.collector import Collector, Episode
+from rl_lightning.core.environments import EnvSource
+from rl_lightning.core.evaluation import STEPS_WITHOUT_LIMIT
+from rl_lightning.envs.compiled import CompiledEnv
+from rl_lightning.errors import SettingError
+from rl_lightning.exploration import acting
+from rl_lightning.exploration.kernels import Direct, new_stream
+from rl_lightning.exploration.policy import TablePolicy
+from rl_lightning.exploration.steps import Steps
+
+_HARMLESS_WRAPPERS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+_RULES = types.Tuple((types.float64, types.boolean, types.boolean))(types.int64[::1], types.int64[::1])
+_advance, _play = Direct(acting.advance), Direct(acting.play)
+
+
+@functools.cache
+def _as_pointer(rules: Any) -> Any:
+    """The rules as a plain function pointer, so that one cached kernel serves every environment."""
+    try:
+        rules.compile(_RULES.args)
+        compiled = rules.overloads[_RULES.args]
+    except (AttributeError, KeyError, NumbaError, RuntimeError) as error:
+        raise SettingError(f"The rules of a CompiledEnv must be a numba.njit function: {error!s:.300}") from None
+    returned = compiled.signature.return_type
+    if not isinstance(returned, types.BaseTuple) or [*map(types.unliteral, returned)] != [*_RULES.return_type]:
+        raise SettingError(f"The rules must return (float, bool, bool), not {returned}.")
+    pointer = CompileResultWAP(compiled)
+    pointer._numba_type_ = types.FunctionType(_RULES)  # spares working it out at every call
+    return pointer
+
+
+def _compiled_core(env: Any) -> tuple[CompiledEnv | None, int | None]:
+    """The environment inside, if its rules and a time limit are all that happens in a step; and that limit."""
+    limits = []
+    while type(env) in _HARMLESS_WRAPPERS:
+        limits += [env._max_episode_steps] if type(env) is gym.wrappers.TimeLimit else []
+        env = env.env
+    plain = isinstance(env, CompiledEnv) and (type(env).step, type(env).reset) == (CompiledEnv.step, CompiledEnv.reset)
+    return env if plain else None, min(limits, default=None)
+
+
+class Player:
+    """Every cycle starts from fresh episodes, and goes on until each environment has finished one.
+
+    What is then still running, as happens with several environments and at the budget's end, is cut off. It is
+    learned from as a truncated episode.
+    """
+
+    def __init__(self, source: EnvSource, policy: TablePolicy, n_envs: int, time_limit: int | None, compile: Any):
+        self.policy, self.n_envs = policy, n_envs
+        self.layout = np.stack([policy.lowest, policy.ranges, policy.weights])
+        self.longest = (time_limit or STEPS_WITHOUT_LIMIT) + 1  # in next-step mode, one step only resets
+        self.rules: Callable[..., Any] | None = None
+        self._steps: Steps | None = None
+        if source.ready or source.vectorization_mode == "vector_entry_point":
+            self.metadata = dict(source.env.metadata) if source.ready else {}
+        else:
+            with closing(source.make()) as env:
+                self.metadata, (core, limit) = dict(env.metadata), _compiled_core(env)
+            if core is not None and n_envs == 1 and compile is not False:
+                self.rules, self._start, self._time_limit = core.rules, core.start, limit or 0
+                _as_pointer(self.rules)
+        if compile is True and self.rules is None:
+            raise SettingError(
+                "compile=True needs n_envs=1 and a CompiledEnv without wrappers or a step of its own. "
+                'Use compile="auto".'
+            )
+
+    def most_steps(self, fewest: int) -> int:
+        """The longest that a cycle can be, in steps of the vector environment."""
+        return fewest - 1 + self.longest
+
+    def play(
+        self, collector: Collector, team: acting.Behaviour, fewest: int, most: int, seed: int
+    ) -> tuple[Steps, int]:
+        """From `fewest` to `most` steps of the vector environment. Returns views of them, and their number."""
+        if self._steps is None or len(self._steps.time) < (most + 1) * self.n_envs:
+            mask_width = 0 if collector.action_mask is None else self.policy.width
+            sizes = len(self.policy.ranges), len(self.policy.action_counts), mask_width
+            self._steps = Steps.zeros((most + 1) * self.n_envs, *sizes)
+        if self.rules is None:
+            return self._collect(self._steps, collector, team, fewest, most, seed)
+        scratch = np.empty((1, len(self._start)), np.int64), np.empty((1, len(self.policy.action_counts)), np.int64)
+        rules, limits, ended = _as_pointer(self.rules), (fewest, most, self._time_limit), np.empty((fewest, 3))
+        taken, n = _play(rules, self._start, team, self._steps, self.layout, limits, scratch, ended, new_stream(seed))
+        collector.finished += [Episode(0, total, int(length), bool(won)) for total, length, won in ended[:n].tolist()]
+        return self._steps.take(slice(taken)), taken
+
+    def _collect(
+        self, steps: Steps, collector: Collector, team: acting.Behaviour, fewest: int, most: int, seed: int
+    ) -> tuple[Steps, int]:
+        n, states_of, layout, stream = self.n_envs, self.policy.states, self.layout, new_stream(seed)
+        starts = np.arange(n) * (most + 1)
+        cursors, steps.time[starts] = starts.copy(), 0
+        actions = np.full((n, len(self.policy.action_counts)), acting.NO_ACTION)
+        shaped = actions.reshape(n, *self.policy.actions.sizes.shape)
+        everywhere, nowhere, masked = np.ones(n, bool), np.zeros(n, bool), collector.action_mask is not None
+        masks = next_masks = np.zeros((n, 0), bool)
+        states, finished = states_of(collector.observation), collector.finished
+        outcome = (nowhere, np.zeros(n, np.float32), nowhere, nowhere, states, masks)
+        waiting, reported, taken = set(range(n)), len(finished), 0
+        while True:
+            if masked:
+                masks = np.reshape(collector.action_mask, (n, -1))  # type: ignore[arg-type]
+            _advance(team, steps, cursors, layout, outcome, states, masks, actions, stream)
+            if len(finished) > reported:
+                for episode in finished[reported:]:
+                    steps.success[cursors[episode.env] - 1] = bool(episode.success)
+                    if taken >= fewest:
+                        waiting.discard(episode.env)
+                reported = len(finished)
+            if not waiting or taken == most:
+                break
+            step, taken = collector.step(shaped.copy()), taken + 1
+            states = next_states = states_of(collector.observation)
+            if step["next_observation"] is not collector.observation:
+                next_states = states_of(step["next_observation"])
+            if masked:
+                next_masks = step["next_action_mask"].reshape(n, -1)
+            valid = step.get("valid", everywhere)
+            outcome = (valid, step["reward"], step["terminated"], step["truncated"], next_states, next_masks)
+        if collector.lengths.any():
+            collector.reset(seed % 2**30)
+        return Steps.join([steps.take(slice(*span)) for span in zip(starts, cursors, strict=True)]), taken

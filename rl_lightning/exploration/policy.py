@@ -1,0 +1,88 @@
+"""A policy that looks its actions up in a table."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from rl_lightning.batch import map_leaves
+from rl_lightning.errors import SettingError
+from rl_lightning.exploration.acting import NO_ACTION, Behaviour, choose_all
+from rl_lightning.exploration.kernels import new_stream
+from rl_lightning.exploration.table import Table, key_weights
+from rl_lightning.exploration.updates import Rule
+from rl_lightning.networks.policy import Policy
+
+
+def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest value and the range of each variable of an observation's entry."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return np.ravel(space.start), np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    if isinstance(space, spaces.MultiBinary):
+        return np.zeros(space.shape).ravel(), np.full(space.shape, 2).ravel()
+    ranges = space.high.ravel().astype(float) - space.low.ravel() + 1
+    if space.dtype.kind == "f" or ranges.max() >= 2**31:
+        raise SettingError(
+            f"A table needs discrete observations, not {space!s:.200}. Discrete, MultiDiscrete, MultiBinary and "
+            "bounded integer Box work, also inside Dict and Tuple; gymnasium.wrappers.DiscretizeObservation makes bins."
+        )
+    return space.low.ravel(), ranges
+
+
+class TablePolicy(Policy):
+    """Each agent takes its action of the highest value. Sampling breaks ties at random, and otherwise the first wins.
+
+    The table is NumPy's, so it stays float64 on the CPU whatever the Trainer's precision and device.
+    """
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        super().__init__(observation_space, action_space)
+        bounds = zip(*map(_bounds, self.observations.leaves.values()), strict=True)
+        self.lowest, self.ranges = (np.concatenate(each).astype(np.int64) for each in bounds)
+        self.weights = key_weights(self.ranges.tolist())
+        self.action_counts = self.actions.sizes.reshape(-1).copy()  # of each agent
+        self.width = len(self.action_counts) * self.actions.width
+        self.table, self.nothing = Table(self.width), Table(self.width)
+
+    def states(self, observation: Any) -> np.ndarray:
+        """[batch, variables], from observations in the library's form."""
+        if type(observation) is dict:
+            return np.concatenate([self.states(entry) for entry in observation.values()], axis=1)
+        flat = observation if observation.ndim == 2 else observation.reshape(len(observation), -1)
+        return np.ascontiguousarray(flat, np.int64)
+
+    def keys(self, observation: Any) -> np.ndarray:
+        """The keys of a batch of observations."""
+        states = self.states(observation) - self.lowest
+        if (outside := ((states < 0) | (states >= self.ranges)).any(1)).any():
+            raise SettingError(f"The state {states[outside][0] + self.lowest} is outside {self.observations.space}.")
+        return states @ self.weights
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """For a raw observation, [actions], or for a team [agents, actions]. A batch adds a first dimension."""
+        observation, batched = self.observations.convert_checked(observation)
+        rows = np.array([self.table[key] for key in self.keys(observation)]).reshape(-1, *self.actions.exists.shape)
+        values = np.where(self.actions.exists, rows, -np.inf)
+        return values if batched else values[0]
+
+    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
+        keys, nothing = self.keys(observation), self.nothing.rows
+        masks = np.zeros((len(keys), 0), bool) if action_mask is None else action_mask.reshape(len(keys), -1)
+        stream = np.zeros(0, np.uint64) if rng is None else new_stream(rng.bit_generator.random_raw())
+        greedy = Behaviour(self.table.rows, nothing, nothing, nothing, Rule(self.action_counts, 0.0, 0.0))
+        actions = np.full((len(keys), len(self.action_counts)), NO_ACTION)
+        choose_all(greedy, keys, masks, actions, stream)
+        return actions.reshape(len(keys), *self.actions.sizes.shape)
+
+    def forward(self, observation: Any, action_mask: torch.Tensor | None = None) -> torch.Tensor:
+        """Deterministic actions, from tensors of raw values. The look-up is not in torch, so it cannot be exported."""
+        mask = None if action_mask is None else action_mask.numpy(force=True).astype(bool)
+        action = self.choose(map_leaves(lambda entry: entry.numpy(force=True), observation), mask, None)
+        return self.actions.to_env_tensor(torch.from_numpy(action))
+
+    def get_extra_state(self) -> dict[str, torch.Tensor]:
+        return {name: torch.from_numpy(array) for name, array in self.table.save().items()}
+
+    def set_extra_state(self, state: dict[str, torch.Tensor]) -> None:
+        self.table.load({name: tensor.numpy(force=True) for name, tensor in state.items()})

@@ -1,0 +1,73 @@
+"""Tabular Q-learning (Watkins, 1989), optionally with a bonus for rarely taken actions."""
+
+from typing import Any
+
+import numpy as np
+
+from rl_lightning.batch import Batch
+from rl_lightning.core.agent import EnvChoice
+from rl_lightning.exploration.acting import Behaviour
+from rl_lightning.exploration.steps import Steps
+from rl_lightning.exploration.table import Table
+from rl_lightning.exploration.tabular_agent import TabularAgent
+from rl_lightning.exploration.updates import Rule, learn
+from rl_lightning.functional import scheduled
+
+
+class QLearning(TabularAgent):
+    """ε-greedy Q-learning on a sparse table, for one agent or a team of independent learners."""
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        count_bonus: float = 0.0,
+        exploration_fraction: float = 1.0,
+        exploration_initial_eps: float | None = None,
+        exploration_final_eps: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            count_bonus: Each agent's reward gains this, over the square root of its visits to the state and action.
+            exploration_fraction: The share of the budget over which epsilon falls.
+            exploration_initial_eps: Each agent's first probability of a random action. Default: 1; with a bonus, 0.1.
+            exploration_final_eps: The last one.
+        """
+        super().__init__(env, **kwargs)
+        if exploration_initial_eps is None:
+            exploration_initial_eps = 0.1 if count_bonus else 1.0
+        self.epsilon, self.exploration_fraction = (exploration_initial_eps, exploration_final_eps), exploration_fraction
+        self.count_bonus = count_bonus
+
+    def build(self) -> None:
+        super().build()
+        self.counts, self._own, self._own_counts = (Table(self.policy.width) for _ in range(3))
+
+    def behaviour(self, most_steps: int) -> Behaviour:
+        # Values change after every step, but in private copies. `learn_from` repeats those updates on the real table,
+        # along with the other ranks'.
+        self._own.clear()
+        self._own_counts.clear()
+        rate, epsilon = (
+            self.scheduled(self.learning_rate),
+            scheduled(self.epsilon, self.progress, self.exploration_fraction),
+        )
+        vars(self)["_rule"] = rule = Rule(self.policy.action_counts, rate, self.gamma, self.count_bonus)
+        self.record("train/epsilon", epsilon)
+        own = self._own.reserve(2 * most_steps), self._own_counts.reserve(most_steps)
+        return Behaviour(self.policy.table.rows, self.counts.rows, *own, rule, online=True, epsilon=epsilon)
+
+    def learn_from(self, batch: Batch) -> None:
+        n = len(batch.time)
+        learn(
+            self.policy.table.reserve(n),
+            self.counts.reserve(n),
+            vars(self)["_rule"],
+            Steps(**batch),
+            np.arange(n),
+            True,
+        )
+
+    def memories(self) -> dict[str, Any]:
+        return super().memories() | {"counts": self.counts}

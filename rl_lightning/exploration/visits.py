@@ -1,0 +1,96 @@
+"""What has been visited: states, state-action pairs, and maps of the cells."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rl_lightning.exploration.kernels import kernel
+from rl_lightning.exploration.steps import Steps
+from rl_lightning.exploration.table import Rows, Table, find_or_add, key_weights
+
+_MOST_CELLS = 128  # along each side of a map; a wider variable is binned
+_PICTURE_SIZE = 256
+_UNVISITED, _RAMP = (235, 235, 235), ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37))
+
+
+@kernel
+def _count(states: Rows, pairs: Rows, weights: np.ndarray, steps: Steps, before: np.ndarray) -> None:
+    variables = steps.state.shape[1]
+    for i in range(len(before)):
+        if steps.time[i] == 0:
+            find_or_add(states, steps.key[i])
+        find_or_add(states, steps.next_key[i])
+        key = 0
+        for j in range(len(weights)):
+            key += weights[j] * (steps.state[i, j] if j < variables else steps.action[i, j - variables])
+        row = find_or_add(pairs, key)
+        before[i] = pairs.values[row, 0]
+        pairs.values[row, 0] += 1
+
+
+@kernel
+def _mark(cells: np.ndarray, axes: np.ndarray, states: np.ndarray) -> None:
+    for i in range(len(states)):
+        for k in range(len(axes)):
+            x, y = states[i, axes[k, 0]] // axes[k, 2], states[i, axes[k, 1]] // axes[k, 3]
+            cells[k, y % _MOST_CELLS, x % _MOST_CELLS] += 1
+
+
+class Visits:
+    """Counts every step, whether a memory keeps it or not."""
+
+    def __init__(self, ranges: np.ndarray, action_counts: np.ndarray) -> None:
+        self.ranges, self._weights = ranges, key_weights([*ranges, *action_counts])
+        self.states, self.pairs = Table(0, np.uint32), Table(1, np.uint32)
+        self.cells = np.zeros((0, _MOST_CELLS, _MOST_CELLS), np.int64)
+        self._axes = np.zeros((0, 4), np.int64)
+
+    def map_cells(self, variables: list[list[int]]) -> None:
+        """Keep a map for each pair of variables. A lone variable is laid out in rows, like text."""
+        axes = []
+        for x, *y in variables:
+            sizes = self.ranges[[x, *y]].tolist()
+            axes.append([x, *y, *(-(-size // _MOST_CELLS) for size in sizes)] if y else [x, x, 1, _MOST_CELLS])
+        self._axes = np.array(axes, np.int64).reshape(-1, 4)
+        if len(self.cells) != len(axes):
+            self.cells = np.zeros((len(axes), _MOST_CELLS, _MOST_CELLS), np.int64)
+
+    def add(self, steps: Steps) -> np.ndarray:
+        """Count the steps. Returns how often each one's state and joint action had been seen before."""
+        n = len(steps.time)
+        before = np.empty(n, np.int64)
+        _mark(self.cells, self._axes, steps.state)
+        _count(self.states.reserve(2 * n), self.pairs.reserve(n), self._weights, steps, before)
+        return before
+
+    def heat_map(self, k: int) -> np.ndarray:
+        """Map k as an image [height, width, 3]: grey where unvisited, then violet to yellow on a log scale."""
+        x, y, x_bin, y_bin = self._axes[k]
+        if x == y:
+            size = min(int(self.ranges[x]), _MOST_CELLS**2)
+            side = math.isqrt(size - 1) + 1
+            cells = self.cells[k].ravel()[: -(-size // side) * side].reshape(-1, side)
+        else:
+            cells = self.cells[k, : -(-self.ranges[y] // y_bin), : -(-self.ranges[x] // x_bin)]
+        heat = np.log(np.maximum(cells, 1)) / math.log(max(cells.max(), 2))
+        colours = np.stack([np.interp(heat, np.linspace(0, 1, len(_RAMP)), ramp) for ramp in np.transpose(_RAMP)], -1)
+        scale = _PICTURE_SIZE // max(cells.shape)
+        return np.where(cells[..., None] > 0, colours, _UNVISITED).astype(np.uint8).repeat(scale, 0).repeat(scale, 1)
+
+    def clear(self) -> None:
+        """Forget all visits."""
+        self.states.clear()
+        self.pairs.clear()
+        self.cells[:] = 0
+
+    def save(self) -> dict[str, Any]:
+        """Views of the counts."""
+        return {"states": self.states.save(), "pairs": self.pairs.save(), "cells": self.cells}
+
+    def load(self, state: dict[str, Any]) -> None:
+        """Become a copy of what `save` returned."""
+        self.states.load(state["states"])
+        self.pairs.load(state["pairs"])
+        if len(self._axes) in (0, len(state["cells"])):
+            self.cells = state["cells"].copy()
