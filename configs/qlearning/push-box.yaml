@@ -7,4 +7,4 @@ model:
   init_args:
     env: rl_lightning/PushBox-v0
     total_timesteps: 3_000_000
-    epoch_timesteps: 60_000
+    epoch_timesteps: 100_000

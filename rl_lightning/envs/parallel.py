@@ -21,7 +21,7 @@ class ParallelTeam(ParallelEnv):
         self.env, self.state_space, self.render_mode = env, env.observation_space, env.render_mode
         self.metadata = {**env.metadata, "name": env.spec.id if env.spec else type(env.unwrapped).__name__}
         self.possible_agents = [f"agent_{i}" for i in range(len(joint))]
-        self.agents = []
+        self.agents: list[str] = []
         self.observation_spaces = self._for_each(self.state_space)
         self.action_spaces = {agent: joint[i] for i, agent in enumerate(self.possible_agents)}
         self._state: Any = None

@@ -7,7 +7,7 @@ import numpy as np
 from rl_lightning.errors import TrainingError
 from rl_lightning.exploration.kernels import below, inlined, kernel, uniform
 from rl_lightning.exploration.steps import Steps
-from rl_lightning.exploration.table import Rows, find, find_or_add
+from rl_lightning.exploration.table import Rows, copy_row, find
 from rl_lightning.exploration.updates import Rule, legal, update
 
 NO_ACTION = -1
@@ -16,8 +16,8 @@ NO_ACTION = -1
 class Behaviour(NamedTuple):
     """How a team acts during one cycle. It never changes `q` or `counts`, which stay equal on all ranks.
 
-    With `online`, it learns after every step, in `own` and `own_counts`: private copies of the rows that it touches.
-    Otherwise it maximises (1 − mixing) × own + mixing × q.
+    With `online`, a row of `own` stands in for that of `q`. The team then learns after every step, in `own` and
+    `own_counts`, as private copies of the rows that it touches. Otherwise it maximises (1 − mixing) × own + mixing × q.
     """
 
     q: Rows
@@ -66,20 +66,11 @@ def choose_all(team: Behaviour, keys: np.ndarray, masks: np.ndarray, actions: np
         choose(team, keys[env], masks, actions, env, stream)
 
 
-@inlined
-def _borrow(own: Rows, shared: Rows, key: int) -> None:
-    row = find(shared, key)
-    if row >= 0 and find(own, key) < 0:
-        copy = find_or_add(own, key)
-        for column in range(own.values.shape[1]):
-            own.values[copy, column] = shared.values[row, column]
-
-
 @kernel
 def _learn_privately(team: Behaviour, steps: Steps, i: int) -> None:
-    _borrow(team.own, team.q, steps.key[i])
-    _borrow(team.own, team.q, steps.next_key[i])
-    _borrow(team.own_counts, team.counts, steps.key[i])
+    copy_row(team.own, team.q, steps.key[i])
+    copy_row(team.own, team.q, steps.next_key[i])
+    copy_row(team.own_counts, team.counts, steps.key[i])
     update(team.own, team.own_counts, team.rule, steps, i, np.float64(steps.reward[i]))
 
 

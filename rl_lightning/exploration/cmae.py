@@ -15,31 +15,16 @@ from rl_lightning.core.trainer_checks import check_memory
 from rl_lightning.errors import tell
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.counters import Counters
-from rl_lightning.exploration.kernels import kernel, new_stream
+from rl_lightning.exploration.kernels import new_stream
 from rl_lightning.exploration.memory import EpisodeMemory
 from rl_lightning.exploration.selection import Selection, check_spaces
 from rl_lightning.exploration.steps import Steps
-from rl_lightning.exploration.table import Table, find_or_add
-from rl_lightning.exploration.tabular_agent import TabularAgent
+from rl_lightning.exploration.successes import best_success, keep_solution
+from rl_lightning.exploration.table import Table
+from rl_lightning.exploration.tabular_agent import SHARED_CYCLE_STEPS, TabularAgent
 from rl_lightning.exploration.updates import Rule, learn
 from rl_lightning.exploration.variables import Variables
 from rl_lightning.functional import Schedule
-
-# Once the target tables act alone, no goal is chosen between episodes, and short ones share a cycle.
-_FEWEST_STEPS_WITHOUT_GOALS = 256
-
-
-@kernel
-def _best_success(steps: Steps, best_return: float, best_length: int) -> tuple[int, int, float]:
-    """The span and return of the success with the highest return, then the fewest steps, if it beats the given one."""
-    first, end, total = 0, 0, 0.0
-    for i in range(len(steps.time)):
-        length = steps.time[i] + 1
-        total = np.float64(steps.reward[i]) + (total if length > 1 else 0.0)
-        same = abs(total - best_return) <= 1e-6 * abs(total)  # rewards are rounded to float32
-        if steps.success[i] and (length < best_length if same else total > best_return):
-            first, end, best_return, best_length = i + 1 - length, i + 1, total, length
-    return first, end, best_return
 
 
 class CMAE(TabularAgent):
@@ -52,6 +37,7 @@ class CMAE(TabularAgent):
         learning_rate: Schedule = 0.05,
         batch_size: int = 512,
         target_replay: Literal["success", "uniform"] = "success",
+        keep_solution: bool = True,
         buffer_size: int = 400_000,
         success_copies: int = 1,
         visit_threshold: int | None = 10_000,
@@ -74,6 +60,7 @@ class CMAE(TabularAgent):
             learning_rate: Of the target tables: a number, or [start, end] over the budget.
             batch_size: Updates of the target tables after each episode.
             target_replay: Begin those updates with the best success, backwards; or draw all of them uniformly.
+            keep_solution: The policy keeps the values with which the target tables last succeeded on their own.
             buffer_size: Transitions in the memory, which holds all ranks' episodes.
             success_copies: How many times a successful episode is stored.
             visit_threshold: A state and joint action seen so often is no longer stored. None stores all.
@@ -93,7 +80,7 @@ class CMAE(TabularAgent):
             repeat_probability: Where actions tie, an agent repeats its last one so often. Not in the paper.
         """
         super().__init__(env, learning_rate=learning_rate, **kwargs)
-        self.batch_size, self.target_replay = batch_size, target_replay
+        self.batch_size, self.target_replay, self.keep_solution = batch_size, target_replay, keep_solution
         self.buffer_size, self.success_copies, self.visit_threshold = buffer_size, success_copies, visit_threshold
         self.restricted_spaces, self.max_level, self.count_actions = restricted_spaces, max_level, count_actions
         self.range_free, self.space_selection, self.space_episodes = range_free, space_selection, space_episodes
@@ -134,7 +121,9 @@ class CMAE(TabularAgent):
     @property
     def mixing(self) -> float:
         """The weight of the target tables in acting."""
-        return min(self.num_episodes / self.mixing_episodes, 1.0) if self.mixing_episodes else 0.0
+        share = min(self.num_episodes / self.mixing_episodes, 1.0) if self.mixing_episodes else 0.0
+        # Exploration values are tiny. Before a success, any small reward in the target tables would end exploring.
+        return share if share == 1 or len(self.success.time) else 0.0
 
     def behaviour(self, most_steps: int) -> Behaviour:
         # Nothing is random but ties, and those are wherever neither table has a value.
@@ -143,15 +132,21 @@ class CMAE(TabularAgent):
         return Behaviour(*tables, self.exploration_rule, mixing=self.mixing, repeat_probability=self.repeat_probability)
 
     def fewest_steps(self) -> int:
-        return 1 if self.mixing < 1 else _FEWEST_STEPS_WITHOUT_GOALS
+        # Once the target tables act alone, no goal is chosen between episodes, and short ones share a cycle.
+        return 1 if self.mixing < 1 else SHARED_CYCLE_STEPS
 
     def remember_episodes(self, steps: Steps, earlier_visits: np.ndarray) -> None:
         self.counters.count(steps, np.arange(len(steps.time)))
         wanted = None if self.visit_threshold is None else earlier_visits < self.visit_threshold
         self.memory.add(steps, wanted, self.success_copies)
-        first, end, total = _best_success(steps, self.success_return, len(self.success.time))
+        first, end, total = best_success(steps, self.success_return, len(self.success.time))
         if end:
             self.success, self.success_return = steps.take(np.arange(first, end)), total
+        if self.keep_solution:
+            # Independent values drift out of step now and then. Training goes through that, and the policy need not.
+            keep_solution(self.policy.kept, self.policy.table, self.policy.action_counts, steps)
+        else:
+            self.policy.kept.clear()
         if not self._rewarded and steps.reward.any():
             self._rewarded = True
 
@@ -180,23 +175,16 @@ class CMAE(TabularAgent):
         replayed = len(self.success.time) if self.target_replay == "success" else 0
         table, nothing = policy.table.reserve(replayed + self.batch_size), policy.nothing.rows
         learn(table, nothing, rule, self.success, np.arange(replayed - 1, -1, -1), True)
-        learn(
-            table,
-            nothing,
-            rule,
-            self.memory.steps,
-            self.memory.sample(max(self.batch_size - replayed, 0), stream),
-            True,
-        )
+        drawn = self.memory.sample(max(self.batch_size - replayed, 0), stream)
+        learn(table, nothing, rule, self.memory.steps, drawn, True)
 
     def train_exploration(self, key: int, action: np.ndarray) -> None:
         """Clear the exploration tables, pay 1 for the goal, and pass its value back along the way that led there."""
         steps, path, policy = self.memory.steps, self.memory.backwards_from(key), self.policy
         self.exploration.clear()
-        rows = self.exploration.reserve(len(path))
-        columns = np.arange(len(action)) * policy.actions.width + action
-        rows.values[find_or_add(rows, key), columns] = self.exploration_learning_rate  # a terminal update from 0
-        learn(rows, policy.nothing.rows, self.exploration_rule, steps, path[1:], False)
+        paid = np.arange(policy.actions.width) == action[:, None]
+        self.exploration[key] = self.exploration_learning_rate * paid.ravel()  # a terminal update from 0
+        learn(self.exploration.reserve(len(path)), policy.nothing.rows, self.exploration_rule, steps, path[1:], False)
         state = steps.state[path[0]] + policy.lowest
         self.goal.update(key=int(key), state=state.tolist(), action=action.tolist())
         self.record("train/steps_to_goal", len(path) - 1)

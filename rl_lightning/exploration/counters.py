@@ -63,6 +63,17 @@ def _count_if_legal(counts: np.ndarray, row: int, joint: int, masks: np.ndarray,
     return int(np.int64(counts[row, joint])) if row >= 0 else 0
 
 
+@inlined
+def _least_count(counts: np.ndarray, row: int) -> int:
+    """Legal or not. It runs on vector instructions, and rules most rows out."""
+    if row < 0:
+        return 0
+    least = counts[row, 0]
+    for joint in range(counts.shape[1]):
+        least = min(least, counts[row, np.uint64(joint)])
+    return int(np.int64(least))
+
+
 @kernel
 def _rarest(
     rows: Rows,
@@ -82,16 +93,18 @@ def _rarest(
         found[j] = find(rows, found[j])
     least, ties = _ILLEGAL, 0
     for j, i in enumerate(slots):
-        for joint in range(counts.shape[1]):
-            count = _count_if_legal(counts, found[j], joint, masks, i, columns)
-            ties = (0 if count < least else ties) + (count <= least)
-            least = min(least, count)
+        if _least_count(counts, found[j]) <= least:
+            for joint in range(counts.shape[1]):
+                count = _count_if_legal(counts, found[j], joint, masks, i, columns)
+                ties = (0 if count < least else ties) + (count <= least)
+                least = min(least, count)
     ties = below(stream, ties)
     for j, i in enumerate(slots):
-        for joint in range(counts.shape[1]):
-            ties -= _count_if_legal(counts, found[j], joint, masks, i, columns) == least
-            if ties < 0:
-                return i, joint
+        if _least_count(counts, found[j]) <= least:
+            for joint in range(counts.shape[1]):
+                ties -= _count_if_legal(counts, found[j], joint, masks, i, columns) == least
+                if ties < 0:
+                    return i, joint
     return -1, -1
 
 

@@ -34,10 +34,10 @@ def _as_pointer(rules: Any) -> Any:
         compiled = rules.overloads[_RULES.args]
     except (AttributeError, KeyError, NumbaError, RuntimeError) as error:
         raise SettingError(f"The rules of a CompiledEnv must be a numba.njit function: {error!s:.300}") from None
-    returned = compiled.signature.return_type
-    if not isinstance(returned, types.BaseTuple) or [*map(types.unliteral, returned)] != [*_RULES.return_type]:
+    returned: Any = compiled.signature.return_type
+    if [*map(types.unliteral, getattr(returned, "types", ()))] != [*_RULES.return_type]:
         raise SettingError(f"The rules must return (float, bool, bool), not {returned}.")
-    pointer = CompileResultWAP(compiled)
+    pointer: Any = CompileResultWAP(compiled)
     pointer._numba_type_ = types.FunctionType(_RULES)  # spares working it out at every call
     return pointer
 

@@ -7,8 +7,8 @@ import numba
 import numpy as np
 
 # A kernel allocates nothing, and so can do without reference counts, which would take most of a table update's time.
-kernel = numba.njit(cache=True, _nrt=False)
-inlined = numba.njit(cache=True, _nrt=False, forceinline=True)
+_OPTIONS: dict[str, Any] = {"cache": True, "_nrt": False}
+kernel, inlined = numba.njit(**_OPTIONS), numba.njit(**_OPTIONS, forceinline=True)
 
 
 class Direct:

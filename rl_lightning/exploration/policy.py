@@ -33,7 +33,8 @@ def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
 class TablePolicy(Policy):
     """Each agent takes its action of the highest value. Sampling breaks ties at random, and otherwise the first wins.
 
-    The table is NumPy's, so it stays float64 on the CPU whatever the Trainer's precision and device.
+    A state's values are those in `kept` if it has any, and else those in `table`, which is the one that learns. Both
+    are NumPy's, and so stay float64 on the CPU whatever the Trainer's precision and device.
     """
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
@@ -43,7 +44,7 @@ class TablePolicy(Policy):
         self.weights = key_weights(self.ranges.tolist())
         self.action_counts = self.actions.sizes.reshape(-1).copy()  # of each agent
         self.width = len(self.action_counts) * self.actions.width
-        self.table, self.nothing = Table(self.width), Table(self.width)
+        self.table, self.kept, self.nothing = (Table(self.width) for _ in range(3))
 
     def states(self, observation: Any) -> np.ndarray:
         """[batch, variables], from observations in the library's form."""
@@ -62,15 +63,15 @@ class TablePolicy(Policy):
     def q_values(self, observation: Any) -> np.ndarray:
         """For a raw observation, [actions], or for a team [agents, actions]. A batch adds a first dimension."""
         observation, batched = self.observations.convert_checked(observation)
-        rows = np.array([self.table[key] for key in self.keys(observation)]).reshape(-1, *self.actions.exists.shape)
-        values = np.where(self.actions.exists, rows, -np.inf)
+        rows = [self.kept[key] if key in self.kept else self.table[key] for key in self.keys(observation)]
+        values = np.where(self.actions.exists, np.reshape(rows, (-1, *self.actions.exists.shape)), -np.inf)
         return values if batched else values[0]
 
     def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
         keys, nothing = self.keys(observation), self.nothing.rows
         masks = np.zeros((len(keys), 0), bool) if action_mask is None else action_mask.reshape(len(keys), -1)
         stream = np.zeros(0, np.uint64) if rng is None else new_stream(rng.bit_generator.random_raw())
-        greedy = Behaviour(self.table.rows, nothing, nothing, nothing, Rule(self.action_counts, 0.0, 0.0))
+        greedy = Behaviour(self.table.rows, nothing, self.kept.rows, nothing, Rule(self.action_counts, 0.0, 0.0), True)
         actions = np.full((len(keys), len(self.action_counts)), NO_ACTION)
         choose_all(greedy, keys, masks, actions, stream)
         return actions.reshape(len(keys), *self.actions.sizes.shape)
@@ -81,8 +82,16 @@ class TablePolicy(Policy):
         action = self.choose(map_leaves(lambda entry: entry.numpy(force=True), observation), mask, None)
         return self.actions.to_env_tensor(torch.from_numpy(action))
 
-    def get_extra_state(self) -> dict[str, torch.Tensor]:
-        return {name: torch.from_numpy(array) for name, array in self.table.save().items()}
+    def merge_kept(self) -> None:
+        """Move the kept rows into the table."""
+        for key, values in zip(*self.kept.save().values(), strict=True):
+            self.table[key] = values
+        self.kept.clear()
 
-    def set_extra_state(self, state: dict[str, torch.Tensor]) -> None:
-        self.table.load({name: tensor.numpy(force=True) for name, tensor in state.items()})
+    def get_extra_state(self) -> dict[str, Any]:
+        return map_leaves(torch.from_numpy, {"table": self.table.save(), "kept": self.kept.save()})
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        arrays = map_leaves(lambda tensor: tensor.numpy(force=True), state)
+        self.table.load(arrays["table"])
+        self.kept.load(arrays["kept"])

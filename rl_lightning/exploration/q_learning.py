@@ -9,7 +9,7 @@ from rl_lightning.core.agent import EnvChoice
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Table
-from rl_lightning.exploration.tabular_agent import TabularAgent
+from rl_lightning.exploration.tabular_agent import SHARED_CYCLE_STEPS, TabularAgent
 from rl_lightning.exploration.updates import Rule, learn
 from rl_lightning.functional import scheduled
 
@@ -49,25 +49,19 @@ class QLearning(TabularAgent):
         # along with the other ranks'.
         self._own.clear()
         self._own_counts.clear()
-        rate, epsilon = (
-            self.scheduled(self.learning_rate),
-            scheduled(self.epsilon, self.progress, self.exploration_fraction),
-        )
-        vars(self)["_rule"] = rule = Rule(self.policy.action_counts, rate, self.gamma, self.count_bonus)
+        epsilon = scheduled(self.epsilon, self.progress, self.exploration_fraction)
+        self._rule = Rule(self.policy.action_counts, self.scheduled(self.learning_rate), self.gamma, self.count_bonus)
         self.record("train/epsilon", epsilon)
         own = self._own.reserve(2 * most_steps), self._own_counts.reserve(most_steps)
-        return Behaviour(self.policy.table.rows, self.counts.rows, *own, rule, online=True, epsilon=epsilon)
+        return Behaviour(self.policy.table.rows, self.counts.rows, *own, self._rule, online=True, epsilon=epsilon)
+
+    def fewest_steps(self) -> int:
+        # Short episodes share a cycle. Schedules stand still during one, so it stays a small part of the budget.
+        return max(min(self.total_timesteps // self.n_envs // 1000, SHARED_CYCLE_STEPS), 1)
 
     def learn_from(self, batch: Batch) -> None:
         n = len(batch.time)
-        learn(
-            self.policy.table.reserve(n),
-            self.counts.reserve(n),
-            vars(self)["_rule"],
-            Steps(**batch),
-            np.arange(n),
-            True,
-        )
+        learn(self.policy.table.reserve(n), self.counts.reserve(n), self._rule, Steps(**batch), np.arange(n), True)
 
     def memories(self) -> dict[str, Any]:
         return super().memories() | {"counts": self.counts}

@@ -56,6 +56,16 @@ def find_or_add(rows: Rows, key: int) -> int:
     return rows.slots[slot]
 
 
+@inlined
+def copy_row(target: Rows, source: Rows, key: int) -> None:
+    """Give `target` the key's row, unless it has one or `source` has none."""
+    row = find(source, key)
+    if row >= 0 and find(target, key) < 0:
+        copy = find_or_add(target, key)
+        for column in range(target.values.shape[1]):
+            target.values[copy, column] = source.values[row, column]
+
+
 @kernel
 def _index(slots: np.ndarray, keys: np.ndarray) -> None:
     for row in range(len(keys)):
@@ -83,6 +93,13 @@ class Table:
 
     def __len__(self) -> int:
         return int(self.rows.size[0])
+
+    def __contains__(self, key: int) -> bool:
+        return find(self.rows, key) >= 0
+
+    def __setitem__(self, key: int, values: Any) -> None:
+        rows = self.reserve(1)
+        rows.values[find_or_add(rows, key)] = values
 
     def __getitem__(self, key: int) -> np.ndarray:
         """A copy of the key's values."""

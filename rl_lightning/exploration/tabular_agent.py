@@ -22,6 +22,7 @@ from rl_lightning.exploration.variables import Variables
 from rl_lightning.exploration.visits import Visits
 from rl_lightning.functional import Schedule
 
+SHARED_CYCLE_STEPS = 256  # over so many steps, what a cycle itself costs no longer shows
 _MOST_STEPS_PER_ROUND = 10_000
 _FEWEST_ROUNDS = 250
 
@@ -98,6 +99,8 @@ class TabularAgent(Agent):
 
     def experience(self) -> Iterator[Batch]:
         collector, player, ranks, fewest = self.run.open(), self.player, self.run.ranks, self.fewest_steps()
+        if not self.num_timesteps:
+            self.policy.merge_kept()  # what init_from brought is learned on from
         # The ranks share out the rest of the budget, so that a run never passes it by more than one step.
         left = -((self.num_timesteps - self.total_timesteps) // self.n_envs)
         most = min(player.most_steps(fewest), (left + ranks.size - 1 - ranks.rank) // ranks.size)

@@ -6,7 +6,6 @@ from gymnasium import spaces
 
 import rl_lightning as rl
 from rl_lightning.exploration.steps import Steps
-from rl_lightning.exploration.table import find_or_add
 
 
 def episode(states, actions=0, rewards=0.0, terminated=False, success=False):
@@ -27,8 +26,7 @@ def visits(states, actions):
 
 
 def put(table, key, values):
-    rows = table.reserve(1)
-    rows.values[find_or_add(rows, key)] = values
+    table[key] = values
     return table
 
 

@@ -68,6 +68,38 @@ def test_target_replay_makes_batch_size_updates(replay, batch_size):
     assert agent.policy.q_values(0)[1] == pytest.approx(1 - 0.999**batch_size)
 
 
+@pytest.mark.parametrize("keep", [True, False])
+def test_the_policy_keeps_what_the_target_tables_once_solved_alone(keep):
+    won = episode([0, 1, 2, 9], 1, [0, 0, 1], True, True)
+    agent = ready(won, keep_solution=keep)
+    assert len(agent.policy.kept) == 0  # that success was luck
+    agent.train_target(new_stream(0))
+    agent.remember_episodes(won, agent.visits.add(won))
+    agent.policy.table[1] = 9, 0  # the tables drift
+    agent.remember_episodes(won, agent.visits.add(won))
+    assert (list(agent.act([0, 1, 2])), agent.policy.q_values(1).argmax()) == ([1, keep, 1], keep)
+
+
+def test_another_learner_starts_from_the_kept_solution_and_can_leave_it():
+    source = trained(rl.CMAE, "toys/Line-v0", 2000)
+    source.policy.table[3] = 9, 0
+    settings = {"init_from": saved(source), "exploration_initial_eps": 0}
+    assert trained(rl.QLearning, "toys/Line-v0", 10, **settings).trainer.callback_metrics["train/success"] == 1
+    assert trained(rl.QLearning, "toys/Line-v0", 2000, env_kwargs={"pay": -9}, **settings).evaluate(1)["success"] == 0
+
+
+def test_small_rewards_are_learned_but_steer_only_after_a_success_or_the_schedule():
+    agent = ready(episode([0, 9], 1, 0.1), mixing_episodes=10)
+    agent.num_episodes = 4
+    agent.train_target(new_stream(0))
+    assert (agent.mixing, agent.act(0)) == (0, 1)
+    agent.num_episodes = 10
+    assert agent.mixing == 1
+    agent = ready(episode([0, 9], success=True), mixing_episodes=10)
+    agent.num_episodes = 4
+    assert agent.mixing == 0.4
+
+
 def test_the_visit_threshold_stops_storage_and_not_counting():
     agent = ready(*[episode([0, 1, 2], 1)] * 5, visit_threshold=3)
     assert (len(agent.memory), agent.counters.table.save()["values"].sum()) == (6, 10)
@@ -146,7 +178,7 @@ def test_only_termination_stops_the_bootstrap(cls, terminate, value):
 )
 def test_compiled_rules_and_the_collector_give_the_same_tables(cls, settings):
     task = {"env_kwargs": {"dense": True, "max_episode_steps": 200}, **settings}
-    quick, general = (trained(cls, PUSH_BOX, 12_100, compile=mode, **task) for mode in (True, False))
+    quick, general = (trained(cls, PASS, 12_100, compile=mode, **task) for mode in (True, False))
     assert quick.player.rules is not None is general.player.rules
     assert len(quick.policy.table) > 50
     assert_same(everything(quick), everything(general))
@@ -173,7 +205,7 @@ def test_resuming_restores_everything_and_tables_stay_float64(precision):
     unbroken, path = fit(make()), saved(fit(make(), max_steps=6))
     resumed = fit(rl.load(path), precision=precision)
     assert_same(everything(resumed), everything(unbroken))
-    assert weights(resumed)["policy._extra_state"]["values"].dtype == torch.float64
+    assert weights(resumed)["policy._extra_state"]["table"]["values"].dtype == torch.float64
     assert_same(weights(copy.deepcopy(resumed.policy)), weights(unbroken.policy))
     for changed in ({"buffer_size": 99}, {"restricted_spaces": "full"}, {"count_actions": False}):
         with pytest.raises(rl.CheckpointError, match=next(iter(changed))):

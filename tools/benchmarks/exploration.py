@@ -6,6 +6,7 @@ import math
 import statistics
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,27 +22,25 @@ LEAST_SPEED, MOST_MB = 25_000, 900
 class Method:
     label: str
     algorithm: str
-    options: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
     seeds: range = range(1, 11)
+    timed: bool = False  # each run has a process of its own, whose time and memory are reported
 
 
+REPEATING = ("repeat_probability=0.8", "total_timesteps=1_000_000", "epoch_timesteps=50_000")
+GENERAL = ("compile=false", "total_timesteps=500_000")
 METHODS = {
-    "cmae": Method("CMAE", "cmae"),
-    "repeat": Method(
-        "CMAE, repeating", "cmae", ("--model.repeat_probability=0.9", "--model.total_timesteps=1_200_000")
-    ),
+    "cmae": Method("CMAE", "cmae", timed=True),
+    "repeat": Method("CMAE, repeating", "cmae", REPEATING),
     "plain": Method("Q-learning", "qlearning", seeds=range(1, 4)),
-    "bonus": Method("Q-learning, count bonus", "qlearning", ("--model.count_bonus=0.05",), range(1, 4)),
-    # For their speed alone.
-    "general": Method(
-        "CMAE, through the collector", "cmae", ("--model.compile=false", "--model.total_timesteps=300_000"), range(1, 2)
-    ),
+    "bonus": Method("Q-learning, count bonus", "qlearning", ("count_bonus=0.05",), range(1, 4)),
+    "general": Method("CMAE, `compile=false`", "cmae", GENERAL, range(1, 2), timed=True),
+    "general-4": Method("CMAE, `compile=false`, `n_envs=4`", "cmae", (*GENERAL, "n_envs=4"), range(1, 2), timed=True),
 }
 COLOURS = {"cmae": "#0072B2", "repeat": "#009E73", "plain": "#555555", "bonus": "#D55E00"}
 
 
-def train_and_score(preset: str, seed: int, options: tuple[str, ...]) -> None:
-    """Runs in a child process."""
+def train_and_score(preset: str, seed: int, options: list[str]) -> dict:
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     from rl_lightning import load
@@ -54,24 +53,33 @@ def train_and_score(preset: str, seed: int, options: tuple[str, ...]) -> None:
         curve = [(event.step, event.value) for event in EventAccumulator(str(folder)).Reload().Scalars("eval/success")]
         agent = load(folder / "checkpoints/last.ckpt")
         score = agent.evaluate(EPISODES, FIRST_EPISODE_SEED)
-    report(
-        steps=agent.num_timesteps,
-        solved_at=next((step for step, success in curve if success == 1), None),
-        last_success=score["success"],
-        last_length=score["length"],
-        cpu_seconds=seconds,
-        finished_at=finished_at,
-        curve=curve,
-    )
+    return {
+        "seed": seed,
+        "steps": agent.num_timesteps,
+        "solved_at": next((step for step, success in curve if success == 1), None),
+        **{f"last_{name}": score[name] for name in ("success", "return", "length")},
+        "cpu_seconds": seconds,
+        "finished_at": finished_at,
+        "curve": curve,
+    }
 
 
-def measure(method: str, task: str, seed: int, options: tuple[str, ...]) -> dict:
-    start, arguments = time.time(), (f"{METHODS[method].algorithm}/{task}", seed, METHODS[method].options + options)
-    # The imports stand before the clock starts; everything else that the command does is timed.
-    child = python("-c", f"import rl_lightning.cli.commands; from {__name__} import *; train_and_score{arguments}")
-    result = child.result
-    result["wall_seconds"] = result.pop("finished_at") - start
-    return {"method": method, "task": task, "seed": seed, "peak_mb": child.peak_mb, **result}
+def train_each(preset: str, seeds: list[int], options: list[str]) -> None:
+    """Runs in a child process. The imports stand before the clock starts; all else that a command does is timed."""
+    import rl_lightning.cli.commands  # noqa: F401
+
+    report(runs=[train_and_score(preset, seed, options) for seed in seeds])
+
+
+def measure(name: str, task: str, seeds: list[int], settings: list[str]) -> Iterator[dict]:
+    method = METHODS[name]
+    options = [f"--model.{setting}" for setting in (*method.settings, *settings)]
+    for together in [[seed] for seed in seeds] if method.timed else [seeds]:
+        start, arguments = time.time(), (f"{method.algorithm}/{task}", together, options)
+        child = python("-c", f"from {__name__} import *; train_each{arguments}")
+        for result in child.result["runs"]:
+            cost = {"wall_seconds": result.pop("finished_at") - start, "peak_mb": child.peak_mb}
+            yield {"method": name, "task": task, "set": settings, **(cost if method.timed else {}), **result}
 
 
 def solved(runs: list[dict]) -> int:
@@ -93,9 +101,10 @@ def print_results(groups: dict[tuple[str, str], list[dict]]) -> None:
         counts = [f"{count} of {len(runs)}" for count in (sum(map(bool, firsts)), solved(runs))]
         if method in COLOURS:
             learning.append([*names, *counts, median, " ".join(map(millions, firsts))])
-        speeds, seconds = [speed(each) / 1000 for each in runs], [each["wall_seconds"] for each in runs]
-        peak = f"{max(each['peak_mb'] for each in runs):.0f}"
-        cost.append([*names, median_and_range(speeds, 0), median_and_range(seconds, 0), peak])
+        if METHODS[method].timed:
+            speeds, seconds = [speed(each) / 1000 for each in runs], [each["wall_seconds"] for each in runs]
+            peak = f"{max(each['peak_mb'] for each in runs):.0f}"
+            cost.append([*names, median_and_range(speeds, 0), median_and_range(seconds, 0), peak])
     print_table(["Method", "Task", "Solved", "`last.ckpt` solves it", "Median, M steps", "By seed"], learning)
     print()
     print_table(["Method", "Task", "Thousand steps per CPU s", "Whole command, s", "Peak MB"], cost)
@@ -130,18 +139,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> bool:
-    file, extra = options.out / "exploration.jsonl", tuple(f"--model.{setting}" for setting in options.set)
-    earlier = map(json.loads, file.read_text().splitlines()) if options.reuse and file.exists() else ()
-    known = {(each["method"], each["task"], each["seed"]): each for each in earlier if each["set"] == options.set}
+    file, groups = options.out / "exploration.jsonl", {}
+    earlier = [json.loads(line) for line in file.read_text().splitlines()] if options.reuse and file.exists() else []
     python("-c", f"from {__name__} import *; fill_the_kernel_cache()")
-    groups = {
-        (method, task): [
-            known.get((method, task, seed)) or keep(file, {"set": options.set, **measure(method, task, seed, extra)})
-            for seed in options.seeds or METHODS[method].seeds
-        ]
-        for method in options.methods
-        for task in options.tasks
-    }
+    for method in options.methods:
+        for task in options.tasks:
+            seeds, group = options.seeds or METHODS[method].seeds, [method, task, options.set]
+            runs = {each["seed"]: each for each in earlier if [each["method"], each["task"], each["set"]] == group}
+            if missing := [seed for seed in seeds if seed not in runs]:
+                runs |= {each["seed"]: keep(file, each) for each in measure(method, task, missing, options.set)}
+            groups[method, task] = [runs[seed] for seed in seeds]
     print_results(groups)
     plot(groups, options.out / "exploration.png")
     ours = [runs for (method, _), runs in groups.items() if method == "cmae"]
