@@ -6,6 +6,7 @@ Everything that needs torch is imported on first use, so that importing the pack
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rl_lightning import envs  # noqa: F401 (registers the environments)
 from rl_lightning.errors import CheckpointError, Error, SettingError, TrainingError
 
 if TYPE_CHECKING:
@@ -22,12 +23,14 @@ if TYPE_CHECKING:
     from rl_lightning.core.off_policy import OffPolicyAgent
     from rl_lightning.core.on_policy import OnPolicyAgent
     from rl_lightning.core.progress import ProgressBar
+    from rl_lightning.exploration import CMAE, QLearning
     from rl_lightning.memory import ReplayMemory
 
 __version__ = "0.1.0"
 
 __all__ = [
     "A2C",
+    "CMAE",
     "DDPG",
     "DQN",
     "PPO",
@@ -43,6 +46,7 @@ __all__ = [
     "OnPolicyAgent",
     "OrnsteinUhlenbeckNoise",
     "ProgressBar",
+    "QLearning",
     "ReplayMemory",
     "SettingError",
     "TrainingError",
@@ -51,9 +55,11 @@ __all__ = [
 
 _ALGORITHMS = {
     "A2C": "agents.a2c",
+    "CMAE": "exploration",
     "DDPG": "agents.ddpg",
     "DQN": "agents.dqn",
     "PPO": "agents.ppo",
+    "QLearning": "exploration",
     "REINFORCE": "agents.reinforce",
     "SAC": "agents.sac",
     "TD3": "agents.td3",

@@ -6,6 +6,8 @@ from pathlib import Path
 import lightning as L
 import torch
 
+from rl_lightning.batch import map_leaves
+
 ROOT = Path(__file__).parents[1]
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
 
@@ -26,7 +28,7 @@ def saved(agent, path="agent.ckpt"):
 
 
 def weights(agent):
-    return {name: tensor.detach().cpu().clone() for name, tensor in agent.state_dict().items()}
+    return map_leaves(lambda tensor: tensor.detach().cpu().clone(), agent.state_dict())
 
 
 def assert_same(first, second, tolerance=0.0):

@@ -29,6 +29,15 @@ class Guess(gym.Env):
         return self._show(), reward, ended, False, {"is_success": reward > 0} if ended else {}
 
 
+class GuessWhole(gym.ObservationWrapper):
+    """Guess for tables: the sign, and the noise in 100 bins."""
+
+    observation_space = spaces.MultiDiscrete([3, 101], start=[-1, -50])
+
+    def observation(self, observation):
+        return np.rint(observation * [1, 50]).astype(np.int64)
+
+
 class Count(gym.Env):
     """Observes [episode, step], pays 1 a step, and ends after a length that depends on its seed."""
 

@@ -15,6 +15,7 @@ from rl_lightning import parts
 from rl_lightning.core.recording import Recorder
 from rl_lightning.core.settings import Unsaved
 from rl_lightning.core.vector import LeanSyncVectorEnv, PatientAsyncVectorEnv
+from rl_lightning.envs.teams import TeamEnv
 from rl_lightning.errors import Error, SettingError, install_hint
 
 # Packages that register ids when imported: a pattern for those ids, and the extra that installs the package.
@@ -87,6 +88,8 @@ class EnvSource:
             env = gym.make(self.env, **{"disable_env_checker": True, **self.kwargs})
         else:
             env = parts.factory("env", self.env)(**self.kwargs)
+        if hasattr(env, "possible_agents"):  # PettingZoo's
+            env = TeamEnv(env)
         if not isinstance(env, gym.Env):
             raise SettingError(f"env must return a gymnasium.Env, not a {type(env).__name__}.")
         for wrapper in self.wrappers:

@@ -11,22 +11,26 @@ from rl_lightning.networks.encoders import activation_name, widths
 
 COUNTS = {
     checks.count: "n_envs total_timesteps epoch_timesteps round_timesteps eval_max_steps batch_size buffer_size "
-    "train_freq n_steps n_epochs target_update_interval policy_delay n_critics",
-    checks.whole(0): "eval_episodes learning_starts",
+    "train_freq n_steps n_epochs target_update_interval policy_delay n_critics "
+    "success_copies visit_threshold space_episodes goal_candidates mixing_episodes",
+    checks.whole(0): "eval_episodes learning_starts max_level",
     checks.whole(-1): "gradient_steps",
 }
 _OTHERS = {
-    checks.fraction: "gamma gae_lambda tau exploration_fraction exploration_initial_eps exploration_final_eps",
+    checks.fraction: "gamma gae_lambda tau exploration_fraction exploration_initial_eps exploration_final_eps "
+    "exploration_learning_rate repeat_probability",
     checks.positive: "max_grad_norm target_kl",
-    checks.non_negative: "vf_coef target_policy_noise target_noise_clip",
+    checks.non_negative: "vf_coef target_policy_noise target_noise_clip count_bonus inverse_temperature level_penalty",
     checks.number: "log_std_init",
     checks.schedule(checks.non_negative): "learning_rate critic_learning_rate clip_range clip_range_vf",
     checks.flag: "save_memory normalize_observations normalize_rewards normalize_advantage ortho_init double dueling "
-    "share_features_extractor baseline cuda_graphs",
+    "share_features_extractor baseline cuda_graphs count_actions range_free keep_solution",
     checks.mapping: "env_kwargs eval_env_kwargs",
     checks.list_of(lambda name, wrapper: wrapper): "wrappers",
     checks.one_of(True, False, "auto"): "compile",
     checks.one_of("sync", "async", "vector_entry_point"): "vectorization_mode",
+    checks.one_of("success", "uniform"): "target_replay",
+    checks.one_of("softmax", "lowest"): "space_selection",
     activation_name: "activation critic_activation",
     widths: "net_arch critic_net_arch",
 }

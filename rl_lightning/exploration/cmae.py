@@ -16,7 +16,7 @@ from rl_lightning.errors import tell
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.counters import Counters
 from rl_lightning.exploration.kernels import new_stream
-from rl_lightning.exploration.memory import EpisodeMemory
+from rl_lightning.exploration.memory import EpisodeRing
 from rl_lightning.exploration.selection import Selection, check_spaces
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.successes import best_success, keep_solution
@@ -91,7 +91,7 @@ class CMAE(TabularAgent):
     def build(self) -> None:
         super().build()
         ranges, action_counts = self.policy.ranges, self.policy.action_counts
-        self.memory, self.exploration = EpisodeMemory(self.buffer_size), Table(self.policy.width)
+        self.memory, self.exploration = EpisodeRing(self.buffer_size), Table(self.policy.width)
         self.counters = Counters(ranges, action_counts, self.count_actions)
         self.selection = Selection(
             self.counters,

@@ -111,7 +111,7 @@ def _earliest_visit(index: Rows, previous: np.ndarray, ring: Ring, linked: int, 
     return (known[row, 1] - 1) % capacity
 
 
-class EpisodeMemory:
+class EpisodeRing:
     """The latest episodes of a team, in one ring. Its methods return slots, which index `steps`."""
 
     def __init__(self, capacity: int) -> None:

@@ -10,7 +10,7 @@ from rl_lightning import checks
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.exploration.counters import Counters, Space
 from rl_lightning.exploration.kernels import uniform
-from rl_lightning.exploration.memory import EpisodeMemory
+from rl_lightning.exploration.memory import EpisodeRing
 from rl_lightning.exploration.variables import Variables
 
 _KINDS = ("tree", "levels", "pairs", "full")
@@ -89,7 +89,7 @@ class Selection:
         """Space k's normalised entropy now."""
         return self.counters.entropy(k, self.range_free)
 
-    def choose(self, memory: EpisodeMemory, stream: np.ndarray) -> None:
+    def choose(self, memory: EpisodeRing, stream: np.ndarray) -> None:
         """Set `chosen`. The tree gains each extension of the winner by one variable, counted from the memory."""
         spaces, candidates = self.counters.spaces, list(range(len(self.scores)))
         if self.kind == "tree":

@@ -124,9 +124,9 @@ class TabularAgent(Agent):
         """A round ends with the episode that passes this many steps."""
         return self.round_timesteps or max(min(self.total_timesteps // _FEWEST_ROUNDS, _MOST_STEPS_PER_ROUND), 1)
 
-    def play(self, episodes: int, seed: int, deterministic: bool) -> list[Episode]:
+    def play(self, episodes: int, seed: int, deterministic: bool, *args: Any, **kwargs: Any) -> list[Episode]:
         # Evaluation breaks ties at random, from its seed. Always taking the first action would flatter some tables.
-        return super().play(episodes, seed, deterministic=False)
+        return super().play(episodes, seed, False, *args, **kwargs)
 
     # Logs and checkpoints.
 

@@ -31,7 +31,7 @@ class DiscreteActions:
             self.sizes, self._start = np.full(int(np.prod(self._shape)), 2), np.array(0)
         self.width = int(self.sizes.max())
         self.exists = np.arange(self.width) < self.sizes[..., None]
-        self._unchanged = isinstance(space, spaces.Discrete) and space.start == 0 and space.dtype == np.int64
+        self._unchanged = self._shape == self.sizes.shape and not self._start.any() and space.dtype == np.int64
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
         """A batch of actions that the environment accepts."""

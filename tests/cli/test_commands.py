@@ -210,6 +210,7 @@ def test_every_preset_starts_and_opens_without_trust(name):
     short = (
         "--model.n_steps 16" if name[:3] in ("ppo", "a2c", "rei") else "--model.learning_starts 8 --model.train_freq 8"
     )
+    short = "" if name.startswith(("cmae", "qlearning")) else short
     run(f"fit --config {name} --model.total_timesteps 16 --model.eval_episodes 1 --model.eval_max_steps 5 {short}")
     assert rl.load(LAST).num_timesteps >= 16
 

@@ -8,7 +8,7 @@ import torch
 
 import rl_lightning as rl
 from rl_lightning.networks import Policy
-from tests import toys  # noqa: F401 (registers the environments)
+from tests import toys
 from tests.helpers import ROOT
 
 exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/own-algorithm.md").read_text(), re.DOTALL)[1])
@@ -51,6 +51,7 @@ REPLAY = {**NETS, "batch_size": 16, "buffer_size": 100, "learning_starts": 24, "
 ROLLOUT = {**NETS, "n_steps": 8, "normalize_rewards": True}
 BOX = {"env_kwargs": {"continuous": True}}
 PRIORITIES = {"memory": rl.ReplayMemory(n_steps=2, prioritized=True)}
+TABLE = {"wrappers": [toys.GuessWhole], "gamma": 0.3, "learning_rate": [0.5, 0.2], "round_timesteps": 16}
 
 CASES = {
     "DQN": (rl.DQN, {**REPLAY, **PRIORITIES, "target_update_interval": 20, "double": True, "dueling": True}),
@@ -62,8 +63,11 @@ CASES = {
     "TD3": (rl.TD3, {**REPLAY, **BOX, **PRIORITIES}),
     "BoltzmannQ": (globals()["BoltzmannQ"], REPLAY),
     "Tabular": (Tabular, {}),
+    "QLearning": (rl.QLearning, {**TABLE, "count_bonus": 0.05}),
+    "CMAE": (rl.CMAE, {**TABLE, "buffer_size": 200, "batch_size": 64, "space_episodes": 3, "mixing_episodes": 500}),
 }
 WITH_GRADIENTS = [name for name, (cls, _) in CASES.items() if hasattr(cls, "make_updater")]
+IN_EPISODES = ("QLearning", "CMAE")  # a cycle lasts until each environment has ended an episode
 BUDGET, EPOCH = 256, 96
 
 
@@ -72,3 +76,16 @@ def make(name, seed=0, **overrides):
     cls, settings = CASES[name]
     common = {"n_envs": 2, "total_timesteps": BUDGET, "epoch_timesteps": EPOCH, "eval_episodes": 2}
     return cls(**{"env": "toys/Guess-v0", **common, **settings, **overrides})
+
+
+def cycle_ends(name, step):
+    """Where the first cycle that reaches `step` can end."""
+    if name in IN_EPISODES:
+        return range(step, min(step + 2 * 20, BUDGET + 1))
+    cycle = make(name).timesteps_per_cycle
+    return [-(-step // cycle) * cycle]
+
+
+def stored(agent):
+    """The steps that an agent holds; Q-learning only counts them."""
+    return len(agent.memory) if hasattr(agent, "memory") else agent.visits.pairs.save()["values"].sum()

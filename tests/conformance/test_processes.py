@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.conformance.cases import BUDGET, CASES
+from tests.conformance.cases import BUDGET, CASES, IN_EPISODES
 from tests.conformance.processes import COMPILED_ON_TWO_RANKS, STOP_AFTER_ROUNDS
 from tests.helpers import assert_same, python
 
@@ -41,7 +41,8 @@ def assert_exact_resume(runs, name):
     for unbroken, stopped, resumed in zip(
         *(runs(name, label) for label in ("unbroken", "stopped", "resumed")), strict=True
     ):
-        assert stopped["rounds"] == STOP_AFTER_ROUNDS < unbroken["rounds"] == resumed["rounds"]
+        assert stopped["rounds"] == STOP_AFTER_ROUNDS < unbroken["rounds"]
+        assert name in IN_EPISODES or unbroken["rounds"] == resumed["rounds"]
         assert_same(resumed["weights"], unbroken["weights"])
 
 

@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, IterableDataset
 
 import rl_lightning as rl
-from tests.conformance.cases import BUDGET, CASES, EPOCH, make
+from tests.conformance.cases import BUDGET, CASES, EPOCH, IN_EPISODES, cycle_ends, make, stored
 from tests.helpers import assert_same, fit, saved, weights
 
 pytestmark = pytest.mark.parametrize("name", CASES)
@@ -27,7 +27,8 @@ def test_dataloader_steps_the_environment(name):
     assert isinstance(loader.dataset, IterableDataset)
     assert agent.num_timesteps == 0
     next(rounds)
-    assert agent.num_timesteps == agent.timesteps_per_round == len(agent.memory)
+    assert agent.num_timesteps == stored(agent)
+    assert agent.num_timesteps in cycle_ends(name, 1 if name in IN_EPISODES else agent.timesteps_per_round)
 
 
 def test_learns_a_toy_task(name):
@@ -47,7 +48,7 @@ def test_bare_trainer_stops_at_the_budget_without_warnings_pitfalls_1_10(name):
     ] == []
     assert 201 <= agent.num_timesteps < 201 + agent.timesteps_per_cycle
     assert trainer.max_epochs == -1
-    assert trainer.global_step == agent.num_timesteps // agent.timesteps_per_round
+    assert name in IN_EPISODES or trainer.global_step == agent.num_timesteps // agent.timesteps_per_round
     assert rl.load(trainer.checkpoint_callback.best_model_path, trust=True).num_timesteps == agent.num_timesteps
 
 
@@ -67,10 +68,8 @@ def test_logs_and_evaluations_follow_environment_steps_pitfall_11(name):
     fit(make(name, epoch_timesteps=100), logger=logger)
     with Path(logger.log_dir, "metrics.csv").open() as file:
         rows = list(csv.DictReader(file))
-    cycle = make(name).timesteps_per_cycle
-    assert [int(row["step"]) for row in rows if row["eval/return"]] == [
-        -(-n // cycle) * cycle for n in (100, 200, BUDGET)
-    ]
+    for row, due in zip([row for row in rows if row["eval/return"]], (100, 200, BUDGET), strict=True):
+        assert int(row["step"]) in cycle_ends(name, due)
     assert {key.partition("/")[0] for key in rows[0]} <= {"train", "eval", "loss", "time", "step"}
     assert any(row["train/return"] and row["train/success"] for row in rows)
 
@@ -88,7 +87,7 @@ def test_trainer_test_returns_the_scores(name):
 
 def test_early_stopping(name):
     stopper = EarlyStopping("eval/return", mode="max", stopping_threshold=-1e9)
-    assert fit(make(name), callbacks=[stopper]).num_timesteps == EPOCH
+    assert fit(make(name), callbacks=[stopper]).num_timesteps in cycle_ends(name, EPOCH)
 
 
 def test_max_time(name):
@@ -110,7 +109,8 @@ def test_only_the_seed_decides_the_result_pitfall_6(name):
 def test_loaded_agent_acts_alike_and_evaluation_changes_nothing_pitfall_21(name):
     agent = fit(make(name))
     loaded, before = rl.load(saved(agent), trust=True), weights(agent)
-    observations = np.random.default_rng(0).uniform(-1, 1, (20, 2))
+    agent.observation_space.seed(0)
+    observations = np.array([agent.observation_space.sample() for _ in range(20)])
     np.testing.assert_array_equal(loaded.act(observations), agent.act(observations))
     assert agent.action_space.contains(loaded.act(observations[0], deterministic=False))
     assert loaded.evaluate(3, seed=1) == agent.evaluate(3, seed=1)
@@ -120,7 +120,7 @@ def test_loaded_agent_acts_alike_and_evaluation_changes_nothing_pitfall_21(name)
 def test_init_from_takes_the_policy_and_starts_a_new_run(name):
     source = fit(make(name))
     agent = make(name, seed=1, init_from=saved(source))
-    assert agent.num_timesteps == len(agent.memory) == 0
+    assert agent.num_timesteps == stored(agent) == 0
     assert_same(agent.policy.state_dict(), source.policy.state_dict())
     saved(fit(agent), "second.ckpt")
     Path("agent.ckpt").unlink()

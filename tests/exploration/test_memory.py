@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from rl_lightning.exploration.kernels import new_stream
-from rl_lightning.exploration.memory import EpisodeMemory
+from rl_lightning.exploration.memory import EpisodeRing
 from rl_lightning.exploration.steps import Steps
 from tests.exploration.builders import episode
 
 
 def holding(capacity, *episodes, **options):
-    memory = EpisodeMemory(capacity)
+    memory = EpisodeRing(capacity)
     memory.add(Steps.join(episodes), **options)
     return memory
 
@@ -55,7 +55,7 @@ def test_draws_are_uniform(replace):
 @pytest.mark.parametrize("seed", range(5))
 def test_it_agrees_with_a_list_of_episodes(seed):
     rng, capacity = np.random.default_rng(seed), 17 + 9 * seed
-    memory, model = EpisodeMemory(capacity), []
+    memory, model = EpisodeRing(capacity), []
     for _ in range(150):
         states = rng.integers(15, size=rng.integers(2, 22)).tolist()
         memory.add(episode(states))
@@ -63,7 +63,7 @@ def test_it_agrees_with_a_list_of_episodes(seed):
         while sum(map(len, model)) > capacity:
             model.pop(0)
         if rng.random() < 0.1:
-            state, memory = memory.save(), EpisodeMemory(capacity)
+            state, memory = memory.save(), EpisodeRing(capacity)
             memory.load(state)
         held = [state for states in model for state in states]
         assert keys(memory, memory.slots()) == keys(memory, memory.sample(99, new_stream(0), replace=False)) == held

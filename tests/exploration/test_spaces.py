@@ -6,7 +6,7 @@ import pytest
 import rl_lightning as rl
 from rl_lightning.exploration.counters import Counters
 from rl_lightning.exploration.kernels import new_stream
-from rl_lightning.exploration.memory import EpisodeMemory
+from rl_lightning.exploration.memory import EpisodeRing
 from rl_lightning.exploration.selection import Selection, first_spaces, probabilities
 from rl_lightning.exploration.variables import Variables
 from tests.exploration.builders import visits
@@ -73,7 +73,7 @@ def test_without_actions_in_the_counts_the_goals_action_is_random():
 
 def selection(kind="tree", n=5, **options):
     """Over `n` variables, of which the first is the least spread."""
-    rng, memory = np.random.default_rng(0), EpisodeMemory(999)
+    rng, memory = np.random.default_rng(0), EpisodeRing(999)
     steps = visits(rng.integers([2] + [4] * (n - 1), size=(500, n)), [[0]] * 500)
     chooser = Selection(counted([4] * n, [1], []), kind, **options)
     chooser.start(Variables.of({}, n))

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import learning, scaling, solving, speed
+from benchmarks import exploration, learning, scaling, solving, speed
 
-SUITES = {"learning": learning, "speed": speed, "solving": solving, "scaling": scaling}
+SUITES = {"learning": learning, "speed": speed, "solving": solving, "scaling": scaling, "exploration": exploration}
 
 
 def main() -> None:
