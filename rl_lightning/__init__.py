@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from rl_lightning.core.off_policy import OffPolicyAgent
     from rl_lightning.core.on_policy import OnPolicyAgent
     from rl_lightning.core.progress import ProgressBar
+    from rl_lightning.exploration import CMAE, QLearning
     from rl_lightning.imitation import BC, DAgger
     from rl_lightning.memory import Demonstrations, ReplayMemory
     from rl_lightning.rewards import AIRL, GAIL, FineTunedReward, FrozenReward, MultiLevelGAN, OfflineGAN
@@ -34,6 +35,7 @@ __all__ = [
     "A2C",
     "AIRL",
     "BC",
+    "CMAE",
     "DDPG",
     "DQN",
     "GAIL",
@@ -56,6 +58,7 @@ __all__ = [
     "OnPolicyAgent",
     "OrnsteinUhlenbeckNoise",
     "ProgressBar",
+    "QLearning",
     "ReplayMemory",
     "SettingError",
     "TrainingError",
@@ -67,11 +70,13 @@ _ALGORITHMS = {
     "A2C": "agents.a2c",
     "BC": "imitation",
     "DAgger": "imitation",
+    "CMAE": "exploration",
     "DDPG": "agents.ddpg",
     "DQN": "agents.dqn",
     "MultiLevelGAN": "rewards",
     "OfflineGAN": "rewards",
     "PPO": "agents.ppo",
+    "QLearning": "exploration",
     "REINFORCE": "agents.reinforce",
     "SAC": "agents.sac",
     "TD3": "agents.td3",

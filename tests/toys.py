@@ -60,6 +60,15 @@ class GuessGoal(gym.Wrapper):
         return (achieved_goal * desired_goal).sum(-1)
 
 
+class GuessWhole(gym.ObservationWrapper):
+    """Guess for tables: the sign, and the noise in 100 bins."""
+
+    observation_space = spaces.MultiDiscrete([3, 101], start=[-1, -50])
+
+    def observation(self, observation):
+        return np.rint(observation * [1, 50]).astype(np.int64)
+
+
 class Count(gym.Env):
     """Observes [episode, step], pays 1 a step, and ends after a length that depends on its seed."""
 

@@ -12,26 +12,30 @@ from rl_lightning.networks.encoders import activation_name, widths
 COUNTS = {
     checks.count: "n_envs total_timesteps epoch_timesteps round_timesteps eval_max_steps batch_size buffer_size "
     "train_freq n_steps n_epochs target_update_interval policy_delay n_critics "
-    "max_episodes warmup_episodes warmup_max_steps expert_episodes",
-    checks.whole(0): "eval_episodes learning_starts critic_warmup_timesteps encoder_timesteps pool_size",
+    "max_episodes warmup_episodes warmup_max_steps expert_episodes "
+    "success_copies visit_threshold space_episodes goal_candidates mixing_episodes",
+    checks.whole(0): "eval_episodes learning_starts critic_warmup_timesteps encoder_timesteps pool_size max_level",
     checks.whole(-1): "gradient_steps",
 }
 _OTHERS = {
     checks.fraction: "gamma gae_lambda tau exploration_fraction exploration_initial_eps exploration_final_eps "
-    "dropout random_action_share",
+    "dropout random_action_share exploration_learning_rate repeat_probability",
     checks.positive: "max_grad_norm target_kl clip_obs",
-    checks.non_negative: "vf_coef target_policy_noise target_noise_clip action_l2 min_obs_std",
+    checks.non_negative: "vf_coef target_policy_noise target_noise_clip action_l2 min_obs_std "
+    "count_bonus inverse_temperature level_penalty",
     checks.interval: "reward_range",
     checks.number: "log_std_init",
     checks.schedule(checks.non_negative): "learning_rate critic_learning_rate clip_range clip_range_vf",
     checks.flag: "save_memory normalize_observations normalize_rewards normalize_advantage ortho_init double dueling "
-    "share_features_extractor baseline cuda_graphs clip_each_tensor squash_output",
+    "share_features_extractor baseline cuda_graphs clip_each_tensor squash_output count_actions range_free keep_solution",
     checks.mapping: "env_kwargs eval_env_kwargs",
     checks.list_of(lambda name, wrapper: wrapper): "wrappers",
     checks.one_of(True, False, "auto"): "compile",
     checks.one_of("sync", "async", "vector_entry_point"): "vectorization_mode",
     checks.one_of("random", "expert", "agent"): "warmup_policy",
     checks.one_of("mse", "nll"): "continuous_loss",
+    checks.one_of("success", "uniform"): "target_replay",
+    checks.one_of("softmax", "lowest"): "space_selection",
     activation_name: "activation critic_activation",
     widths: "net_arch critic_net_arch",
 }

@@ -55,6 +55,7 @@ PRIORITIES = {"memory": rl.ReplayMemory(n_steps=2, prioritized=True)}
 HINDSIGHT = {"memory": rl.ReplayMemory(hindsight=True, n_steps=2), "wrappers": [toys.GuessGoal]}
 FROZEN = {"reward": rl.FrozenReward(guess_model(), env_weight=0, transform="logit")}
 ONLINE = {"reward": rl.GAIL(expert=toys.guess_expert, learning_rate=1e-2, n_epochs=1, batch_size=16, buffer_size=40)}
+TABLE = {"wrappers": [toys.GuessWhole], "gamma": 0.3, "learning_rate": [0.5, 0.2], "round_timesteps": 16}
 
 CASES = {
     "DQN": (rl.DQN, {**REPLAY, **PRIORITIES, "target_update_interval": 20, "double": True, "dueling": True}),
@@ -71,9 +72,12 @@ CASES = {
     "GAIL": (rl.PPO, {**ROLLOUT, **ONLINE, "batch_size": 16, "n_epochs": 1}),
     "BoltzmannQ": (globals()["BoltzmannQ"], REPLAY),
     "Tabular": (Tabular, {}),
+    "QLearning": (rl.QLearning, {**TABLE, "count_bonus": 0.05}),
+    "CMAE": (rl.CMAE, {**TABLE, "buffer_size": 200, "batch_size": 64, "space_episodes": 3, "mixing_episodes": 500}),
 }
 WITH_GRADIENTS = [name for name, (cls, _) in CASES.items() if hasattr(cls, "make_updater")]
 FROM_DATA = ("BC",)  # they learn from fixed data, and step no environment
+IN_EPISODES = ("QLearning", "CMAE")  # a cycle lasts until each environment has ended an episode
 BUDGET, EPOCH = 256, 96
 
 
@@ -82,3 +86,16 @@ def make(name, seed=0, **overrides):
     cls, settings = CASES[name]
     common = {"n_envs": 2, "total_timesteps": BUDGET, "epoch_timesteps": EPOCH, "eval_episodes": 2}
     return cls(**{"env": "toys/Guess-v0", **common, **settings, **overrides})
+
+
+def cycle_ends(name, step):
+    """Where the first cycle that reaches `step` can end."""
+    if name in IN_EPISODES:
+        return range(step, min(step + 2 * 20, BUDGET + 1))
+    cycle = make(name).timesteps_per_cycle
+    return [-(-step // cycle) * cycle]
+
+
+def stored(agent):
+    """The steps that an agent holds; Q-learning only counts them."""
+    return len(agent.memory) if hasattr(agent, "memory") else agent.visits.pairs.save()["values"].sum()

@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import imitation, learning, rewards, scaling, solving, speed
+from benchmarks import exploration, imitation, learning, rewards, scaling, solving, speed
 
 SUITES = {
     "learning": learning,
     "imitation": imitation,
+    "exploration": exploration,
     "rewards": rewards,
     "speed": speed,
     "solving": solving,

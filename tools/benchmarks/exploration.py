@@ -1,0 +1,171 @@
+"""Trains CMAE and its baselines on the three sparse tasks, by their commands, and scores each last.ckpt."""
+
+import argparse
+import json
+import math
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.common import keep, median_and_range, print_table, python, report
+
+TASKS = {"pass": "Pass", "secret-room": "Secret-Room", "push-box": "Push-Box"}
+PUBLISHED = {"pass": 2.8, "secret-room": 2.5, "push-box": 2.45}  # millions of steps, read from the authors' poster
+EPISODES, FIRST_EPISODE_SEED = 10, 10_000
+LEAST_SPEED, MOST_MB = 25_000, 900
+
+
+@dataclass
+class Method:
+    label: str
+    algorithm: str
+    settings: tuple[str, ...] = ()
+    seeds: range = range(1, 11)
+    timed: bool = False  # each run has a process of its own, whose time and memory are reported
+
+
+REPEATING = ("repeat_probability=0.8", "total_timesteps=1_000_000", "epoch_timesteps=50_000")
+GENERAL = ("compile=false", "total_timesteps=500_000")
+METHODS = {
+    "cmae": Method("CMAE", "cmae", timed=True),
+    "repeat": Method("CMAE, repeating", "cmae", REPEATING),
+    "plain": Method("Q-learning", "qlearning", seeds=range(1, 4)),
+    "bonus": Method("Q-learning, count bonus", "qlearning", ("count_bonus=0.05",), range(1, 4)),
+    "general": Method("CMAE, `compile=false`", "cmae", GENERAL, range(1, 2), timed=True),
+    "general-4": Method("CMAE, `compile=false`, `n_envs=4`", "cmae", (*GENERAL, "n_envs=4"), range(1, 2), timed=True),
+}
+COLOURS = {"cmae": "#0072B2", "repeat": "#009E73", "plain": "#555555", "bonus": "#D55E00"}
+
+
+def train_and_score(preset: str, seed: int, options: list[str]) -> dict:
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    from rl_lightning import load
+    from rl_lightning.cli import main
+
+    with tempfile.TemporaryDirectory() as root:
+        start, folder = time.process_time(), Path(root, "lightning_logs/version_0")
+        main(["fit", "--config", preset, f"--seed_everything={seed}", f"--trainer.default_root_dir={root}", *options])
+        seconds, finished_at = time.process_time() - start, time.time()
+        curve = [(event.step, event.value) for event in EventAccumulator(str(folder)).Reload().Scalars("eval/success")]
+        agent = load(folder / "checkpoints/last.ckpt")
+        score = agent.evaluate(EPISODES, FIRST_EPISODE_SEED)
+    return {
+        "seed": seed,
+        "steps": agent.num_timesteps,
+        "solved_at": next((step for step, success in curve if success == 1), None),
+        **{f"last_{name}": score[name] for name in ("success", "return", "length")},
+        "cpu_seconds": seconds,
+        "finished_at": finished_at,
+        "curve": curve,
+    }
+
+
+def train_each(preset: str, seeds: list[int], options: list[str]) -> None:
+    """Runs in a child process. The imports stand before the clock starts; all else that a command does is timed."""
+    import rl_lightning.cli.commands  # noqa: F401
+
+    report(runs=[train_and_score(preset, seed, options) for seed in seeds])
+
+
+def measure(name: str, task: str, seeds: list[int], settings: list[str]) -> Iterator[dict]:
+    method = METHODS[name]
+    options = [f"--model.{setting}" for setting in (*method.settings, *settings)]
+    for together in [[seed] for seed in seeds] if method.timed else [seeds]:
+        start, arguments = time.time(), (f"{method.algorithm}/{task}", together, options)
+        child = python("-c", f"from {__name__} import *; train_each{arguments}")
+        for result in child.result["runs"]:
+            cost = {"wall_seconds": result.pop("finished_at") - start, "peak_mb": child.peak_mb}
+            yield {"method": name, "task": task, "set": settings, **(cost if method.timed else {}), **result}
+
+
+def solved(runs: list[dict]) -> int:
+    return sum(each["last_success"] == 1 for each in runs)
+
+
+def speed(run: dict) -> float:
+    return run["steps"] / run["cpu_seconds"]
+
+
+def print_results(groups: dict[tuple[str, str], list[dict]]) -> None:
+    def millions(steps: float | None) -> str:
+        return "–" if steps in (None, math.inf) else f"{steps / 1e6:.2f}"
+
+    learning, cost = [], []
+    for (method, task), runs in groups.items():
+        names, firsts = [METHODS[method].label, TASKS[task]], [each["solved_at"] for each in runs]
+        median = millions(statistics.median(first or math.inf for first in firsts))
+        counts = [f"{count} of {len(runs)}" for count in (sum(map(bool, firsts)), solved(runs))]
+        if method in COLOURS:
+            learning.append([*names, *counts, median, " ".join(map(millions, firsts))])
+        if METHODS[method].timed:
+            speeds, seconds = [speed(each) / 1000 for each in runs], [each["wall_seconds"] for each in runs]
+            peak = f"{max(each['peak_mb'] for each in runs):.0f}"
+            cost.append([*names, median_and_range(speeds, 0), median_and_range(seconds, 0), peak])
+    print_table(["Method", "Task", "Solved", "`last.ckpt` solves it", "Median, M steps", "By seed"], learning)
+    print()
+    print_table(["Method", "Task", "Thousand steps per CPU s", "Whole command, s", "Peak MB"], cost)
+
+
+def plot(groups: dict[tuple[str, str], list[dict]], file: Path) -> None:
+    import matplotlib.figure
+    import numpy as np
+
+    figure = matplotlib.figure.Figure((10, 3.2), layout="constrained")
+    panels = dict(zip(TASKS, figure.subplots(1, len(TASKS), sharey=True), strict=True))
+    for (method, task), runs in groups.items():
+        if method in COLOURS:
+            steps, success = np.mean([[(0, 0), *each["curve"]] for each in runs], axis=0).T
+            style = ":" if method == "bonus" else "-"
+            panels[task].plot(steps / 1e6, success, style, color=COLOURS[method], label=METHODS[method].label, lw=2)
+    for task, panel in panels.items():
+        panel.plot(PUBLISHED[task], 1, "k*", markersize=11, label="CMAE, published: first at 1.0")
+        panel.set(title=TASKS[task], xlabel="Million steps", xlim=(0, 3), ylim=(-0.04, 1.06))
+        panel.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel("Success, mean over seeds")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    figure.savefig(file, dpi=100)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--seeds", type=int, nargs="+", help="default: 1 to 10, baselines 1 to 3. Tuned on 0 and 100+")
+    parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="further settings of the agents")
+    parser.add_argument("--reuse", action="store_true", help="take the runs that --out already holds from there")
+
+
+def run(options: argparse.Namespace) -> bool:
+    file, groups = options.out / "exploration.jsonl", {}
+    earlier = [json.loads(line) for line in file.read_text().splitlines()] if options.reuse and file.exists() else []
+    python("-c", f"from {__name__} import *; fill_the_kernel_cache()")
+    for method in options.methods:
+        for task in options.tasks:
+            seeds, group = options.seeds or METHODS[method].seeds, [method, task, options.set]
+            runs = {each["seed"]: each for each in earlier if [each["method"], each["task"], each["set"]] == group}
+            if missing := [seed for seed in seeds if seed not in runs]:
+                runs |= {each["seed"]: keep(file, each) for each in measure(method, task, missing, options.set)}
+            groups[method, task] = [runs[seed] for seed in seeds]
+    print_results(groups)
+    plot(groups, options.out / "exploration.png")
+    ours = [runs for (method, _), runs in groups.items() if method == "cmae"]
+    return (
+        all(solved(runs) >= 0.7 * len(runs) for runs in ours)
+        and 30 * sum(map(solved, ours)) >= 25 * sum(map(len, ours))
+        and all(speed(each) >= LEAST_SPEED and each["peak_mb"] < MOST_MB for runs in ours for each in runs)
+    )
+
+
+def fill_the_kernel_cache() -> None:
+    """Runs in a child process, so that no timed run compiles."""
+    import lightning as L
+
+    import rl_lightning as rl
+
+    for name in ("Pass", "SecretRoom", "PushBox"):
+        for compiled in (True, False):
+            agent = rl.CMAE(f"rl_lightning/{name}-v0", total_timesteps=900, eval_episodes=1, compile=compiled)
+            L.Trainer(accelerator="cpu", logger=False, enable_checkpointing=False).fit(agent)
