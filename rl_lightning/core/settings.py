@@ -27,7 +27,8 @@ _OTHERS = {
     checks.number: "log_std_init",
     checks.schedule(checks.non_negative): "learning_rate critic_learning_rate clip_range clip_range_vf",
     checks.flag: "save_memory normalize_observations normalize_rewards normalize_advantage ortho_init double dueling "
-    "share_features_extractor baseline cuda_graphs clip_each_tensor squash_output count_actions range_free keep_solution",
+    "share_features_extractor baseline cuda_graphs clip_each_tensor squash_output "
+    "count_actions range_free keep_solution",
     checks.mapping: "env_kwargs eval_env_kwargs",
     checks.list_of(lambda name, wrapper: wrapper): "wrappers",
     checks.one_of(True, False, "auto"): "compile",

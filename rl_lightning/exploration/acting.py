@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_lightning.errors import TrainingError
-from rl_lightning.exploration.kernels import below, inlined, kernel, uniform
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, copy_row, find
 from rl_lightning.exploration.updates import Rule, legal, update
+from rl_lightning.kernels import below, inlined, kernel, uniform
 
 NO_ACTION = -1
 

@@ -15,7 +15,6 @@ from rl_lightning.core.trainer_checks import check_memory
 from rl_lightning.errors import tell
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.counters import Counters
-from rl_lightning.exploration.kernels import new_stream
 from rl_lightning.exploration.memory import EpisodeRing
 from rl_lightning.exploration.selection import Selection, check_spaces
 from rl_lightning.exploration.steps import Steps
@@ -25,6 +24,7 @@ from rl_lightning.exploration.tabular_agent import SHARED_CYCLE_STEPS, TabularAg
 from rl_lightning.exploration.updates import Rule, learn
 from rl_lightning.exploration.variables import Variables
 from rl_lightning.functional import Schedule
+from rl_lightning.kernels import new_stream
 
 
 class CMAE(TabularAgent):

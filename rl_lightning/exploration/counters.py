@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rl_lightning.errors import SettingError
-from rl_lightning.exploration.kernels import below, inlined, kernel
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, Table, find, find_or_add, key_weights
+from rl_lightning.kernels import below, inlined, kernel
 
 Space = tuple[int, ...]
 

@@ -17,9 +17,9 @@ from rl_lightning.core.evaluation import STEPS_WITHOUT_LIMIT
 from rl_lightning.envs.compiled import CompiledEnv
 from rl_lightning.errors import SettingError
 from rl_lightning.exploration import acting
-from rl_lightning.exploration.kernels import Direct, new_stream
 from rl_lightning.exploration.policy import TablePolicy
 from rl_lightning.exploration.steps import Steps
+from rl_lightning.kernels import Direct, new_stream
 
 _HARMLESS_WRAPPERS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 _RULES = types.Tuple((types.float64, types.boolean, types.boolean))(types.int64[::1], types.int64[::1])

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_lightning.errors import CheckpointError
-from rl_lightning.exploration.kernels import below, inlined, kernel
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, Table, find, find_or_add
+from rl_lightning.kernels import below, inlined, kernel
 
 
 class Ring(NamedTuple):

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from rl_lightning.batch import map_leaves
 from rl_lightning.errors import SettingError
 from rl_lightning.exploration.acting import NO_ACTION, Behaviour, choose_all
-from rl_lightning.exploration.kernels import new_stream
 from rl_lightning.exploration.table import Table, key_weights
 from rl_lightning.exploration.updates import Rule
+from rl_lightning.kernels import new_stream
 from rl_lightning.networks.policy import Policy
 
 

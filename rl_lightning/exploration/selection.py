@@ -9,9 +9,9 @@ import numpy as np
 from rl_lightning import checks
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.exploration.counters import Counters, Space
-from rl_lightning.exploration.kernels import uniform
 from rl_lightning.exploration.memory import EpisodeRing
 from rl_lightning.exploration.variables import Variables
+from rl_lightning.kernels import uniform
 
 _KINDS = ("tree", "levels", "pairs", "full")
 _TREE_CANDIDATES = 10

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rl_lightning.exploration.kernels import inlined, kernel
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, Table, copy_row, find
 from rl_lightning.exploration.updates import legal
+from rl_lightning.kernels import inlined, kernel
 
 
 @kernel

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_lightning.exploration.kernels import inlined, kernel
+from rl_lightning.kernels import inlined, kernel
 
 
 def key_weights(ranges: Sequence[int]) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_lightning.exploration.kernels import inlined, kernel
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, find, find_or_add
+from rl_lightning.kernels import inlined, kernel
 
 
 class Rule(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rl_lightning.exploration.kernels import kernel
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, Table, find_or_add, key_weights
+from rl_lightning.kernels import kernel
 
 _MOST_CELLS = 128  # along each side of a map; a wider variable is binned
 _PICTURE_SIZE = 256

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rl_lightning as rl
 from rl_lightning.core.checkpoints import encode
-from rl_lightning.exploration.kernels import new_stream
+from rl_lightning.kernels import new_stream
 from tests import toys
 from tests.exploration.builders import Line, Lock, episode, ready
 from tests.helpers import assert_same, fit, saved, weights
@@ -186,7 +186,7 @@ def test_compiled_rules_and_the_collector_give_the_same_tables(cls, settings):
 
 
 def test_rules_are_not_used_where_more_happens_in_a_step():
-    class Paid(rl.envs.Pass):
+    class Paid(rl.envs.PassEnv):
         def step(self, action):
             return (lambda state, _, *rest: (state, 1.0, *rest))(*super().step(action))
 

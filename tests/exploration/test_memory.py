@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from rl_lightning.exploration.kernels import new_stream
 from rl_lightning.exploration.memory import EpisodeRing
 from rl_lightning.exploration.steps import Steps
+from rl_lightning.kernels import new_stream
 from tests.exploration.builders import episode
 
 

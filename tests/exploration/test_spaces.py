@@ -5,10 +5,10 @@ import pytest
 
 import rl_lightning as rl
 from rl_lightning.exploration.counters import Counters
-from rl_lightning.exploration.kernels import new_stream
 from rl_lightning.exploration.memory import EpisodeRing
 from rl_lightning.exploration.selection import Selection, first_spaces, probabilities
 from rl_lightning.exploration.variables import Variables
+from rl_lightning.kernels import new_stream
 from tests.exploration.builders import visits
 
 
@@ -112,7 +112,7 @@ def test_the_level_penalty_favours_small_spaces(penalty, lowest, share):
 
 
 def test_fixed_sets_of_spaces():
-    variables, singles = Variables.of(rl.envs.PushBox.metadata, 6), [(i,) for i in range(6)]
+    variables, singles = Variables.of(rl.envs.PushBoxEnv.metadata, 6), [(i,) for i in range(6)]
     groups = [(0, 1), (2, 3), (4, 5), (0, 1, 2, 3), (0, 1, 4, 5), (2, 3, 4, 5), (0, 1, 2, 3, 4, 5)]
     assert first_spaces("levels", variables) == singles + groups
     assert first_spaces("full", variables) == groups[-1:]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from rl_lightning.exploration.acting import NO_ACTION, Behaviour, choose_all
-from rl_lightning.exploration.kernels import new_stream
 from rl_lightning.exploration.table import Table, key_weights
 from rl_lightning.exploration.updates import Rule, learn
+from rl_lightning.kernels import new_stream
 from tests.exploration.builders import episode, put, visits
 
 TWO = np.array([2])

@@ -1,4 +1,4 @@
-"""How this family's loops are compiled, and their random numbers."""
+"""How loops that cannot be vectorised are compiled, and their random numbers."""
 
 from collections.abc import Callable
 from typing import Any
