@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from rl_lightning.core.on_policy import OnPolicyAgent
     from rl_lightning.core.progress import ProgressBar
     from rl_lightning.exploration import CMAE, QLearning
+    from rl_lightning.hierarchy import Counterfactual, MetaTeleporter, Teleporter
     from rl_lightning.imitation import BC, DAgger
     from rl_lightning.memory import Demonstrations, ReplayMemory
+    from rl_lightning.metareasoning import BMPS, LearnedSearch
     from rl_lightning.rewards import AIRL, GAIL, FineTunedReward, FrozenReward, MultiLevelGAN, OfflineGAN
 
 __version__ = "0.1.0"
@@ -35,6 +37,7 @@ __all__ = [
     "A2C",
     "AIRL",
     "BC",
+    "BMPS",
     "CMAE",
     "DDPG",
     "DQN",
@@ -46,12 +49,15 @@ __all__ = [
     "ActionNoise",
     "Agent",
     "CheckpointError",
+    "Counterfactual",
     "DAgger",
     "Demonstrations",
     "Error",
     "FineTunedReward",
     "FrozenReward",
     "GaussianNoise",
+    "LearnedSearch",
+    "MetaTeleporter",
     "MultiLevelGAN",
     "OffPolicyAgent",
     "OfflineGAN",
@@ -61,6 +67,7 @@ __all__ = [
     "QLearning",
     "ReplayMemory",
     "SettingError",
+    "Teleporter",
     "TrainingError",
     "load",
     "record",
@@ -71,6 +78,8 @@ _ALGORITHMS = {
     "BC": "imitation",
     "DAgger": "imitation",
     "CMAE": "exploration",
+    **dict.fromkeys(("Teleporter", "MetaTeleporter", "Counterfactual"), "hierarchy"),
+    **dict.fromkeys(("BMPS", "LearnedSearch"), "metareasoning"),
     "DDPG": "agents.ddpg",
     "DQN": "agents.dqn",
     "MultiLevelGAN": "rewards",
@@ -96,7 +105,7 @@ _HOMES = {
     "load": "core.loading",
     "record": "core.demonstrations",
 }
-_PUBLIC_PACKAGES = ("envs", "functional", "imitation", "memory", "networks", "rewards")
+_PUBLIC_PACKAGES = ("envs", "functional", "imitation", "memory", "metareasoning", "networks", "rewards")
 
 
 def __getattr__(name: str) -> Any:

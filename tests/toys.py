@@ -69,6 +69,32 @@ class GuessWhole(gym.ObservationWrapper):
         return np.rint(observation * [1, 50]).astype(np.int64)
 
 
+class GuessCell(gym.Wrapper):
+    """Guess as a grid world: on a ring of three cells, a coin lies on the sign's side of the player."""
+
+    observation_space, deletable_planes = spaces.MultiBinary((4, 1, 3)), [2, 3]
+
+    def _planes(self, shown):
+        self.planes = np.zeros((4, 1, 3), np.int8)
+        self.planes[0, 0, self.player] = self.planes[1, 0, (self.player + int(shown[0])) % 3] = 1
+        self.planes[2:].flat = np.unpackbits(np.uint8(127 + 127 * shown[1]))[:6]  # clutter
+        return self.planes.copy()
+
+    def reset(self, **kwargs):
+        shown, info = self.env.reset(**kwargs)
+        self.player = 0
+        return self._planes(shown), info
+
+    def step(self, action):
+        shown, *outcome = self.env.step(action)
+        self.player = (self.player + 2 * action - 1) % 3
+        return self._planes(shown), *outcome
+
+    def delete(self, cell):
+        self.planes[2:, 0, cell] = 0
+        return self.planes.copy()
+
+
 class Count(gym.Env):
     """Observes [episode, step], pays 1 a step, and ends after a length that depends on its seed."""
 

@@ -2,22 +2,25 @@
 
 import os
 import sys
+from importlib import import_module
 
 from rl_lightning import __version__
 from rl_lightning.cli import presets
 from rl_lightning.errors import Error, SettingError, suggest
 
+_ON_THE_TRAINER, _PLAIN = ("fit", "test", "predict"), ("data", "metareasoning")
 _HELP = """\
 usage: rl-lightning COMMAND [options]
 
 Reinforcement learning on the PyTorch Lightning Trainer.
 
 commands:
-  fit      Train an agent, or resume a run
-  test     Evaluate a checkpoint
-  predict  Record a checkpoint's or an expert's episodes as demonstrations
-  list     Show the presets
-  data     Download a data set
+  fit            Train an agent, or resume a run
+  test           Evaluate a checkpoint
+  predict        Record a checkpoint's or an expert's episodes as demonstrations
+  list           Show the presets
+  data           Download a data set
+  metareasoning  Write rollout data, fit Q to it, or compare people's clicks with the optimum
 
 examples:
   rl-lightning fit --config ppo/cartpole
@@ -33,6 +36,8 @@ examples:
 def main(args: list[str] | None = None) -> None:
     """Run the command line. A mistake ends it with one message, and status 2 for a setting or 1 otherwise."""
     command, *options = (sys.argv[1:] if args is None else args) or ["--help"]
+    if os.getcwd() not in sys.path:  # as under `python -m`, so that users can name modules of their own
+        sys.path.append(os.getcwd())
     try:
         if command in ("-h", "--help"):
             print(_HELP)
@@ -40,19 +45,15 @@ def main(args: list[str] | None = None) -> None:
             print(__version__)
         elif command == "list":
             print(presets.table())
-        elif command == "data":
-            from rl_lightning.cli import data
-
-            data.run(options)
-        elif command in ("fit", "test", "predict"):
-            if os.getcwd() not in sys.path:  # as under `python -m`, so that users can name modules of their own
-                sys.path.append(os.getcwd())
+        elif command in _PLAIN:
+            import_module(f"{__name__}.{command}").run(options)
+        elif command in _ON_THE_TRAINER:
             from rl_lightning.cli.commands import run
 
             run(command, options)
         else:
-            hint = suggest(command, ["fit", "test", "predict", "list", "data"])
-            raise SettingError(f"The commands are fit, test, predict, list and data, not {command!r}.{hint}")
+            known = [*_ON_THE_TRAINER, "list", *_PLAIN]
+            raise SettingError(f"The commands are {', '.join(known)}, not {command!r}.{suggest(command, known)}")
     except KeyboardInterrupt:  # before training began, so there is nothing to save
         sys.exit(130)
     except Error as error:

@@ -1,6 +1,5 @@
 """Reads YAML as people save it, and tidies settings into the form that the parser takes."""
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import yaml
 
 from rl_lightning.core.settings import COUNTS
 from rl_lightning.errors import SettingError
+from rl_lightning.files import read_text
 
 FORMAT_VERSION = 1
 _COUNT_NAMES = {name for names in COUNTS.values() for name in names.split()}
@@ -33,18 +33,12 @@ _Loader.add_implicit_resolver(
 def read(path: Path) -> dict[str, Any]:
     """The settings in a file."""
     try:
-        data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        try:
-            text = data.decode("utf-16" if wide else "utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252")
-        config = yaml.load(text.replace("\xa0", " "), _Loader)
+        config = yaml.load(read_text(path), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if r"\t" in str(error.problem) else ""
         raise SettingError(f"{path}{line}: {error.problem}.{hint}") from None
-    except (OSError, UnicodeDecodeError, yaml.YAMLError) as error:
+    except yaml.YAMLError as error:
         raise SettingError(f"Cannot read {path} as YAML: {str(error).splitlines()[0]}") from None
     if not isinstance(config, dict):
         raise SettingError(f"{path} must hold settings such as `model:` and `trainer:`, not {config!r:.60}.")

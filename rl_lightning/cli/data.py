@@ -1,16 +1,15 @@
 """`rl-lightning data`: downloads a data set into the data folder."""
 
-import argparse
 import hashlib
-import os
 import urllib.request
 from http.client import HTTPException
 from pathlib import Path
-from typing import NoReturn
 
+from rl_lightning.cli.plain_parser import PlainParser
 from rl_lightning.envs.dialogue import corpus, files
 from rl_lightning.envs.dialogue.database import Database
 from rl_lightning.errors import Error, SettingError, suggest
+from rl_lightning.files import replacing
 
 _DATA_SETS = {"multiwoz": "MultiWOZ 2.1 dialogues and databases, for rl_lightning/Dialogue-v0"}
 _URL = "https://raw.githubusercontent.com/thu-coai/ConvLab-2/b014b81/data/multiwoz"
@@ -35,14 +34,9 @@ This annotated copy: ConvLab, Lee et al. (2019), and ConvLab-2, Zhu et al. (2020
 Keep this credit and the licence notices with any copy."""
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise SettingError(f"{message}. `{self.prog} --help` shows the options.")
-
-
 def run(options: list[str]) -> None:
     """Download the data set that the options name, or list the data sets."""
-    parser = _Parser(
+    parser = PlainParser(
         prog="rl-lightning data",
         description="Download a data set into $RL_LIGHTNING_DATA, by default rl_lightning in your cache folder. "
         "Files that are already right are kept.",
@@ -74,7 +68,8 @@ def _download_multiwoz(url: str, folder: Path) -> None:
                 content = _fetch(f"{url}/{name}")
                 if fault := _fault(folder, name, content):
                     raise Error(f"{url}/{name} is not the expected file: {fault}. It was not saved.")
-                _save(path, content)
+                with replacing(path) as file:
+                    file.write(content)
         except OSError as error:
             raise Error(f"Cannot store {path}: {error}. RL_LIGHTNING_DATA chooses another folder.") from None
         check = "SHA-256 matches" if checksum else "no checksum is known, so it was checked by reading it"
@@ -101,16 +96,3 @@ def _fault(folder: Path, name: str, content: bytes) -> str | None:
     except files.FAULTS as error:
         return f"it cannot be read as MultiWOZ dialogues ({type(error).__name__}: {error})"
     return None
-
-
-def _save(path: Path, content: bytes) -> None:
-    """Write the whole file or none of it."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

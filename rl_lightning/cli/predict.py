@@ -1,7 +1,5 @@
 """`predict`: records an agent's or an expert's episodes as demonstrations."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +9,7 @@ from rl_lightning.core.agent import Agent
 from rl_lightning.core.demonstrations import record_policy
 from rl_lightning.core.experts import expert_policy
 from rl_lightning.errors import SettingError
+from rl_lightning.files import check_output
 from rl_lightning.memory import minari_sets
 
 
@@ -24,15 +23,8 @@ def add_arguments(parser: Any) -> None:
 def _check_output(output: str, overwrite: bool) -> None:
     if output.startswith(minari_sets.PREFIX):
         minari_sets.check_new(output.removeprefix(minari_sets.PREFIX))
-        return
-    path = Path(output).expanduser().absolute()
-    if path.suffix.lower() != ".npz" or path.is_dir():
-        raise checks.refuse("--output", output, 'a file that ends in .npz, or "minari:ID"')
-    if path.exists() and not overwrite:
-        raise SettingError(f"{output} exists. Choose another --output, or pass --overwrite.")
-    folder = next(parent for parent in path.parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise SettingError(f"Cannot write {output}: {folder} is no writable folder.")
+    else:
+        check_output(output, (".npz",), overwrite)
 
 
 def predict(agent: Agent, options: dict[str, Any]) -> None:

@@ -93,6 +93,7 @@ class Agent(TrainerHooks):
         eval_env: EnvChoice | None = None,
         eval_env_kwargs: dict[str, Any] | None = None,
         eval_max_steps: int | None = None,
+        eval_deterministic: bool = True,
         init_from: str | None = None,
         save_memory: bool = True,
         compile: bool | Literal["auto"] = "auto",
@@ -113,6 +114,7 @@ class Agent(TrainerHooks):
             eval_env: Evaluate on this instead of env. The wrappers apply to it too.
             eval_env_kwargs: Arguments for eval_env; without eval_env, they are laid over env_kwargs.
             eval_max_steps: Cuts evaluation episodes. Default: the environment's time limit, or else 10,000.
+            eval_deterministic: Evaluations during training take the best action; false samples.
             init_from: A checkpoint whose weights, and network settings, this new run starts from.
             save_memory: Keep the replay memory in checkpoints, as exact resume needs.
             compile: Compile the update; "auto" does so where the planned number of updates repays it.
@@ -127,6 +129,7 @@ class Agent(TrainerHooks):
         self.epoch_timesteps = epoch_timesteps or max(total_timesteps // 100, 10_000)
         self.round_timesteps = round_timesteps
         self.eval_episodes, self.eval_max_steps = eval_episodes, eval_max_steps
+        self.eval_deterministic = eval_deterministic
         self.eval_source = functools.partial(self.source.for_evaluation, eval_env, eval_env_kwargs)
         self.init_from, self.save_memory, self.compile_mode = init_from, save_memory, compile
         self.num_timesteps = 0
@@ -208,9 +211,9 @@ class Agent(TrainerHooks):
         """The current value of a number, or of `[start, end]` over the budget."""
         return scheduled(setting, self.progress)
 
-    def record(self, name: str, value: float) -> None:
-        """Log a number, as its mean since the last time that logs were written."""
-        self.run.statistics.record(name, value)
+    def record(self, name: str, value: float, count: int = 1) -> None:
+        """Log a number, or the sum of `count` of them, as the mean since the last time that logs were written."""
+        self.run.statistics.record(name, value, count)
 
     # What users call.
 

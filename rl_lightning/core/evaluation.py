@@ -46,6 +46,16 @@ def isolated_randomness(device: torch.device) -> Iterator[None]:
         set_random_state(state, device)
 
 
+@contextmanager
+def _own_recall(policy: Policy) -> Iterator[None]:
+    """Leave alone the episodes that the caller of `act` is in."""
+    before, policy.recall = policy.recall, None
+    try:
+        yield
+    finally:
+        policy.recall = before
+
+
 def require_same_spaces(policy: Policy, facts: EnvFacts, name: str, owner: str = "The agent") -> None:
     """Refuse an environment that the policy cannot act in."""
     for kind, ours, theirs in (
@@ -79,7 +89,7 @@ def play(
     if not episodes:
         return []
     env = source.make_vector(1 if source.shown else min(episodes, _AT_ONCE))
-    with nullcontext() if source.ready else closing(env), policy.acting():
+    with nullcontext() if source.ready else closing(env), policy.acting(), _own_recall(policy):
         facts = EnvFacts.of_vector(env)
         require_same_spaces(policy, facts, "the evaluation environment")
         limit = max_steps or facts.time_limit or STEPS_WITHOUT_LIMIT
@@ -89,10 +99,14 @@ def play(
         while len(played) < episodes:
             wanted = min(env.num_envs, episodes - len(played))
             collector.reset(seed + len(played))
+            policy.begin(np.ones(env.num_envs, bool))
             first: dict[int, Episode] = {}
             kept = [EpisodeMemory(1) for _ in range(wanted if keep_steps else 0)]
             for time in range(1, limit + 1):
-                step = collector.step(policy.choose(collector.observation, collector.action_mask, rng))
+                action = policy.choose(collector.observation, collector.action_mask, rng)
+                for name, values in policy.annotations().items() if source.shown and source.recorded else ():
+                    env.set_attr(name, values)  # type: ignore[attr-defined]
+                step = collector.step(action)
                 for i in (i for i, memory in enumerate(kept) if not len(memory)):
                     kept[i].add(Batch(step.take([i]), truncated=step["truncated"][[i]] | (time == limit)))
                 while collector.finished:

@@ -1,5 +1,6 @@
 """An expert, whether a function, an import path, a checkpoint or an agent, as a policy that labels observations."""
 
+import copy
 import functools
 import inspect
 import os
@@ -56,6 +57,8 @@ def expert_policy(choice: Any, facts: EnvFacts, trust: bool = False) -> Policy:
     function = parts.factory("expert", choice)
     if inspect.isclass(getattr(function, "func", function)):
         function = function()
+    if isinstance(getattr(function, "policy", None), Policy):
+        return expert_policy(function, facts)
     if not callable(function):
         raise SettingError(f"An expert is called with an observation, and {type(function).__name__} has no __call__.")
     return FunctionPolicy(function, facts.observation_space, facts.action_space)
@@ -72,6 +75,7 @@ class Expert:
         self._choice = choice
         self._policy: Policy | None = None
         self._window: Any = None  # of a recurrent expert
+        self._recall: Any = None  # of a hierarchical one
 
     def open(self, facts: EnvFacts, trust: bool) -> Policy:
         if self._policy is None:
@@ -87,10 +91,14 @@ class Expert:
             )
             window = self._window if fits else start_window(observation, policy.history)
             observation = self._window = advance_window(window, observation, episode_start)
-        return policy.choose(observation, action_mask, None)
+        own, policy.recall = policy.recall, self._recall
+        policy.begin(episode_start)
+        action = policy.choose(observation, action_mask, None)
+        self._recall, policy.recall = policy.recall, own
+        return action
 
     def state_dict(self) -> dict[str, Any]:
-        return {"window": self._window}
+        return {"window": self._window, "recall": copy.deepcopy(self._recall)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._window = state["window"]
+        self._window, self._recall = state["window"], copy.deepcopy(state["recall"])

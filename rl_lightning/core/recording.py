@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Recorder(gym.Wrapper):
-    """Remembers how the running episode began, and its actions since.
+    """Remembers how the running episode began, and its actions and edits since.
 
     After `resume_from` is set to a `snapshot()`, the next `reset` plays that episode again and returns its last
     observation. If the outcome differs, it starts a new episode. `resumed` says which it was.
@@ -19,6 +19,8 @@ class Recorder(gym.Wrapper):
         self.resume_from: dict[str, Any] | None = None
         self.resumed = False
         self.step_cap: int | None = None  # while set, it truncates episodes
+        self.cell_to_delete = -1
+        self._deleted: list[tuple[int, int]] = []  # after how many actions, and which cell
         self._start: dict[str, Any] = {}
         self._actions: list[Any] = []
         self._observation: Any = None
@@ -34,7 +36,7 @@ class Recorder(gym.Wrapper):
                 return self._observation, info
         self._start = {"seed": seed, "random": self._random_state()}
         self._observation, info = self.env.reset(seed=seed, options=options)
-        self._actions, self._return = [], 0.0
+        self._actions, self._deleted, self._return = [], [], 0.0
         return self._observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -46,9 +48,17 @@ class Recorder(gym.Wrapper):
             return *result[:3], True, result[4]
         return result
 
+    def delete_cell(self) -> Any:
+        """The observation after the environment's `delete(cell_to_delete)`, unless that is −1."""
+        if self.cell_to_delete >= 0:
+            self._deleted.append((len(self._actions), self.cell_to_delete))
+            self._observation = self.env.get_wrapper_attr("delete")(self.cell_to_delete)
+        return self._observation
+
     def snapshot(self) -> dict[str, Any]:
         """What `resume_from` needs, in plain values and arrays."""
-        return {**self._start, "actions": np.array(self._actions), "outcome": self._outcome()}
+        events = {"actions": np.array(self._actions), "deleted": list(self._deleted)}
+        return {**self._start, **events, "outcome": self._outcome()}
 
     def _random_state(self) -> Any:
         generator = self.unwrapped.np_random
@@ -62,7 +72,10 @@ class Recorder(gym.Wrapper):
         if snapshot["random"] is not None:
             self.unwrapped.np_random.bit_generator.state = copy.deepcopy(snapshot["random"])
         _, info = self.reset(seed=snapshot["seed"])
-        for action in np.array(snapshot["actions"]):
+        for time, action in enumerate(np.array(snapshot["actions"])):
+            for cell in (cell for when, cell in snapshot["deleted"] if when == time):
+                self.cell_to_delete = cell
+                self.delete_cell()
             mask = info.get("action_mask")
             if np.ndim(action) == 0 and mask is not None and not mask[action - getattr(self.action_space, "start", 0)]:
                 return None  # the episode went another way, and a strict environment would raise

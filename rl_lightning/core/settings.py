@@ -13,14 +13,17 @@ COUNTS = {
     checks.count: "n_envs total_timesteps epoch_timesteps round_timesteps eval_max_steps batch_size buffer_size "
     "train_freq n_steps n_epochs target_update_interval policy_delay n_critics "
     "max_episodes warmup_episodes warmup_max_steps expert_episodes "
-    "success_copies visit_threshold space_episodes goal_candidates mixing_episodes",
+    "success_copies visit_threshold space_episodes goal_candidates mixing_episodes "
+    "tier_batch_size tier_delay editor_delay abandon_decay_timesteps top_n "
+    "n_candidates random_candidates n_instances rescored_candidates rescoring_instances",
     checks.whole(0): "eval_episodes learning_starts critic_warmup_timesteps encoder_timesteps pool_size max_level",
     checks.whole(-1): "gradient_steps",
 }
 _OTHERS = {
     checks.fraction: "gamma gae_lambda tau exploration_fraction exploration_initial_eps exploration_final_eps "
-    "dropout random_action_share exploration_learning_rate repeat_probability",
-    checks.positive: "max_grad_norm target_kl clip_obs",
+    "dropout random_action_share exploration_learning_rate repeat_probability "
+    "mover_gamma temperature_fraction abandon_probability epsilon",
+    checks.positive: "max_grad_norm target_kl clip_obs initial_temperature final_temperature prior_precision",
     checks.non_negative: "vf_coef target_policy_noise target_noise_clip action_l2 min_obs_std "
     "count_bonus inverse_temperature level_penalty",
     checks.interval: "reward_range",
@@ -28,17 +31,12 @@ _OTHERS = {
     checks.schedule(checks.non_negative): "learning_rate critic_learning_rate clip_range clip_range_vf",
     checks.flag: "save_memory normalize_observations normalize_rewards normalize_advantage ortho_init double dueling "
     "share_features_extractor baseline cuda_graphs clip_each_tensor squash_output "
-    "count_actions range_free keep_solution",
+    "count_actions range_free keep_solution eval_deterministic path_features",
     checks.mapping: "env_kwargs eval_env_kwargs",
     checks.list_of(lambda name, wrapper: wrapper): "wrappers",
     checks.one_of(True, False, "auto"): "compile",
-    checks.one_of("sync", "async", "vector_entry_point"): "vectorization_mode",
-    checks.one_of("random", "expert", "agent"): "warmup_policy",
-    checks.one_of("mse", "nll"): "continuous_loss",
-    checks.one_of("success", "uniform"): "target_replay",
-    checks.one_of("softmax", "lowest"): "space_selection",
     activation_name: "activation critic_activation",
-    widths: "net_arch critic_net_arch",
+    widths: "net_arch critic_net_arch tier_net_arch",
 }
 _RULES = {name: rule for rule, names in (COUNTS | _OTHERS).items() for name in names.split()}
 
@@ -71,6 +69,14 @@ def parameters(classes: Sequence[type]) -> dict[str, tuple[inspect.Parameter, bo
     return found
 
 
+def _only_words(annotation: Any) -> tuple[Any, ...]:
+    """The options of a setting whose type is a `Literal`, or that or `None`."""
+    if typing.get_origin(annotation) is typing.Literal:
+        return typing.get_args(annotation)
+    kinds = [kind for kind in typing.get_args(annotation) if kind is not type(None)]
+    return _only_words(kinds[0]) if typing.get_origin(annotation) is typing.Union and len(kinds) == 1 else ()
+
+
 def check(classes: Sequence[type], args: tuple[Any, ...], kwargs: dict[str, Any], agent: str) -> dict[str, Any]:
     """The arguments given to an agent's constructor, by name, each checked and in its plain form."""
     known = parameters(classes)
@@ -86,7 +92,9 @@ def check(classes: Sequence[type], args: tuple[Any, ...], kwargs: dict[str, Any]
         a_word = isinstance(value, str) and any(
             value in typing.get_args(k) for k in typing.get_args(parameter.annotation)
         )
-        if ours and name in _RULES and not optional and not a_word and not isinstance(value, Unsaved):
+        if ours and not optional and (words := _only_words(parameter.annotation)):
+            given[name] = checks.one_of(*words)(name, value)
+        elif ours and name in _RULES and not optional and not a_word and not isinstance(value, Unsaved):
             given[name] = _RULES[name](name, value)
     return given
 

@@ -43,11 +43,11 @@ class Statistics:
         self.flushed_at = timesteps
         self._started = self._flush_time = time.perf_counter()
 
-    def record(self, name: str, value: float) -> None:
-        """Add a value to the mean that is logged under `name`."""
+    def record(self, name: str, value: float, count: int = 1) -> None:
+        """Add a value, or the sum of `count` of them, to the mean that is logged under `name`."""
         entry = self._sums[name]
         entry[0] += value
-        entry[1] += 1
+        entry[1] += count
 
     def flush(self, timesteps: int, episodes: list[Episode]) -> dict[str, float]:
         """The scalars to write. Every rank must call it."""
@@ -56,7 +56,7 @@ class Statistics:
             for name, value in episode.metrics.items():
                 self.record(f"train/{name}", value)
         scalars = {f"train/{name}": float(value) for name, value in self._episodes.compute().items()}
-        scalars |= {name: total / count for name, (total, count) in self._sums.items()}
+        scalars |= {name: float(total / count) for name, (total, count) in self._sums.items() if count}
         now = time.perf_counter()
         scalars["time/steps_per_second"] = (timesteps - self.flushed_at) / (now - self._flush_time)
         scalars["time/elapsed_seconds"] = now - self._started

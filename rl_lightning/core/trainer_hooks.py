@@ -183,7 +183,8 @@ class TrainerHooks(pl.LightningModule):
         return [0]
 
     def validation_step(self, batch: int, batch_idx: int) -> None:
-        self._evaluate_together(seed=_FIRST_VALIDATION_SEED + self._agent.run.seed % 2**29)
+        agent = self._agent
+        self._evaluate_together(None, _FIRST_VALIDATION_SEED + agent.run.seed % 2**29, agent.eval_deterministic)
 
     def test_step(self, batch: int, batch_idx: int) -> None:
         self._evaluate_together(**self.test_options)

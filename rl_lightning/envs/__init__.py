@@ -7,6 +7,7 @@ import gymnasium as gym
 
 from rl_lightning.envs.bit_flip import BitFlipEnv
 from rl_lightning.envs.compiled import CompiledEnv
+from rl_lightning.envs.deliberation import BanditEnv, CostGridEnv, MouselabEnv, SearchEnv, StoppingEnv
 from rl_lightning.envs.loan import LoanEnv
 from rl_lightning.envs.state_machine import StateMachineEnv, Transition
 from rl_lightning.envs.teams import TeamEnv, parallel_env
@@ -15,18 +16,26 @@ from rl_lightning.envs.wrappers import SelectEntries, SelectKey, SuccessFromRewa
 
 if TYPE_CHECKING:
     from rl_lightning.envs.push_box import PushBoxEnv
+    from rl_lightning.envs.puzzle import PuzzleEnv, PuzzleVectorEnv
     from rl_lightning.envs.rooms import PassEnv, SecretRoomEnv
 
 __all__ = [
+    "BanditEnv",
     "BitFlipEnv",
     "CompiledEnv",
+    "CostGridEnv",
     "LoanEnv",
+    "MouselabEnv",
     "PassEnv",
     "PushBoxEnv",
+    "PuzzleEnv",
+    "PuzzleVectorEnv",
+    "SearchEnv",
     "SecretRoomEnv",
     "SelectEntries",
     "SelectKey",
     "StateMachineEnv",
+    "StoppingEnv",
     "SuccessFromReward",
     "TeamEnv",
     "TerminateWhen",
@@ -40,9 +49,23 @@ gym.register("rl_lightning/Dialogue-v0", "rl_lightning.envs.dialogue:DialogueEnv
 gym.register("rl_lightning/Pass-v0", "rl_lightning.envs:PassEnv", max_episode_steps=300)
 gym.register("rl_lightning/SecretRoom-v0", "rl_lightning.envs:SecretRoomEnv", max_episode_steps=300)
 gym.register("rl_lightning/PushBox-v0", "rl_lightning.envs:PushBoxEnv", max_episode_steps=300)
+gym.register(
+    "rl_lightning/Puzzle-v0", "rl_lightning.envs:PuzzleEnv", vector_entry_point="rl_lightning.envs:PuzzleVectorEnv"
+)
+gym.register("rl_lightning/Mouselab-v0", "rl_lightning.envs:MouselabEnv")
+gym.register("rl_lightning/Bandit-v0", "rl_lightning.envs:BanditEnv")
+gym.register("rl_lightning/Stopping-v0", "rl_lightning.envs:StoppingEnv")
+gym.register("rl_lightning/CostGrid-v0", "rl_lightning.envs:CostGridEnv", max_episode_steps=500)
+gym.register("rl_lightning/Search-v0", "rl_lightning.envs:SearchEnv")
 
 # These need numba, so they are imported on first use.
-_HOMES = {"PassEnv": "rooms", "SecretRoomEnv": "rooms", "PushBoxEnv": "push_box"}
+_HOMES = {
+    "PassEnv": "rooms",
+    "SecretRoomEnv": "rooms",
+    "PushBoxEnv": "push_box",
+    "PuzzleEnv": "puzzle",
+    "PuzzleVectorEnv": "puzzle",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -49,7 +49,8 @@ class Memory(Part):
         """The size of the full memory, for steps like this one."""
         entries = named_leaves(step["observation"]).values()
         others = (array.nbytes for name, array in step.items() if not name.endswith("observation"))
-        return self.rows * (sum(bytes_per_row(array, self.frame_stack) for array in entries) + sum(others))
+        per_step = sum(bytes_per_row(array, self.frame_stack) for array in entries) + sum(others)
+        return self.rows * self.n_envs * per_step // len(step["action"])
 
     @property
     def filled(self) -> int:

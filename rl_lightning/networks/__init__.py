@@ -1,6 +1,7 @@
 """Encoders, action heads, critics and policies: plain `nn.Module`s that work without a Trainer."""
 
 from rl_lightning.networks.encoders import CNN, MLP, PerKey, Recurrent
+from rl_lightning.networks.grids import CenteredView
 from rl_lightning.networks.heads import (
     CategoricalHead,
     DeterministicHead,
@@ -15,6 +16,7 @@ __all__ = [
     "CNN",
     "MLP",
     "CategoricalHead",
+    "CenteredView",
     "DeterministicHead",
     "GaussianHead",
     "GreedyHead",

@@ -120,6 +120,7 @@ class CNN(nn.Sequential):
         kernel_sizes: list[int] | None = None,
         strides: list[int] | None = None,
         features_dim: int | None = None,
+        activation: Activation = "relu",
     ) -> None:
         """
         Args:
@@ -128,6 +129,7 @@ class CNN(nn.Sequential):
             kernel_sizes: Default: [8, 4, 3], or 2 throughout for small images.
             strides: Default: [4, 2, 1], or 1 throughout for small images.
             features_dim: Width of the linear layer. Default: 512, or 128 for small images.
+            activation: Follows each layer.
         """
         if observation_space.shape is None or len(observation_space.shape) != 3:
             raise SettingError(f"CNN needs [channels, height, width], not {observation_space}. For a Dict, use PerKey.")
@@ -139,14 +141,15 @@ class CNN(nn.Sequential):
         strides = widths("strides", strides or ([4, 2, *[1] * extra] if large else [1] * extra)[:extra])
         if not len(channels) == len(kernel_sizes) == len(strides):
             raise SettingError(f"CNN needs lists of one length, not {channels}, {kernel_sizes} and {strides}.")
+        kind = ACTIVATIONS[activation_name("activation", activation)]
         layers: list[nn.Module] = []
         for next_depth, kernel, stride in zip(channels, kernel_sizes, strides, strict=True):
             if kernel > min(sides):
                 raise SettingError(f"CNN's kernels {kernel_sizes} are too large for {observation_space.shape}.")
-            layers += [nn.Conv2d(depth, next_depth, kernel, stride), nn.ReLU()]
+            layers += [nn.Conv2d(depth, next_depth, kernel, stride), kind()]
             depth, sides = next_depth, [(side - kernel) // stride + 1 for side in sides]
         features_dim = checks.count("features_dim", (512 if large else 128) if features_dim is None else features_dim)
-        super().__init__(*layers, nn.Flatten(), nn.Linear(depth * math.prod(sides), features_dim), nn.ReLU())
+        super().__init__(*layers, nn.Flatten(), nn.Linear(depth * math.prod(sides), features_dim), kind())
 
 
 class PerKey(nn.Module):

@@ -1,6 +1,6 @@
 """Policies: plain modules that take raw observations and give actions that the environment accepts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,10 +19,34 @@ from rl_lightning.networks.observations import Observations, advance_window, sta
 from rl_lightning.networks.preprocessing import Preprocessor
 
 
+def outputs_for_acting(forward: Callable[[Any], Tensor], network: nn.Module, observation: Any) -> np.ndarray:
+    """`forward` of stored observations: in full precision, without gradients, and with `network` in evaluation mode."""
+    device = next(network.parameters()).device
+    training = [vars(module) for module in network.modules() if module.training]
+    for attributes in training:  # changing the flag in __dict__ skips nn.Module's slow setattr
+        attributes["training"] = False
+    try:
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            return forward(map_leaves(lambda array: to_tensor(array, device), observation)).numpy(force=True)
+    finally:
+        for attributes in training:
+            attributes["training"] = True
+
+
+def require_same_episodes(remembered: int, given: int) -> None:
+    """Refuse a batch that cannot continue the episodes that a policy remembers."""
+    if remembered != given:
+        raise SettingError(
+            f"The policy remembers {remembered} episode(s), but got {given} observation(s). "
+            "Pass episode_start=True to begin anew."
+        )
+
+
 class Policy(nn.Module):
     """Base of all policies. A subclass writes `choose`."""
 
     layout: dict[str, list[str]] | None = None  # the environment's names for its actions and observed entries
+    recall: Any = None  # arrays that `choose` keeps from one step of its episodes to the next
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, history: int | None = None) -> None:
         """
@@ -41,6 +65,13 @@ class Policy(nn.Module):
         """A batch of actions, all in the library's own form: sampled, or without `rng` deterministic."""
         raise NotImplementedError
 
+    def begin(self, episode_start: np.ndarray) -> None:
+        """Called before `choose`, with a flag for each row. A policy with a `recall` clears that of new episodes."""
+
+    def annotations(self) -> dict[str, list[Any]]:
+        """After `choose`, attributes for each environment that help it to render what the policy is after."""
+        return {}
+
     @contextmanager
     def acting(self) -> Iterator[None]:
         """A stretch of many calls of `choose`, during which weights change only in place."""
@@ -58,7 +89,7 @@ class Policy(nn.Module):
         Args:
             observation: As the environment, or a vector environment, gives it.
             action_mask: The legal actions, as in `info["action_mask"]`.
-            episode_start: Clears what a recurrent policy remembers: one flag, or one for each row of a batch.
+            episode_start: Clears what a recurrent or hierarchical policy remembers: one flag, or one for each row.
             deterministic: Take the best action instead of sampling one.
         """
         observation, batched = self.observations.convert_checked(observation)
@@ -67,20 +98,17 @@ class Policy(nn.Module):
             action_mask = self.actions.convert_mask(action_mask, n)
             if not action_mask.any(-1).all():
                 raise SettingError("The action mask leaves no legal action.")
+        self.begin(episode_start := np.broadcast_to(np.asarray(episode_start, bool), n))
         if self.history is not None:
-            observation = self._remember(observation, np.broadcast_to(np.asarray(episode_start, bool), n), self.history)
+            observation = self._remember(observation, episode_start, self.history)
         action = self.actions.to_env(self.choose(observation, action_mask, None if deterministic else self._rng))
         return action if batched else action[0, ...] if isinstance(self.actions.space, spaces.Box) else action[0]
 
     def _remember(self, observation: Any, episode_start: np.ndarray, history: int) -> Any:
         if self._window is None or episode_start.all():
             self._window = start_window(observation, history)
-        elif (rows := len(next(iter(named_leaves(self._window).values())))) != len(episode_start):
-            raise SettingError(
-                f"The policy remembers {rows} episode(s), but got {len(episode_start)} observation(s). "
-                "Pass episode_start=True to begin anew."
-            )
         else:
+            require_same_episodes(len(next(iter(named_leaves(self._window).values()))), len(episode_start))
             self._window = advance_window(self._window, observation, episode_start)
         return self._window
 
@@ -127,20 +155,7 @@ class NetworkPolicy(Policy):
             forward, choose, largest = self._shortcut
             if len(next(iter(observation.values())) if type(observation) is dict else observation) <= largest:
                 return choose(forward(observation), action_mask, rng)
-        return self.head.choose(self._outputs_in_torch(observation), action_mask, rng)
-
-    def _outputs_in_torch(self, observation: Any) -> np.ndarray:
-        device = next(self.network.layers.parameters()).device
-        # Only an encoder can hold dropout or batch norm. Changing the flag in __dict__ skips nn.Module's slow setattr.
-        training = [vars(module) for module in self.network.features.modules() if module.training]
-        for attributes in training:
-            attributes["training"] = False
-        try:
-            with torch.no_grad(), torch.autocast(device.type, enabled=False):
-                return self.outputs(map_leaves(lambda array: to_tensor(array, device), observation)).numpy(force=True)
-        finally:
-            for attributes in training:
-                attributes["training"] = True
+        return self.head.choose(outputs_for_acting(self.outputs, self.network, observation), action_mask, rng)
 
     @contextmanager
     def acting(self) -> Iterator[None]:

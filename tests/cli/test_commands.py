@@ -205,6 +205,7 @@ def start_briefly(name):
     cls = import_path(yaml.safe_load(presets()[name].read_text())["model"]["class_path"])
     short = {"total_timesteps": 16, "eval_episodes": 1, "n_steps": 16, "learning_starts": 8, "train_freq": 8}
     short |= {"expert_episodes": 2} | ({"encoder_timesteps": 0} if "gan/" in name else {"eval_max_steps": 5})
+    short |= {"n_instances": 8, "rescoring_instances": 8}
     options = [f"--model.{key} {value}" for key, value in short.items() if key in settings.parameters(cls.__mro__)]
     run(f"fit --config {name} --trainer.default_root_dir {name} {' '.join(options)}")
     return str(name / LAST)

@@ -56,6 +56,20 @@ HINDSIGHT = {"memory": rl.ReplayMemory(hindsight=True, n_steps=2), "wrappers": [
 FROZEN = {"reward": rl.FrozenReward(guess_model(), env_weight=0, transform="logit")}
 ONLINE = {"reward": rl.GAIL(expert=toys.guess_expert, learning_rate=1e-2, n_epochs=1, batch_size=16, buffer_size=40)}
 TABLE = {"wrappers": [toys.GuessWhole], "gamma": 0.3, "learning_rate": [0.5, 0.2], "round_timesteps": 16}
+TIERS = {
+    "wrappers": [toys.GuessCell],
+    "net_arch": [16],
+    "gamma": 0.1,
+    "mover_gamma": 0.1,
+    "learning_rate": [1e-2, 5e-3],
+}
+TIERS |= {"batch_size": 16, "tier_batch_size": 16, "buffer_size": 200, "learning_starts": 24, "train_freq": 2}
+TREE = {
+    "env": "rl_lightning/Mouselab-v0",
+    "env_kwargs": {"preset": "binary-3", "cost": 0.125},
+    "rescoring_instances": 200,
+}
+SEARCH = {"env": "rl_lightning/Search-v0", "env_kwargs": {"cost": 1, "max_frontier": 32, "env_kwargs": {"size": 8}}}
 
 CASES = {
     "DQN": (rl.DQN, {**REPLAY, **PRIORITIES, "target_update_interval": 20, "double": True, "dueling": True}),
@@ -74,10 +88,17 @@ CASES = {
     "Tabular": (Tabular, {}),
     "QLearning": (rl.QLearning, {**TABLE, "count_bonus": 0.05}),
     "CMAE": (rl.CMAE, {**TABLE, "buffer_size": 200, "batch_size": 64, "space_episodes": 3, "mixing_episodes": 500}),
+    "Teleporter": (rl.Teleporter, TIERS),
+    "MetaTeleporter": (rl.MetaTeleporter, {**TIERS, "tier_delay": 1}),
+    "Counterfactual": (rl.Counterfactual, {**TIERS, "edits": (1, 2), "editor_delay": 2}),
+    "BMPS": (rl.BMPS, {**TREE, "n_instances": 16, "random_candidates": 15}),
+    "LearnedSearch": (rl.LearnedSearch, {**SEARCH, "n_steps": 4}),
 }
 WITH_GRADIENTS = [name for name, (cls, _) in CASES.items() if hasattr(cls, "make_updater")]
-FROM_DATA = ("BC",)  # they learn from fixed data, and step no environment
+FROM_DATA = ("BC", "BMPS")  # they learn from fixed data or instances, and step no environment
 IN_EPISODES = ("QLearning", "CMAE")  # a cycle lasts until each environment has ended an episode
+# These need a task of their own. For each: episodes, and a return over them that only learning reaches.
+OWN_TASK = {"BMPS": (20_000, 1.19), "LearnedSearch": (30, -45)}
 BUDGET, EPOCH = 256, 96
 
 
@@ -98,4 +119,6 @@ def cycle_ends(name, step):
 
 def stored(agent):
     """The steps that an agent holds; Q-learning only counts them."""
+    if isinstance(agent, rl.LearnedSearch):
+        return sum(map(len, agent.searches.rows))
     return len(agent.memory) if hasattr(agent, "memory") else agent.visits.pairs.save()["values"].sum()

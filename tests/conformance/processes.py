@@ -10,9 +10,10 @@ import lightning as L
 import numpy as np
 import torch
 
+import rl_lightning as rl
 from rl_lightning.batch import named_leaves
 from tests import toys
-from tests.conformance.cases import CASES, make
+from tests.conformance.cases import CASES, OWN_TASK, make
 from tests.helpers import trainer, weights
 
 STOP_AFTER_ROUNDS = 5
@@ -26,7 +27,13 @@ class Witness(L.Callback):
         self.stop, self.first = stop, None
 
     def on_train_start(self, trainer, agent):
-        self.first = torch.tensor(np.hstack(list(named_leaves(agent.run.open().observation).values())))
+        collector = agent.run.open()
+        first = collector.observation
+        if isinstance(agent, rl.BMPS):  # in these two, what differs is hidden
+            first = agent._instances[1][:2]
+        elif isinstance(agent, rl.LearnedSearch):
+            first = np.array([env.unwrapped.searched.costs for env in collector.env.envs])
+        self.first = torch.tensor(np.hstack([leaf.reshape(2, -1) for leaf in named_leaves(first).values()]))
 
     def on_train_batch_start(self, trainer, agent, *args):
         if self.stop and trainer.global_step + 1 == STOP_AFTER_ROUNDS and trainer.global_rank == trainer.world_size - 1:
@@ -60,7 +67,8 @@ def main(folder, devices, accelerator, phase):
             end = 0.5 if os.environ.get("LOCAL_RANK", "0") == "0" else 0.0  # rank 1 never ends an episode
             kwargs = settings.get("env_kwargs", {})
             uneven = {"env": lambda end=end, **kwargs: toys.Guess(end=end, **kwargs), "eval_env_kwargs": kwargs}
-            run(name, "uneven", eval_env=lambda **kwargs: gym.make("toys/Guess-v0", **kwargs), **uneven)
+            uneven["eval_env"] = lambda **kwargs: gym.make("toys/Guess-v0", **kwargs)
+            run(name, "uneven", **{} if name in OWN_TASK else uneven)
             run(name, "bf16", precision="bf16-mixed")
             if name in COMPILED_ON_TWO_RANKS:
                 run(name, "compiled", compile=True)

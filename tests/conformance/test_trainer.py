@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, IterableDataset
 
 import rl_lightning as rl
-from tests.conformance.cases import BUDGET, CASES, EPOCH, FROM_DATA, IN_EPISODES, cycle_ends, make, stored
+from tests.conformance.cases import BUDGET, CASES, EPOCH, FROM_DATA, IN_EPISODES, OWN_TASK, cycle_ends, make, stored
 from tests.helpers import assert_same, fit, saved, weights
 
 pytestmark = pytest.mark.parametrize("name", CASES)
@@ -32,7 +32,12 @@ def test_dataloader_steps_the_environment(name):
 
 
 def test_learns_a_toy_task(name):
-    agent = fit(make(name, total_timesteps=1200, epoch_timesteps=1200))
+    settings = {"n_instances": 100} if name == "BMPS" else {}
+    agent = fit(make(name, total_timesteps=1200, epoch_timesteps=1200, **settings))
+    if name in OWN_TASK:
+        episodes, bar = OWN_TASK[name]
+        assert make(name).evaluate(episodes, seed=5)["return"] < bar < agent.evaluate(episodes, seed=5)["return"]
+        return
     result = agent.evaluate(episodes=30, seed=5)
     assert result["success"] > 0.9
     assert result["return"] > 0.6 * result["length"]
@@ -111,8 +116,12 @@ def test_loaded_agent_acts_alike_and_evaluation_changes_nothing_pitfall_21(name)
     loaded, before = rl.load(saved(agent), trust=True), weights(agent)
     agent.observation_space.seed(0)
     observations = [agent.observation_space.sample() for _ in range(20)]
-    np.testing.assert_array_equal(loaded.act(observations), agent.act(observations))
-    assert agent.action_space.contains(loaded.act(observations[0], deterministic=False))
+    masks = np.ones((20, agent.action_space.n)) if name == "LearnedSearch" else None
+    np.testing.assert_array_equal(
+        loaded.act(observations, action_mask=masks), agent.act(observations, action_mask=masks)
+    )
+    single = {"action_mask": None if masks is None else masks[0], "episode_start": True, "deterministic": False}
+    assert agent.action_space.contains(loaded.act(observations[0], **single))
     assert loaded.evaluate(3, seed=1) == agent.evaluate(3, seed=1)
     assert_same(weights(agent), before)
 

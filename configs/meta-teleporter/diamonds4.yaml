@@ -1,0 +1,21 @@
+# Three tiers collect up to four gems in their order.
+threads: 1
+monitor: eval/success
+trainer:
+  accelerator: cpu
+model:
+  class_path: rl_lightning.MetaTeleporter
+  init_args:
+    env: rl_lightning/Puzzle-v0
+    env_kwargs:
+      level: diamonds4
+    vectorization_mode: vector_entry_point
+    n_envs: 128
+    total_timesteps: 614_400
+    epoch_timesteps: 51_200
+    eval_episodes: 100
+    eval_deterministic: false
+    network:
+      class_path: rl_lightning.networks.CenteredView
+      init_args:
+        size: 13

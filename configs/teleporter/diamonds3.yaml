@@ -1,0 +1,21 @@
+# A teleporter on gems whose order branches.
+threads: 1
+monitor: eval/success
+trainer:
+  accelerator: cpu
+model:
+  class_path: rl_lightning.Teleporter
+  init_args:
+    env: rl_lightning/Puzzle-v0
+    env_kwargs:
+      level: diamonds3
+    vectorization_mode: vector_entry_point
+    n_envs: 128
+    total_timesteps: 512_000
+    epoch_timesteps: 51_200
+    eval_episodes: 100
+    eval_deterministic: false
+    network:
+      class_path: rl_lightning.networks.CenteredView
+      init_args:
+        size: 13

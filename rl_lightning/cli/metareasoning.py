@@ -1,0 +1,106 @@
+"""`rl-lightning metareasoning`: rollout data sets, Q regression, and people beside the optimum."""
+
+import argparse
+import math
+from typing import Any
+
+import gymnasium as gym
+
+from rl_lightning.cli.plain_parser import PlainParser
+from rl_lightning.errors import SettingError
+
+# The conditions of Callaway et al. (2018), "A resource-rational analysis of human planning".
+_TREES = {"constant": "312-const", "increasing": "312-inc", "decreasing": "312-dec"}
+
+
+def _parser() -> PlainParser:
+    parser = PlainParser(prog="rl-lightning metareasoning", description=__doc__.partition(": ")[2])
+    commands = parser.add_subparsers(required=True, dest="command")
+    rollouts = commands.add_parser("rollouts", help="write a policy's beliefs, actions and returns-to-go as CSV")
+    rollouts.add_argument("--ckpt_path", required=True, help="the agent whose policy plays")
+    rollouts.add_argument("--output", default="rollouts.csv", help="a .csv or .csv.gz file (%(default)s)")
+    rollouts.add_argument("--overwrite", action="store_true", help="replace an existing file")
+    rollouts.add_argument("--instances", type=int, default=1000, help="default: %(default)s")
+    rollouts.add_argument("--clicks", help="start from people's beliefs and actions in this file instead")
+    rollouts.add_argument("--repeats", type=int, help="episodes for each instance (30), or belief and action (300)")
+    rollouts.add_argument("--seed", type=int, help="of the first instance; default: the agent's plus 999")
+    regress = commands.add_parser("regress", help="fit the linear meta-Q function to rollouts")
+    regress.add_argument("rollouts", help="a file that `rollouts` wrote")
+    people = commands.add_parser("people", help="compare people's clicks, and agents, with the optimum")
+    people.add_argument("clicks", help="JSON Lines or CSV, with the fields clicks and revealed")
+    people.add_argument("--ckpt_path", nargs="+", default=[], help="agents, each shown beside the people on its tree")
+    for command in (rollouts, people):
+        command.add_argument("--condition", help="only these trials of the clicks")
+        command.add_argument("--preset", help="the Mouselab tree; default: the agent's, or the condition's")
+        command.add_argument("--cost", type=float, help="of a click; default: the agent's, or 1")
+        command.add_argument("--trust", action="store_true", help="let a checkpoint name code to import and run")
+    return parser
+
+
+def run(options: list[str]) -> None:
+    """Run the command that the options name."""
+    given = _parser().parse_args(options)
+    {"rollouts": _rollouts, "regress": _regress, "people": _people}[given.command](given)
+
+
+def _rollouts(given: argparse.Namespace) -> None:
+    from rl_lightning import load, metareasoning
+    from rl_lightning.envs.deliberation.env import belief_env
+
+    agent = load(given.ckpt_path, trust=given.trust)
+    changes: dict[str, Any] = {} if given.cost is None else {"cost": given.cost}
+    changes |= {"preset": given.preset, "branching": None, "priors": None} if given.preset else {}
+    env = belief_env(agent.source.for_evaluation(None, changes).make())
+    policy = agent.policy.on(env) if hasattr(agent.policy, "on") else agent.policy
+    trials = given.clicks and metareasoning.read_clicks(given.clicks, given.condition)
+    if given.condition and not trials:
+        raise SettingError("--condition chooses among the trials of --clicks.")
+    if trials and len(conditions := sorted({trial.condition for trial in trials})) > 1:
+        raise SettingError(f"{given.clicks} has the conditions {conditions}. Choose the tree's with --condition.")
+    seed = (agent.run.config or {}).get("seed_everything", agent.run.seed) + 999 if given.seed is None else given.seed
+    pairs = trials and [pair for trial in trials for pair in trial.pairs(env)]
+    chosen = {name: getattr(given, name) for name in ("instances", "repeats", "overwrite")}
+    rows = metareasoning.write_rollouts(given.output, env, policy, pairs=pairs, seed=seed, progress=True, **chosen)
+    print(f"Wrote {rows:,} rows, from seed {seed}, to {given.output}")
+
+
+def _regress(given: argparse.Namespace) -> None:
+    from rl_lightning.metareasoning import policies, regress
+
+    fit = regress(given.rollouts)
+    for name, weight in zip(policies.THETA, fit["theta"], strict=True):
+        print(f"{name:11} {weight:8.4f}")
+    print(f"Mean absolute error over {fit['pairs']:,} pairs of belief and action: {fit['mean_absolute_error']:.4f}")
+
+
+def _people(given: argparse.Namespace) -> None:
+    from rl_lightning import load, metareasoning
+    from rl_lightning.envs.deliberation.env import belief_env
+    from rl_lightning.envs.deliberation.tree import PRESETS
+
+    trials = metareasoning.read_clicks(given.clicks, given.condition)
+    agents = {path: load(path, trust=given.trust) for path in given.ckpt_path}
+    own = {path: belief_env(agent.source.make()) for path, agent in agents.items()}
+    envs = {}
+    for condition in dict.fromkeys(trial.condition for trial in trials):
+        if preset := given.preset or _TREES.get(condition) or (condition in PRESETS and condition):
+            envs[condition] = gym.make(
+                "rl_lightning/Mouselab-v0", preset=preset, cost=1 if given.cost is None else given.cost
+            )
+        elif len(own) == 1:
+            (envs[condition],) = own.values()
+        else:
+            raise SettingError(f"The condition {condition!r} names no tree. Give --preset, or one agent's --ckpt_path.")
+    problems = {condition: belief_env(env).problem for condition, env in envs.items()}
+    if strays := [path for path in own if own[path].problem not in problems.values()]:
+        raise SettingError(f"{strays[0]} was trained on a tree or a cost that none of the conditions has.")
+    for condition, env in envs.items():
+        chosen = [trial for trial in trials if trial.condition == condition]
+        found = metareasoning.compare_people(env, chosen)
+        rows = {"Optimal": found["optimal"], "People, expected": found["expected"], "People, scored": found["score"]}
+        rows |= {p: metareasoning.exact_value(env, agents[p]) for p in own if own[p].problem == problems[condition]}
+        counts = f"{len({trial.participant for trial in chosen}):,} participant(s), {len(chosen):,} trials"
+        print(f"{condition or 'All'}: {counts}, {found['optimal_choices']:.0%} of choices optimal")
+        for name, value in ((name, value) for name, value in rows.items() if not math.isnan(value)):
+            share = f"{value / found['optimal']:7.1%}" if found["optimal"] > 1e-9 else ""
+            print(f"  {value:8.3f} {share}  {name}")

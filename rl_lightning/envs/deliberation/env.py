@@ -1,0 +1,150 @@
+"""The problems over beliefs, as Gymnasium environments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rl_lightning import checks
+from rl_lightning.envs.deliberation.arms import Bandit, Stopping
+from rl_lightning.envs.deliberation.problem import Problem
+from rl_lightning.envs.deliberation.tree import Tree, make_tree
+from rl_lightning.envs.text import TextEnv
+from rl_lightning.errors import SettingError
+
+# A masked action costs as much as a computation, and changes nothing. So many of them truncate an episode.
+MOST_MASKED_ACTIONS = 100
+
+
+class BeliefEnv(TextEnv):
+    """Observes the belief. A computation pays −cost, and the last action stops.
+
+    `reset(options={"belief": ...})` starts from any belief, and draws only what is still hidden.
+    """
+
+    def __init__(self, problem: Problem, start_beliefs: Sequence[Any] | None, render_mode: str | None) -> None:
+        super().__init__(render_mode)
+        self.problem = problem
+        pool = checks.list_of(lambda _, given: problem.belief(given))("start_beliefs", start_beliefs or [{}])
+        self._pool = np.array(pool)
+        self.observation_space = spaces.MultiDiscrete(problem.sizes)
+        self.action_space = spaces.Discrete(problem.stop + 1)
+        self._belief, self._instance = self._pool[:1], np.zeros((1, problem.n_draws + 1))
+        self._wasted = 0
+
+    def instances(self, episodes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The start beliefs and the instances that `reset` draws from `seed`, `seed + 1`, and so on."""
+        draws = np.empty((episodes, self._instance.size))
+        for i, row in enumerate(draws):
+            np.random.default_rng(seed + i).random(out=row)
+        return self._starts(draws), draws
+
+    def _starts(self, draws: np.ndarray) -> np.ndarray:
+        return self._pool[(draws[:, -1] * len(self._pool)).astype(np.int64)]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._instance, self._wasted = self.np_random.random(self._instance.shape), 0
+        given = (options or {}).get("belief")
+        self._belief = self._starts(self._instance) if given is None else self.problem.belief(given)[None]
+        return self._seen()
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        problem, reward = self.problem, -self.problem.cost
+        if np.ndim(action) or action not in range(problem.stop + 1):
+            raise checks.refuse("The action", action, f"a whole number from 0 to {problem.stop}")
+        if stops := bool(action == problem.stop):
+            reward = float(problem.payoff(self._belief, self._instance)[0])
+        elif problem.computable(self._belief)[0, int(action)]:
+            self._belief = problem.compute(self._belief, np.array([int(action)]), self._instance)
+        else:
+            self._wasted += 1
+        observation, info = self._seen()
+        return observation, reward, stops, self._wasted >= MOST_MASKED_ACTIONS, info
+
+    def _seen(self) -> tuple[np.ndarray, dict[str, Any]]:
+        self.show()
+        return self._belief[0].copy(), {"action_mask": self.problem.legal(self._belief)[0].astype(np.int8)}
+
+    def encode(self, belief: Any = None) -> str:
+        """The text of a belief, or of an observation; by default of the present one."""
+        belief = self._belief[0] if belief is None else belief
+        return self.problem.encode(belief if isinstance(belief, np.ndarray) else self.problem.belief(belief))
+
+    def describe(self) -> str:
+        value = self.problem.stop_value(self._belief)[0]
+        return f"{self.problem.describe(self._belief[0])}\nStopping is worth {round(value, 9) + 0:g}."
+
+
+class MouselabEnv(BeliefEnv):
+    """Action i clicks node i and shows its reward. The last action walks the best path, as far as it is known."""
+
+    problem: Tree
+
+    def __init__(
+        self,
+        preset: str | None = None,
+        cost: float = 1.0,
+        branching: Sequence[int] | None = None,
+        priors: Sequence[Sequence[tuple[float, float]]] | None = None,
+        true_payoff: bool = False,
+        start_beliefs: Sequence[Any] | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        """
+        Args:
+            preset: A named tree. Default: constant_high.
+            cost: Of one click.
+            branching: For a tree of your own, the children of each node at each depth.
+            priors: For each depth, its (value, probability) pairs.
+            true_payoff: Stopping pays the path's true sum, averaged over tied paths, in place of its expectation.
+            start_beliefs: Each episode starts from one of these: mappings from node to reward, or their texts.
+            render_mode: "ansi" or "human".
+        """
+        super().__init__(make_tree(cost, preset, branching, priors, true_payoff), start_beliefs, render_mode)
+
+    @property
+    def revealed(self) -> dict[int, float]:
+        """The reward of each clicked node."""
+        return self.problem.revealed(self._belief[0])
+
+    def decode(self, text: str) -> dict[int, float]:
+        """The inverse of `encode`."""
+        return self.problem.revealed(self.problem.belief(text))
+
+
+class BanditEnv(BeliefEnv):
+    """Action i samples arm i. The last action takes the arm with the best posterior mean, and is paid that."""
+
+    def __init__(
+        self,
+        n_arms: int = 3,
+        cost: float = 0.01,
+        max_samples: int = 25,
+        start_beliefs: Sequence[Any] | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        sizes = checks.whole(2)("n_arms", n_arms), checks.count("max_samples", max_samples)
+        super().__init__(Bandit(checks.non_negative("cost", cost), *sizes), start_beliefs, render_mode)
+
+
+class StoppingEnv(BeliefEnv):
+    """Action 0 tosses a coin of unknown bias, and action 1 bets on its likelier side."""
+
+    def __init__(
+        self,
+        cost: float = 0.01,
+        max_samples: int = 29,
+        start_beliefs: Sequence[Any] | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        problem = Stopping(checks.non_negative("cost", cost), 1, checks.count("max_samples", max_samples))
+        super().__init__(problem, start_beliefs, render_mode)
+
+
+def belief_env(env: Any) -> BeliefEnv:
+    """The environment inside any wrappers. Refuses other kinds."""
+    if not isinstance(found := getattr(env, "unwrapped", env), BeliefEnv):
+        raise SettingError(f"This needs a Mouselab, Bandit or Stopping environment of rl_lightning, not {env!r:.100}.")
+    return found

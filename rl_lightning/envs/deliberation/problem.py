@@ -1,0 +1,88 @@
+"""The rules of a decision problem over beliefs, for batches. The environments and the simulator both follow them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A belief is a row of whole numbers, all 0 at the start. Actions below `stop` are computations.
+
+    An *instance* is a row of uniform draws, one for each computation that could be made. It fixes their outcomes
+    without changing their distribution, whatever belief an episode starts from.
+    """
+
+    cost: float
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """How many values each entry of a belief can take."""
+        raise NotImplementedError
+
+    @property
+    def stop(self) -> int:
+        """The last action, which ends the episode."""
+        raise NotImplementedError
+
+    @property
+    def horizon(self) -> int:
+        """The most computations in an episode."""
+        raise NotImplementedError
+
+    @property
+    def n_draws(self) -> int:
+        """The length of an instance."""
+        raise NotImplementedError
+
+    def computable(self, beliefs: np.ndarray) -> np.ndarray:
+        """Which computations are legal, [batch, stop]."""
+        raise NotImplementedError
+
+    def stop_value(self, beliefs: np.ndarray) -> np.ndarray:
+        """U: the expected reward of acting now."""
+        raise NotImplementedError
+
+    def chances(self, beliefs: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """The probabilities of each computation's outcomes, [batch, outcomes]."""
+        raise NotImplementedError
+
+    def draw_of(self, beliefs: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Which of an instance's draws decides each computation."""
+        raise NotImplementedError
+
+    def after(self, beliefs: np.ndarray, actions: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+        """The beliefs once the outcomes are seen."""
+        raise NotImplementedError
+
+    def belief(self, given: Any) -> np.ndarray:
+        """A belief from the form in which users write it, or from its text."""
+        raise NotImplementedError
+
+    def encode(self, belief: np.ndarray) -> str:
+        """A belief as one line of text."""
+        raise NotImplementedError
+
+    def describe(self, belief: np.ndarray) -> str:
+        """A belief for people to read."""
+        raise NotImplementedError
+
+    def payoff(self, beliefs: np.ndarray, instances: np.ndarray) -> np.ndarray:
+        """What stopping pays."""
+        return self.stop_value(beliefs)
+
+    def legal(self, beliefs: np.ndarray) -> np.ndarray:
+        """The action mask."""
+        return np.hstack([self.computable(beliefs), np.ones((len(beliefs), 1), bool)])
+
+    def compute(self, beliefs: np.ndarray, actions: np.ndarray, instances: np.ndarray) -> np.ndarray:
+        """The beliefs after a computation on each instance."""
+        draws = instances[np.arange(len(beliefs)), self.draw_of(beliefs, actions)]
+        return self.after(beliefs, actions, outcome_of(self.chances(beliefs, actions), draws))
+
+
+def outcome_of(chances: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """The outcomes that uniform draws pick among `chances` [..., outcomes]."""
+    bounds = chances.cumsum(-1)
+    return (draws[..., None] * bounds[..., -1:] >= bounds).sum(-1)

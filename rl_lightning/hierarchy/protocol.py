@@ -1,0 +1,59 @@
+"""What the hierarchies ask of a grid world."""
+
+from typing import Any
+
+import numpy as np
+
+from rl_lightning.core.collector import Collector
+from rl_lightning.core.environments import EnvSource
+from rl_lightning.errors import SettingError, TrainingError
+
+
+def _attribute(env: Any, name: str) -> Any:
+    """Of the outermost wrapper that has it, or `None`."""
+    while not hasattr(env, name) and env is not env.unwrapped:
+        env = env.env
+    return getattr(env, name, None)
+
+
+def target_cells(source: EnvSource, sides: list[int]) -> np.ndarray:
+    """The environment's `target_cells`, or else all cells."""
+    with source.sample() as env:
+        cells = _attribute(env, "target_cells")
+    cells = np.ones(sides, bool) if cells is None else np.array(cells, bool)
+    if list(cells.shape) != sides or not cells.any():
+        raise SettingError(f"target_cells must be a mask of shape {sides} with a true cell, not {cells!r:.200}.")
+    return cells
+
+
+def deletable_planes(source: EnvSource, planes: int) -> list[int]:
+    """The planes whose objects an edit may aim at. Refuses an environment that cannot be edited."""
+    with source.sample() as env:
+        chosen, delete = _attribute(env, "deletable_planes"), _attribute(env, "delete")
+    if chosen is None or delete is None:
+        raise SettingError("Counterfactual needs an environment with `deletable_planes` and a method `delete(cell)`.")
+    if source.ready and _attribute(source.env, "delete") is None:
+        raise SettingError("A ready VectorEnv needs a `delete(cells)` of its own. Or give env as an id or a function.")
+    if not len(chosen) or not set(chosen) <= set(range(1, planes)):
+        raise SettingError(f"deletable_planes must list planes from 1 to {planes - 1}, not {chosen!r}.")
+    return list(chosen)
+
+
+def delete(collector: Collector, source: EnvSource, cells: np.ndarray) -> None:
+    """Empty a cell of each running game, or none for −1, and let the collector see the boards."""
+    env: Any = collector.env
+    if source.recorded:
+        env.set_attr("cell_to_delete", cells.tolist())
+        boards = env.call("delete_cell")
+    else:
+        boards = _attribute(env, "delete")(cells)
+    if np.shape(boards[cells.argmax()]) != collector.observation.shape[1:]:
+        raise TrainingError(f"delete must return the new observation, not {boards[cells.argmax()]!r:.200}.")
+    collector.observation = np.array(boards, collector.observation.dtype)
+
+
+def require_players(boards: np.ndarray) -> None:
+    """Refuse boards whose first plane is not the player's."""
+    counts = np.count_nonzero(boards[:, 0], (1, 2))
+    if (counts != 1).any():
+        raise SettingError(f"The first plane must show the player in one cell, but {counts[counts != 1][0]} are set.")

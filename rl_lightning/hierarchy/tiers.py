@@ -1,0 +1,91 @@
+"""What every tier does: choose a cell, wait, store one transition for the decision, and learn Q from those."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rl_lightning.batch import Batch
+from rl_lightning.core.gradient_agent import GradientAgent
+from rl_lightning.functional import greedy_value, q_learning_loss, td_target
+from rl_lightning.memory import ReplayMemory
+
+
+class Decisions:
+    """The decisions that wait for their outcome, as arrays [tiers, boards]. A `cell` of −1 is no decision."""
+
+    def __init__(self, tiers: int, n: int, space: spaces.Space) -> None:
+        dtype = np.float32 if np.dtype(space.dtype).kind == "f" else space.dtype
+        self.cell, self.steps = np.full((tiers, n), -1), np.zeros((tiers, n), np.int64)
+        self.reward = np.zeros((tiers, n), np.float32)  # the game's, since the decision
+        self.board = np.zeros((tiers, n, *(space.shape or ())), dtype)  # at the decision
+
+    def begin(self, tier: int, rows: np.ndarray, boards: np.ndarray) -> None:
+        """Note the boards on which some cells were just chosen."""
+        self.board[tier, rows], self.steps[tier, rows], self.reward[tier, rows] = boards[rows], 0, 0
+
+    def wait(self, reward: np.ndarray) -> None:
+        """A step has passed."""
+        self.steps += 1
+        self.reward += reward
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: array.copy() for name, array in vars(self).items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state["cell"].shape == self.cell.shape:
+            vars(self).update({name: np.array(state[name]) for name in vars(self)})
+
+
+class Learner:
+    """Q-learning from replay for one network. Its target network and its memory become attributes of the agent."""
+
+    def __init__(
+        self,
+        agent: GradientAgent,
+        name: str,
+        network: nn.Module,
+        memory: ReplayMemory,
+        gamma: float,
+        batch_size: int,
+        every: int,
+        among_targets: bool = False,
+    ) -> None:
+        """It learns once for `every` updates of the mover. With `among_targets`, its cells are the policy's."""
+        self.agent, self.name, self.network, self.memory = agent, name, network, memory
+        self.gamma, self.batch_size, self.every, self.among_targets = gamma, batch_size, every, among_targets
+        self.target = agent.make_target(network)
+        self.update = agent.make_updater(name, self.loss, network, targets=[self.target], every=every)
+        agent.add_module(f"{name}_target", self.target)
+        if memory is not agent.memory:
+            setattr(agent, f"{name}_memory", memory)
+        self._has_data = False
+
+    def loss(self, batch: Batch) -> Tensor:
+        with torch.no_grad():
+            # y = r + γ max Q′(s′, ·), with one discount for a decision, however many steps it took
+            legal: Any = self.agent.policy.cells if self.among_targets else batch.get("next_action_mask")
+            next_value = greedy_value(self.target(batch.next_observation.float()), legal)
+            target = td_target(batch.reward, batch.discount, next_value)
+        return q_learning_loss(self.network(batch.observation.float()), batch.action, target)[0]
+
+    def store(self, **fields: np.ndarray) -> None:
+        """Add finished decisions. Each is a transition by itself."""
+        fields |= {"reward": fields["reward"].astype(np.float32), "truncated": ~fields["terminated"]}
+        for i in range(len(fields["action"])):
+            self.memory.add(Batch({name: array[i : i + 1] for name, array in fields.items()}))
+
+    def has_data(self) -> bool:
+        """Whether it has something to learn from on every rank. Every rank must call it."""
+        self._has_data = self._has_data or not self.agent.run.ranks.any(not len(self.memory))
+        return self._has_data
+
+    def restart(self) -> None:
+        """A run starts or resumes, perhaps without its memory."""
+        self._has_data = False
+
+    def sample(self) -> Batch:
+        """A batch on the agent's device."""
+        return self.memory.sample(self.batch_size, self.agent.rng, self.gamma).to(self.agent.device)

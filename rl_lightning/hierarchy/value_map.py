@@ -1,0 +1,22 @@
+"""A picture of a tier's values over a board."""
+
+from typing import Any
+
+import numpy as np
+
+
+def value_map(board: np.ndarray, values: np.ndarray, names: list[str] | None) -> Any:
+    """A Matplotlib figure of `values` [cells], each labelled with its objects. Cells with NaN stay blank."""
+    from matplotlib.figure import Figure  # slow to import
+
+    planes, height, width = board.shape
+    names = names if names and len(names) == planes else ["player", *map(str, range(1, planes))]
+    values = values.reshape(height, width)
+    figure = Figure((5.6, 4.6), dpi=80)
+    axes = figure.add_axes((0.06, 0.06, 0.92, 0.9))
+    figure.colorbar(axes.imshow(values, cmap="YlGn"), label="Value of the cell as a target")
+    for y, x in np.argwhere(board.any(0) & ~np.isnan(values)):
+        label = "\n".join(names[plane] for plane in board[:, y, x].nonzero()[0]).replace("_", "\n")
+        box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 1}
+        axes.text(x, y, label, ha="center", va="center", fontsize=8, bbox=box, parse_math=False)
+    return figure

@@ -1,0 +1,34 @@
+"""Learning which computation to run next (Callaway, Gul, Krueger, Griffiths and Lieder, 2018)."""
+
+from rl_lightning.metareasoning.baselines import BlinkeredPolicy, FullDeliberationPolicy, MetaGreedyPolicy
+from rl_lightning.metareasoning.bmps import BMPS
+from rl_lightning.metareasoning.information import features
+from rl_lightning.metareasoning.people import compare_people, read_clicks
+from rl_lightning.metareasoning.policies import BMPSPolicy, MaxQPolicy, PreferencePolicy
+from rl_lightning.metareasoning.rollouts import read_rollouts, regress, write_rollouts
+from rl_lightning.metareasoning.search import LearnedSearch, PriorityPolicy
+from rl_lightning.metareasoning.simulation import exact_value, q_error, simulate
+from rl_lightning.metareasoning.solver import OptimalExpert, solve
+
+__all__ = [
+    "BMPS",
+    "BMPSPolicy",
+    "BlinkeredPolicy",
+    "FullDeliberationPolicy",
+    "LearnedSearch",
+    "MaxQPolicy",
+    "MetaGreedyPolicy",
+    "OptimalExpert",
+    "PreferencePolicy",
+    "PriorityPolicy",
+    "compare_people",
+    "exact_value",
+    "features",
+    "q_error",
+    "read_clicks",
+    "read_rollouts",
+    "regress",
+    "simulate",
+    "solve",
+    "write_rollouts",
+]

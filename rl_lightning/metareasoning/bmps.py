@@ -1,0 +1,223 @@
+"""Bayesian metalevel policy search (Callaway et al., 2018): a Gaussian process proposes the weights of a policy."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from lightning.pytorch import Trainer
+
+from rl_lightning.batch import Batch
+from rl_lightning.core.agent import Agent, EnvChoice
+from rl_lightning.core.collector import Collector, Episode
+from rl_lightning.core.evaluation import isolated_randomness
+from rl_lightning.core.settings import Unsaved
+from rl_lightning.envs.deliberation.arms import Bandit, Stopping
+from rl_lightning.envs.deliberation.env import BeliefEnv, belief_env
+from rl_lightning.envs.deliberation.tree import Tree
+from rl_lightning.errors import CheckpointError, SettingError
+from rl_lightning.metareasoning import simulation
+from rl_lightning.metareasoning.policies import INFORMATION, PATH, THETA, LinearPolicy
+
+_FIRST_INSTANCE_SEED = 2**32  # above those of evaluations
+_PROBLEMS = {kind.__name__: kind for kind in (Tree, Bandit, Stopping)}
+_CANDIDATES_PER_EPOCH = 10
+
+
+class BMPS(Agent):
+    """Each round scores one candidate on the same instances, which the ranks share out. The policy is the best so far.
+
+    `num_timesteps` counts the episodes that scored candidates, since their lengths are not known beforehand.
+    """
+
+    action_spaces = (spaces.Discrete,)
+
+    policy: LinearPolicy
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        n_candidates: int = 60,
+        random_candidates: int = 10,
+        n_instances: int = 3000,
+        rescored_candidates: int = 5,
+        rescoring_instances: int = 20_000,
+        objective: Literal["return", "q_error"] = "return",
+        epsilon: float = 0.0,
+        policy_class: Literal["bmps", "preference"] = "bmps",
+        path_features: bool = False,
+        total_timesteps: int | None = None,
+        eval_episodes: int = 10_000,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            n_candidates: The budget.
+            random_candidates: So many come first, before the Gaussian process takes over.
+            n_instances: Episodes that score each candidate, over all ranks.
+            rescored_candidates: At the end, so many of the best are scored again, and the winner is kept.
+            rescoring_instances: Fresh episodes for that.
+            objective: The highest mean return, or the least squared error of Q against returns-to-go.
+            epsilon: The probability of a random action in those episodes.
+            policy_class: The paper's four weights, or a preference policy's.
+            path_features: A preference policy also weighs a node's depth, and the best path through it.
+            total_timesteps: The budget in episodes, in place of n_candidates.
+            eval_episodes: Episodes in each evaluation; 0 turns evaluation off.
+        """
+        kwargs["epoch_timesteps"] = kwargs.get("epoch_timesteps") or _CANDIDATES_PER_EPOCH * n_instances
+        budget = total_timesteps or n_candidates * n_instances
+        super().__init__(env, total_timesteps=budget, eval_episodes=eval_episodes, **kwargs)
+        if kwargs.get("wrappers"):
+            raise SettingError("BMPS simulates the environment's own rules, so wrappers would have no effect.")
+        if (objective, policy_class) == ("q_error", "preference") or (path_features and policy_class == "bmps"):
+            raise SettingError('objective="q_error" needs policy_class="bmps", and path_features needs "preference".')
+        self.random_candidates, self.n_instances, self._counts_candidates = (
+            random_candidates,
+            n_instances,
+            not total_timesteps,
+        )
+        self.rescored_candidates, self.rescoring_instances = rescored_candidates, rescoring_instances
+        self.objective, self.epsilon, self.policy_class, self.path_features = (
+            objective,
+            epsilon,
+            policy_class,
+            path_features,
+        )
+        self._own_evaluation = kwargs.get("eval_env") is None
+        self.candidates: list[tuple[dict[str, float], float]] = []  # each one's point in the search space, and score
+
+    def build(self) -> None:
+        if self.saved_structure and any(isinstance(each, Unsaved) for each in (self.source.env, self.source.kwargs)):
+            problem = _PROBLEMS[self.saved_structure["kind"]](**self.saved_structure["fields"])
+        else:
+            problem = self.simulator.problem
+        preference, weights = self.policy_class == "preference", {"cost": 1.0, "voi_myopic": 1.0, "stop_value": 1.0}
+        self.policy = LinearPolicy(problem, weights, self.epsilon, temperature=1e-9 * preference)
+        self.bounds = dict.fromkeys(INFORMATION, (0.0, 1.0))
+        if preference:
+            self.bounds |= {"stop_bias": (-100.0, 100.0), "stop_scale": (-1.0, 1.0)}
+            self.bounds |= dict(zip(PATH, [(-10.0, 10.0), (-1.0, 1.0), (-1.0, 1.0)] * self.path_features, strict=False))
+        else:
+            self.bounds["cost"] = (1.0, float(problem.horizon))
+        if self.path_features and not isinstance(problem, Tree):
+            raise SettingError("path_features needs a tree.")
+
+    @functools.cached_property
+    def simulator(self) -> BeliefEnv:
+        with self.source.sample() as env:
+            return belief_env(env)
+
+    def weights_at(self, point: dict[str, float]) -> dict[str, float]:
+        """A point's policy, whose weights of information are divided by their sum."""
+        total = sum(point[name] for name in INFORMATION)
+        shares = {name: point[name] / total if total else 1 / 3 for name in INFORMATION}
+        return point | shares | ({"stop_value": 1.0} if self.policy_class == "bmps" else {})
+
+    def propose(self) -> dict[str, float]:
+        """The next point. The sampler is made anew from the candidates, so that they are all that a resume needs."""
+        import optuna  # slow to import
+
+        # Good weights of the cost lie near 1, so that range is searched on a logarithmic scale.
+        space = {n: optuna.distributions.FloatDistribution(*ends, log=n == "cost") for n, ends in self.bounds.items()}
+        verbosity, seed = optuna.logging.get_verbosity(), (self.run.seed + len(self.candidates)) % 2**32
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        try:
+            with warnings.catch_warnings(), isolated_randomness(self.device), torch.autocast("cpu", enabled=False):
+                warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+                sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=self.random_candidates)
+                study = optuna.create_study(direction="maximize", sampler=sampler)
+                for point, score in self.candidates:
+                    study.add_trial(optuna.trial.create_trial(params=point, distributions=space, value=score))  # type: ignore[arg-type]
+                return study.ask(space).params  # type: ignore[arg-type]
+        finally:
+            optuna.logging.set_verbosity(verbosity)
+
+    def _share(self, episodes: int, skip: int) -> tuple[np.ndarray, np.ndarray]:
+        """This rank's part of a set of instances."""
+        ranks = self.run.ranks
+        first, last = (episodes * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
+        return self.simulator.instances(last - first, _FIRST_INSTANCE_SEED * (1 + self.run.seed) + skip + first)
+
+    def start_run(self, collector: Collector, opened: ExitStack) -> None:
+        self._instances = self._share(self.n_instances, 0)
+
+    def score(self, point: dict[str, float], instances: tuple[np.ndarray, np.ndarray]) -> dict[str, float]:
+        """Means over all ranks' episodes. "score" is the one that is maximised."""
+        policy, errors = self.policy.on(self.simulator), self.objective == "q_error"
+        policy.weights = self.weights_at(point)
+        rng = np.random.default_rng([self.run.seed, self.run.ranks.rank]) if self.epsilon else None
+        played = simulation.play(policy.problem, policy, *instances, rng, keep_steps=errors)
+        own = played.returns, played.lengths, simulation.squared_errors(policy, played)
+        returns, lengths, squares = map(np.concatenate, zip(*self.run.ranks.gather(own), strict=True))
+        means = {"return": float(returns.mean()), "length": float(lengths.mean())}
+        if errors:
+            return means | {"q_error": float(squares.sum() / lengths.sum()), "score": -float(squares.mean())}
+        return means | {"score": means["return"]}
+
+    def experience(self) -> Iterator[Batch]:
+        point = self.run.ranks.gather(self.propose() if self.run.ranks.rank == 0 else None)[0]
+        self.num_timesteps += self.n_instances
+        self.run.episodes += self.n_instances
+        yield Batch(point=point, **self.score(point, self._instances))
+
+    def learn_from(self, batch: Batch) -> None:
+        self.candidates.append((batch.pop("point"), batch.pop("score")))
+        best = [point for point, _ in sorted(self.candidates, key=lambda each: -each[1])[: self.rescored_candidates]]
+        if self.finished and len(best) > 1:
+            fresh = self._share(self.rescoring_instances, self.n_instances)
+            best = [max(best, key=lambda point: self.score(point, fresh)["score"])]
+        self.policy.weights = weights = self.weights_at(best[0])
+        for name, value in (batch | {f"weights/{name}": weights[name] for name in self.bounds}).items():
+            self.record(f"train/{name}", value)
+
+    @property
+    def theta(self) -> list[float]:
+        """The policy's weights as those of the linear meta-Q function."""
+        return [self.policy.weights[name] for name in THETA]
+
+    @property
+    def timesteps_per_cycle(self) -> int:
+        return self.n_instances
+
+    @property
+    def timesteps_per_round(self) -> int:
+        return self.n_instances
+
+    @property
+    def budget_setting(self) -> str:
+        setting = super().budget_setting
+        return "n_candidates" if setting == "total_timesteps" and self._counts_candidates else setting
+
+    def play(self, episodes: int, seed: int, deterministic: bool, keep_steps: bool = False) -> list[Episode]:
+        source = self.eval_source()
+        if keep_steps or source.shown or self.eval_max_steps or not self._own_evaluation:
+            return super().play(episodes, seed, deterministic, keep_steps)
+        with source.sample() as env:  # the same episodes, all at once
+            env, rng = belief_env(env), None if deterministic else np.random.default_rng([seed, 1])
+            played = simulation.play(env.problem, simulation.policy_for(env, self), *env.instances(episodes, seed), rng)
+        return [Episode(0, *each, None) for each in zip(played.returns.tolist(), played.lengths.tolist(), strict=True)]
+
+    def structure(self) -> dict[str, Any]:
+        return {"kind": type(self.policy.problem).__name__, "fields": dataclasses.asdict(self.policy.problem)}
+
+    def _search(self) -> dict[str, Any]:
+        names = ("n_instances", "objective", "epsilon", "policy_class", "path_features")
+        return {"environment": self.structure(), **{name: getattr(self, name) for name in names}}
+
+    def check_fit(self, trainer: Trainer) -> None:
+        super().check_fit(trainer)
+        for name, saved in self.run.saved_shared_state.get("search", {}).items():
+            if saved != self._search()[name]:
+                raise CheckpointError(f"The saved candidates were scored with another {name}. Start a new run.")
+
+    def shared_state(self) -> dict[str, Any]:
+        return {"candidates": list(self.candidates), "search": self._search()}
+
+    def load_shared_state(self, state: dict[str, Any]) -> None:
+        self.candidates = list(state["candidates"])

@@ -1,0 +1,99 @@
+"""People's clicks on Mouselab trees, and how close they come to the optimum."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rl_lightning.envs.deliberation.env import belief_env
+from rl_lightning.errors import SettingError
+from rl_lightning.metareasoning.solver import solve
+from rl_lightning.metareasoning.tables import read_records
+
+
+class Trial(NamedTuple):
+    """One person on one tree. Stopping follows the last click."""
+
+    participant: str
+    condition: str
+    clicks: list[int]
+    revealed: list[float]
+    score: float | None
+    place: str  # its file and line
+
+    def pairs(self, env: Any) -> list[tuple[str, int]]:
+        """The text of each belief that the person held, with the action taken there."""
+        env = belief_env(env)
+        try:
+            beliefs = [
+                env.encode(dict(zip(self.clicks[:i], self.revealed, strict=False))) for i in range(len(self.clicks) + 1)
+            ]
+        except SettingError as error:
+            raise SettingError(f"{self.place}: {error} Is it the right tree?") from None
+        return list(zip(beliefs, [*self.clicks, env.problem.stop], strict=True))
+
+
+def _numbers(name: str, cell: Any) -> list[float]:
+    text = "" if cell is None else str(cell).replace("\u2212", "-").strip()
+    if ";" in text or name == "score":  # where a comma separates nothing, it is a decimal one
+        text = text.replace(",", ".")
+    words = re.findall(r"""[^\s,;|\[\]()'"]+""", "" if text.lower() in ("na", "n/a", "nan", "null", "none") else text)
+    try:
+        if all(map(math.isfinite, numbers := [float(word) for word in words])):
+            return numbers
+    except ValueError:
+        pass
+    raise SettingError(f"{name} must hold numbers, not {cell!r:.80}")
+
+
+def _trial(record: dict[str, Any], place: str) -> Trial:
+    clicks, revealed, score = (_numbers(name, record.get(name)) for name in ("clicks", "revealed", "score"))
+    if len(clicks) != len(revealed):
+        raise SettingError(f"there are {len(clicks)} clicks, but {len(revealed)} revealed rewards")
+    if any(click < 1 or click % 1 for click in clicks) or len(set(clicks)) < len(clicks):
+        raise SettingError(f"clicks must be different nodes, from 1 up, not {record['clicks']!r:.80}")
+    if len(score) > 1:
+        raise SettingError(f"score must be one number, not {record['score']!r:.80}")
+    participant, condition = (str(record.get(name, "")).strip() for name in ("participant", "condition"))
+    return Trial(participant, condition.lower(), list(map(int, clicks)), revealed, score[0] if score else None, place)
+
+
+def read_clicks(path: str | os.PathLike[str], condition: str | None = None) -> list[Trial]:
+    """The trials in a file of JSON Lines or CSV, or only those of one condition.
+
+    A record has the lists `clicks` and `revealed`, and may have `participant`, `condition` and `score`.
+    """
+    trials = []
+    for line, record in read_records(Path(path).expanduser(), ("clicks", "revealed")):
+        try:
+            trials.append(_trial(record, f"{path}, line {line}"))
+        except SettingError as error:
+            raise SettingError(f"{path}, line {line}: {error}.") from None
+    chosen = [trial for trial in trials if condition is None or trial.condition == condition.strip().lower()]
+    if not chosen:
+        raise SettingError(f"{path} has the conditions {sorted({t.condition for t in trials})}, not {condition!r}.")
+    return chosen
+
+
+def compare_people(env: Any, trials: Sequence[Trial]) -> dict[str, float]:
+    """The "optimal" value beside people's mean "score", their "expected" return, and their "optimal_choices" share.
+
+    The expected return is the optimum less the value that each choice gave up. It has the score's mean if people walk
+    the best known path, but none of the luck of the trees that they met.
+    """
+    if not trials:
+        raise SettingError("There are no trials to compare.")
+    solution, pairs = solve(env), [pair for trial in trials for pair in trial.pairs(env)]
+    q = {belief: solution.q(belief) for belief in dict(pairs)}
+    regret = np.array([max(q[belief].values()) - q[belief][action] for belief, action in pairs])
+    scores = [trial.score for trial in trials if trial.score is not None]
+    return {
+        "optimal": solution.value,
+        "score": float(np.mean(scores)) if scores else math.nan,
+        "expected": solution.value - float(regret.sum()) / len(trials),
+        "optimal_choices": float((regret < 1e-9).mean()),
+    }

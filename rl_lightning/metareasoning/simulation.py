@@ -1,0 +1,129 @@
+"""Plays many episodes of a problem at once, or follows every outcome of a policy."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rl_lightning import checks
+from rl_lightning.batch import Batch
+from rl_lightning.core.environments import EnvFacts
+from rl_lightning.core.experts import expert_policy
+from rl_lightning.envs.deliberation.env import belief_env
+from rl_lightning.envs.deliberation.problem import Problem
+from rl_lightning.errors import SettingError
+from rl_lightning.metareasoning.policies import MaxQPolicy, ScoringPolicy
+from rl_lightning.networks.policy import Policy
+
+MAX_BELIEFS = 5_000_000
+AT_ONCE = 4096  # so that the features stay in the processor's cache
+
+
+class Played(NamedTuple):
+    """Each episode's return and length; and, if kept, each step's episode, step, belief, action and return_to_go."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    steps: Batch
+
+
+def policy_for(env: Any, given: Any) -> Policy:
+    """The policy of whatever can be an expert."""
+    policy = expert_policy(given, EnvFacts(env.observation_space, env.action_space))
+    if policy.history is not None:
+        raise SettingError(
+            "A belief holds all that was seen, and recurrent policies cannot be simulated. Use evaluate."
+        )
+    return policy
+
+
+def play(
+    problem: Problem,
+    policy: Policy,
+    beliefs: np.ndarray,
+    instances: np.ndarray,
+    rng: np.random.Generator | None,
+    first_actions: np.ndarray | None = None,
+    keep_steps: bool = False,
+) -> Played:
+    """An episode from each belief, on its instance. Without `rng`, the policy is deterministic."""
+    payoffs, lengths, kept = np.zeros(len(beliefs)), np.zeros(len(beliefs), np.int64), []
+    for start in range(0, len(beliefs), AT_ONCE):
+        now, time = beliefs[start : start + AT_ONCE], 0
+        running = start + np.arange(len(now))
+        while len(running):
+            given = first_actions is not None and not time
+            action = first_actions[running] if given else policy.choose(now, problem.legal(now), rng)  # type: ignore[index]
+            if keep_steps:
+                kept.append((running, np.full(len(now), time), now, action))
+            stops, time = action == problem.stop, time + 1
+            ended = running[stops]
+            payoffs[ended], lengths[ended] = problem.payoff(now[stops], instances[ended]), time
+            running = running[~stops]
+            now = problem.compute(now[~stops], action[~stops], instances[running])
+    steps = Batch(
+        zip(("episode", "step", "belief", "action"), map(np.concatenate, zip(*kept, strict=True)), strict=False)
+    )
+    if kept:
+        steps = steps.take(np.argsort(steps.episode, kind="stable"))
+        steps["return_to_go"] = payoffs[steps.episode] - problem.cost * (lengths[steps.episode] - 1 - steps.step)
+    return Played(payoffs - problem.cost * (lengths - 1), lengths, steps)
+
+
+def squared_errors(policy: ScoringPolicy, played: Played) -> np.ndarray:
+    """For each episode, the sum over its steps of (return-to-go − score of the action)²."""
+    steps = played.steps
+    if not steps:
+        return np.zeros(0)
+    q = np.take_along_axis(policy.scores(steps.belief), steps.action[:, None], 1)[:, 0]
+    return np.bincount(steps.episode, (steps.return_to_go - q) ** 2)
+
+
+def _play_seeds(env: Any, policy: Any, episodes: int, seed: int, deterministic: bool, keep_steps: bool) -> Played:
+    env, seed = belief_env(env), checks.whole(0)("seed", seed)
+    starts = env.instances(checks.count("episodes", episodes), seed)
+    rng = None if deterministic else np.random.default_rng([seed, 1])
+    return play(env.problem, policy_for(env, policy), *starts, rng, keep_steps=keep_steps)
+
+
+def simulate(env: Any, policy: Any, episodes: int = 10_000, seed: int = 0, deterministic: bool = True) -> np.ndarray:
+    """Each episode's return, as `env.reset(seed=seed + i)` and stepping would give it, only faster.
+
+    `policy` is a policy, an agent, a checkpoint's path or a function of the observation.
+    """
+    return _play_seeds(env, policy, episodes, seed, deterministic, keep_steps=False).returns
+
+
+def q_error(env: Any, theta: Any, episodes: int = 1000, seed: int = 0, epsilon: float = 0.0) -> dict[str, float]:
+    """The "sum" and "mean" over all steps of (return-to-go − Q)², under the ε-greedy policy of that linear Q."""
+    policy = MaxQPolicy(env, theta, epsilon)
+    played = _play_seeds(env, policy, episodes, seed, deterministic=not epsilon, keep_steps=True)
+    total = float(squared_errors(policy, played).sum())
+    return {"sum": total, "mean": total / int(played.lengths.sum())}
+
+
+def distinct(beliefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The different rows, and where each row is among them."""
+    small = np.ascontiguousarray(beliefs, np.min_scalar_type(beliefs.max(initial=0)))
+    _, first, where = np.unique(small.view(f"V{small.strides[0]}").ravel(), return_index=True, return_inverse=True)
+    return beliefs[first], where
+
+
+def exact_value(env: Any, policy: Any, revealed: Any = None, max_beliefs: int = MAX_BELIEFS) -> float:
+    """The expected return of a deterministic policy, from the blank belief or from `revealed`."""
+    env = belief_env(env)
+    problem, policy = env.problem, policy_for(env, policy)
+    beliefs, chance, value, seen = problem.belief({} if revealed is None else revealed)[None], np.ones(1), 0.0, 1
+    while True:
+        shares = np.array_split(beliefs, -(-len(beliefs) // AT_ONCE))
+        action = np.concatenate([policy.choose(share, problem.legal(share), None) for share in shares])
+        goes_on = action != problem.stop
+        value += chance[~goes_on] @ problem.stop_value(beliefs[~goes_on]) - problem.cost * chance[goes_on].sum()
+        if not goes_on.any():
+            return float(value)
+        beliefs, action = beliefs[goes_on], action[goes_on]
+        chances = chance[goes_on, None] * problem.chances(beliefs, action)
+        if (seen := seen + np.count_nonzero(chances)) > max_beliefs:
+            raise SettingError(f"The policy reaches over {max_beliefs:,} beliefs. Use simulate, or raise max_beliefs.")
+        rows, outcomes = chances.nonzero()
+        beliefs, where = distinct(problem.after(beliefs[rows], action[rows], outcomes))
+        chance = np.bincount(where, chances[rows, outcomes])

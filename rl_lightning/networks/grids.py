@@ -1,0 +1,68 @@
+"""Networks for boards of planes, [planes, height, width], whose first plane shows the player."""
+
+import torch
+import torch.nn.functional as F
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from rl_lightning import checks
+from rl_lightning.errors import SettingError
+
+
+def board_shape(space: spaces.Space, user: str) -> tuple[int, int, int]:
+    """Planes, height and width."""
+    if not isinstance(space, spaces.Box | spaces.MultiBinary) or len(space.shape) != 3:
+        raise SettingError(f"{user} needs observations of [planes, height, width], the player first, not {space}.")
+    planes, height, width = space.shape
+    return planes, height, width
+
+
+class CenteredView(nn.Module):
+    """The other planes as the player sees them, flattened. What lies outside the board is 0."""
+
+    cells: Tensor
+
+    def __init__(self, observation_space: spaces.Space, size: int | None = None) -> None:
+        """
+        Args:
+            observation_space: The space of the preprocessed observation.
+            size: The side of the view, an odd number. Default: the whole board is in view from every cell.
+        """
+        super().__init__()
+        _, height, width = board_shape(observation_space, "CenteredView")
+        if size is not None and not checks.count("size", size) % 2:
+            raise checks.refuse("size", size, "odd")
+        reach_y, reach_x = (height - 1, width - 1) if size is None else (int(size) // 2,) * 2
+        index = torch.arange(height * width).view(height, width)
+        padded = F.pad(index, (reach_x, reach_x, reach_y, reach_y), value=height * width)
+        views = padded.unfold(0, 2 * reach_y + 1, 1).unfold(1, 2 * reach_x + 1, 1)
+        self.register_buffer("cells", views.reshape(height * width, -1).clone(), persistent=False)
+
+    def forward(self, board: Tensor) -> Tensor:
+        planes = board.flatten(2)
+        in_view, others = self.cells[planes[:, 0].argmax(-1)], F.pad(planes[:, 1:], (0, 1))
+        return others.gather(2, in_view.unsqueeze(1).expand(-1, others.shape[1], -1)).flatten(1)
+
+
+class CellValues(nn.Module):
+    """One value for each cell, [batch, height · width], from what the cell holds, where it is, and the whole board.
+
+    The cells share their weights, so that what is learned of an object holds wherever it lies.
+    """
+
+    def __init__(self, observation_space: spaces.Space, context_width: int = 64, cell_width: int = 32) -> None:
+        super().__init__()
+        planes, height, width = board_shape(observation_space, "CellValues")
+        inputs = planes * (height * width + 1)
+        self.context = nn.Sequential(
+            nn.Linear(inputs, context_width), nn.ReLU(), nn.Linear(context_width, cell_width + 1)
+        )
+        self.content = nn.Linear(planes, cell_width, bias=False)
+        self.position = nn.Parameter(0.1 * torch.randn(height * width, cell_width))
+        self.value = nn.Linear(cell_width, 1, bias=False)
+
+    def forward(self, board: Tensor) -> Tensor:
+        planes = board.flatten(2)
+        context = self.context(torch.cat([planes.flatten(1), planes.amax(2)], 1))  # with which objects are left
+        cells = self.content(planes.transpose(1, 2)) + self.position + context[:, None, 1:]
+        return self.value(cells.relu()).squeeze(-1).float() + context[:, :1].float()
