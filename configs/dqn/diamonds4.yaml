@@ -11,7 +11,7 @@ model:
       level: diamonds4
     vectorization_mode: vector_entry_point
     n_envs: 128
-    total_timesteps: 3_072_000
+    total_timesteps: 2_048_000
     epoch_timesteps: 102_400
     eval_episodes: 100
     eval_deterministic: false
@@ -28,5 +28,5 @@ model:
     train_freq: 1
     target_update_interval: 6400
     max_grad_norm: null
-    exploration_fraction: 0.15
+    exploration_fraction: 0.2
     exploration_final_eps: 0.1

@@ -46,19 +46,20 @@ def run(options: list[str]) -> None:
 def _rollouts(given: argparse.Namespace) -> None:
     from rl_lightning import load, metareasoning
     from rl_lightning.envs.deliberation.env import belief_env
+    from rl_lightning.metareasoning.policies import LinearPolicy
 
     agent = load(given.ckpt_path, trust=given.trust)
     changes: dict[str, Any] = {} if given.cost is None else {"cost": given.cost}
     changes |= {"preset": given.preset, "branching": None, "priors": None} if given.preset else {}
     env = belief_env(agent.source.for_evaluation(None, changes).make())
-    policy = agent.policy.on(env) if hasattr(agent.policy, "on") else agent.policy
-    trials = given.clicks and metareasoning.read_clicks(given.clicks, given.condition)
+    policy = agent.policy.on(env) if isinstance(agent.policy, LinearPolicy) else agent.policy
+    trials = metareasoning.read_clicks(given.clicks, given.condition) if given.clicks else []
     if given.condition and not trials:
         raise SettingError("--condition chooses among the trials of --clicks.")
-    if trials and len(conditions := sorted({trial.condition for trial in trials})) > 1:
+    if len(conditions := sorted({trial.condition for trial in trials})) > 1:
         raise SettingError(f"{given.clicks} has the conditions {conditions}. Choose the tree's with --condition.")
     seed = (agent.run.config or {}).get("seed_everything", agent.run.seed) + 999 if given.seed is None else given.seed
-    pairs = trials and [pair for trial in trials for pair in trial.pairs(env)]
+    pairs = [pair for trial in trials for pair in trial.pairs(env)] or None
     chosen = {name: getattr(given, name) for name in ("instances", "repeats", "overwrite")}
     rows = metareasoning.write_rollouts(given.output, env, policy, pairs=pairs, seed=seed, progress=True, **chosen)
     print(f"Wrote {rows:,} rows, from seed {seed}, to {given.output}")

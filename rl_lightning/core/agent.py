@@ -259,7 +259,7 @@ class Agent(TrainerHooks):
     def play(self, episodes: int, seed: int, deterministic: bool, keep_steps: bool = False) -> list[Episode]:
         with evaluation.isolated_randomness(self.device):
             source, limit = self.eval_source(), self.eval_max_steps
-            return evaluation.play(self.policy, source, episodes, seed, deterministic, limit, keep_steps)
+            return evaluation.play(self.policy, source, episodes, seed, deterministic, limit, keep_steps, self.n_envs)
 
     @property
     def timesteps_per_cycle(self) -> int:

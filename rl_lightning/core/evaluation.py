@@ -81,14 +81,15 @@ def play(
     deterministic: bool,
     max_steps: int | None,
     keep_steps: bool = False,
+    n_envs: int = 1,
 ) -> list[Episode]:
     """Play episodes. Episode i starts from `reset(seed=seed + i)`, and short ones are not favoured.
 
-    With `keep_steps`, each episode comes with its steps.
+    With `keep_steps`, each episode comes with its steps. Ten are played at once, or `n_envs` if that is more.
     """
     if not episodes:
         return []
-    env = source.make_vector(1 if source.shown else min(episodes, _AT_ONCE))
+    env = source.make_vector(1 if source.shown else min(episodes, max(n_envs, _AT_ONCE)))
     with nullcontext() if source.ready else closing(env), policy.acting(), _own_recall(policy):
         facts = EnvFacts.of_vector(env)
         require_same_spaces(policy, facts, "the evaluation environment")

@@ -42,7 +42,7 @@ class Teleporter(GradientAgent):
         env: EnvChoice | None = None,
         *,
         learning_rate: Schedule = 1e-3,
-        gamma: float = 0.98,
+        gamma: float = 0.9,
         mover_gamma: float = 0.9,
         buffer_size: int = 50_000,
         learning_starts: int = 1000,

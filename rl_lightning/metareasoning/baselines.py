@@ -43,7 +43,8 @@ class BlinkeredPolicy(ScoringPolicy):
             return scores
         alpha, beta, left = beliefs[:, ::2] + 1, beliefs[:, 1::2] + 1, problem.horizon - beliefs.sum(1, keepdims=True)
         cases = np.broadcast_arrays(alpha, beta, left, rivals(problem.worth(alpha, beta)))
-        scores[:, :-1].flat = list(map(self._sample, *(each.ravel().tolist() for each in cases)))
+        values = list(map(self._sample, *(each.ravel().tolist() for each in cases)))
+        scores[:, :-1] = np.reshape(values, alpha.shape)
         return scores
 
     def _click(self, beliefs: np.ndarray, node: int) -> np.ndarray:

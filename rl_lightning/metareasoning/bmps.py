@@ -25,7 +25,7 @@ from rl_lightning.metareasoning import simulation
 from rl_lightning.metareasoning.policies import INFORMATION, PATH, THETA, LinearPolicy
 
 _FIRST_INSTANCE_SEED = 2**32  # above those of evaluations
-_PROBLEMS = {kind.__name__: kind for kind in (Tree, Bandit, Stopping)}
+_PROBLEMS: dict[str, Any] = {kind.__name__: kind for kind in (Tree, Bandit, Stopping)}
 _CANDIDATES_PER_EPOCH = 10
 
 

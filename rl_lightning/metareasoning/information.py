@@ -56,8 +56,8 @@ def information(problem: Problem, beliefs: np.ndarray) -> np.ndarray:
 
 def rivals(worth: np.ndarray) -> np.ndarray:
     """For each arm, the worth of the best other one."""
-    second, first = np.sort(np.pad(worth, ((0, 0), (1, 0)), constant_values=-np.inf)).T[-2:, :, None]
-    return np.where(worth == first, second, first)
+    ranked = np.sort(np.pad(worth, ((0, 0), (1, 0)), constant_values=-np.inf))
+    return np.where(worth == ranked[:, -1:], ranked[:, -2:-1], ranked[:, -1:])
 
 
 def _expected_maximum(alpha: np.ndarray, beta: np.ndarray, floor: Any) -> np.ndarray:

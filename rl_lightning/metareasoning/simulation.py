@@ -80,9 +80,9 @@ def squared_errors(policy: ScoringPolicy, played: Played) -> np.ndarray:
 
 def _play_seeds(env: Any, policy: Any, episodes: int, seed: int, deterministic: bool, keep_steps: bool) -> Played:
     env, seed = belief_env(env), checks.whole(0)("seed", seed)
-    starts = env.instances(checks.count("episodes", episodes), seed)
+    beliefs, instances = env.instances(checks.count("episodes", episodes), seed)
     rng = None if deterministic else np.random.default_rng([seed, 1])
-    return play(env.problem, policy_for(env, policy), *starts, rng, keep_steps=keep_steps)
+    return play(env.problem, policy_for(env, policy), beliefs, instances, rng, keep_steps=keep_steps)
 
 
 def simulate(env: Any, policy: Any, episodes: int = 10_000, seed: int = 0, deterministic: bool = True) -> np.ndarray:
@@ -112,7 +112,8 @@ def exact_value(env: Any, policy: Any, revealed: Any = None, max_beliefs: int = 
     """The expected return of a deterministic policy, from the blank belief or from `revealed`."""
     env = belief_env(env)
     problem, policy = env.problem, policy_for(env, policy)
-    beliefs, chance, value, seen = problem.belief({} if revealed is None else revealed)[None], np.ones(1), 0.0, 1
+    beliefs, value, seen = problem.belief({} if revealed is None else revealed)[None], 0.0, 1
+    chance: np.ndarray = np.ones(1)
     while True:
         shares = np.array_split(beliefs, -(-len(beliefs) // AT_ONCE))
         action = np.concatenate([policy.choose(share, problem.legal(share), None) for share in shares])
@@ -122,7 +123,7 @@ def exact_value(env: Any, policy: Any, revealed: Any = None, max_beliefs: int = 
             return float(value)
         beliefs, action = beliefs[goes_on], action[goes_on]
         chances = chance[goes_on, None] * problem.chances(beliefs, action)
-        if (seen := seen + np.count_nonzero(chances)) > max_beliefs:
+        if (seen := seen + int(np.count_nonzero(chances))) > max_beliefs:
             raise SettingError(f"The policy reaches over {max_beliefs:,} beliefs. Use simulate, or raise max_beliefs.")
         rows, outcomes = chances.nonzero()
         beliefs, where = distinct(problem.after(beliefs[rows], action[rows], outcomes))

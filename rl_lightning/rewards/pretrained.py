@@ -30,7 +30,8 @@ class _Pretrained(LearnedReward):
         self.init_args["model"] = os.fspath(model) if isinstance(model, str | os.PathLike) else None
 
     def fresh(self) -> Self:
-        return type(self)(**self.init_args | {"model": self._model})
+        arguments: dict[str, Any] = {**self.init_args, "model": self._model}
+        return type(self)(**arguments)
 
     def structure(self) -> dict[str, Any]:
         return {"scorer": self.scorer.structure, "model": self.init_args["model"]}

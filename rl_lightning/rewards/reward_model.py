@@ -143,7 +143,7 @@ class RewardModel(FixedDataAgent):
             self.generator = Generator(self.policy.embedding_size, self.policy.code.outputs)
             self.update_generator = self.make_updater("generator", self.generator_loss, self.generator, every=every)
         if self.encoder_timesteps:
-            trained = [(network, self.encoder_optimization) for network in (self.policy.encoder, self.decoders)]
+            trained: Any = [(network, self.encoder_optimization) for network in (self.policy.encoder, self.decoders)]
             every = self.total_timesteps / self.encoder_timesteps
             self.update_encoder = self.make_updater("encoder", self.encoder_loss, *trained, every=every)
 
@@ -187,7 +187,8 @@ class RewardModel(FixedDataAgent):
         return {"loss": formulas.discriminator_loss(real, fake, self.adversarial_loss)}
 
     def generator_loss(self, batch: Batch) -> Tensor:
-        fake = self.policy.logits(*self.generator(batch.embedding, self.policy.code), self.dropout)
+        embedding, code = self.generator(batch.embedding, self.policy.code)
+        fake = self.policy.logits(embedding, code, self.dropout)
         return formulas.generator_loss(fake, self.adversarial_loss)
 
     def learn_from(self, batch: Batch) -> None:

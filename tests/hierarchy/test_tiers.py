@@ -12,9 +12,8 @@ from rl_lightning.networks import CenteredView
 def scripted(cls, board, cells, moves, abandon=0.0, vectorization_mode="sync", **env_kwargs):
     """Plays the moves. Whenever a tier decides, it takes the next of its cells."""
     kwargs = {"level": board.replace(" ", "\n") + "\n", **env_kwargs}
-    agent = cls(
-        "rl_lightning/Puzzle-v0", env_kwargs=kwargs, abandon_probability=abandon, vectorization_mode=vectorization_mode
-    )
+    settings = {"gamma": 0.98, "abandon_probability": abandon, "vectorization_mode": vectorization_mode}
+    agent = cls("rl_lightning/Puzzle-v0", env_kwargs=kwargs, **settings)
     cells, actions = [list(own) for own in cells], iter(moves)
 
     def decide(boards, targets, *args):

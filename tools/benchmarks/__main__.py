@@ -3,13 +3,15 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import exploration, imitation, learning, rewards, scaling, solving, speed
+from benchmarks import exploration, hierarchy, imitation, learning, metareasoning, rewards, scaling, solving, speed
 
 SUITES = {
     "learning": learning,
     "imitation": imitation,
     "exploration": exploration,
     "rewards": rewards,
+    "hierarchy": hierarchy,
+    "metareasoning": metareasoning,
     "speed": speed,
     "solving": solving,
     "scaling": scaling,

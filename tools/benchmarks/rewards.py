@@ -1,22 +1,15 @@
-"""Learned rewards: dialogue agents on the 998 test goals, reward models on the test pairs, and GAIL and AIRL.
-
-Runs share one process and one thread. A run that is already in the --out folder is not repeated.
-"""
+"""Learned rewards: dialogue agents on the 998 test goals, reward models on the test pairs, and GAIL and AIRL."""
 
 import argparse
-import contextlib
 import functools
-import io
-import json
-import logging
 import statistics
 import time
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.common import keep, print_table
+from benchmarks.common import print_table
+from benchmarks.runs import Runs, add_parts, best, interval, listed, run_parts
 
 DIALOGUE = "rl_lightning/Dialogue-v0"
 EPISODES, FIRST_EPISODE_SEED = 100, 10_000
@@ -30,47 +23,12 @@ TABLE_STEPS = {
 THREE, FIVE = (1, 2, 3), (1, 2, 3, 4, 5)
 
 
-class Runs:
-    """Trains presets as `rl-lightning fit` does, and remembers each run's scores."""
-
-    def __init__(self, out: Path) -> None:
-        self.out, self.file = out.absolute(), out / "rewards.jsonl"
-        rows = map(json.loads, self.file.read_text().splitlines()) if self.file.exists() else ()
-        self.done = {row["run"]: row for row in rows}
-
-    def __call__(self, preset: str, seed: int, score, callback=None, **settings) -> dict:
-        options = [f"--config={preset}", f"--seed_everything={seed}"]
-        options += [f"--model.{name}={json.dumps(v) if isinstance(v, dict) else v}" for name, v in settings.items()]
-        if (key := " ".join(options)) not in self.done:
-            start = time.process_time()
-            cli = self._fit([*options, f"--trainer.default_root_dir={self.out}"], [callback] if callback else [])
-            row = {"run": key, "best": str(cli.folder.result), "steps": cli.model.num_timesteps}
-            row |= {"cpu_seconds": time.process_time() - start, **getattr(callback, "scores", {})}
-            self.done[key] = keep(self.file, row | score(cli))
-        return self.done[key]
-
-    @staticmethod
-    def _fit(options: list[str], callbacks: list):
-        from rl_lightning.cli import arguments, commands
-
-        class CLI(commands.CLI):
-            def _make_trainer(self, *extra, **overrides):
-                return super()._make_trainer(*extra, *callbacks, **overrides)
-
-        with contextlib.redirect_stdout(io.StringIO()):
-            return CLI(arguments.prepare("fit", options))
-
+class DialogueRuns(Runs):
     def model(self, preset: str, seed: int = 1, **settings) -> dict:
         return self(preset, seed, lambda cli: best(cli).validate("env:test"), **settings)
 
     def clone(self, seed: int) -> dict:
         return self("bc/dialogue", seed, best_on_test_goals)
-
-
-def best(cli):
-    from rl_lightning import load
-
-    return load(cli.folder.result)
 
 
 @functools.cache
@@ -102,19 +60,7 @@ def reward(name: str, **init_args) -> dict:
     return {"class_path": f"rl_lightning.{name}", "init_args": init_args}
 
 
-def listed(runs: list[dict], key: str, digits: int = 3) -> str:
-    return ", ".join(f"{run[key]:,.{digits}f}" for run in runs)
-
-
-def interval(values: list[float]) -> str:
-    """The mean, and half the width of its 95% Student interval."""
-    from scipy.stats import t
-
-    half = t.ppf(0.975, len(values) - 1) * statistics.stdev(values) / len(values) ** 0.5
-    return f"{statistics.mean(values):.3f} ± {half:.3f}"
-
-
-def simulator(runs: Runs) -> bool:
+def simulator(runs: DialogueRuns) -> bool:
     from rl_lightning.envs.dialogue import RulePolicy
 
     env, rng = gym.make(DIALOGUE), np.random.default_rng(1)
@@ -132,7 +78,7 @@ def simulator(runs: Runs) -> bool:
     return speed >= 20_000 and scores["`RulePolicy`"]["success"] >= 0.98
 
 
-def models(runs: Runs) -> bool:
+def models(runs: DialogueRuns) -> bool:
     from rl_lightning.rewards import compare
 
     bars = {"multilevelgan/dialogue": 0.93, "offlinegan/dialogue": 0.82}
@@ -147,7 +93,7 @@ def models(runs: Runs) -> bool:
     return all(made[preset]["auc"] >= bar for preset, bar in bars.items())
 
 
-def agents(runs: Runs) -> bool:
+def agents(runs: DialogueRuns) -> bool:
     def ppo(seed: int) -> dict:
         clone = runs.clone(seed)
         run = runs("ppo/dialogue", seed, best_on_test_goals, init_from=clone["best"])
@@ -169,7 +115,7 @@ def agents(runs: Runs) -> bool:
     return passed
 
 
-def from_scratch(runs: Runs, seed: int, model: dict | None, to_the_end: bool = True) -> dict:
+def from_scratch(runs: DialogueRuns, seed: int, model: dict | None, to_the_end: bool = True) -> dict:
     """DQN on the hand-crafted reward, or with a reward model's run."""
     from lightning.pytorch import Callback
 
@@ -190,7 +136,7 @@ def from_scratch(runs: Runs, seed: int, model: dict | None, to_the_end: bool = T
     return runs(preset, seed, lambda cli: on_goals(cli.model), Watch(), eval_episodes=1, **settings)
 
 
-def scratch(runs: Runs) -> bool:
+def scratch(runs: DialogueRuns) -> bool:
     learned = [from_scratch(runs, seed, runs.model("multilevelgan/dialogue")) for seed in FIVE]
     plain = [from_scratch(runs, seed, None) for seed in FIVE]
     rows = [
@@ -209,7 +155,7 @@ def scratch(runs: Runs) -> bool:
     return statistics.mean(gains) >= 0.05 and all(run["success"] >= 0.9 for run in learned)
 
 
-def imitation(runs: Runs) -> bool:
+def imitation(runs: DialogueRuns) -> bool:
     from rl_lightning import record
 
     def mean_return(policy, env: str) -> dict:
@@ -234,7 +180,7 @@ def imitation(runs: Runs) -> bool:
     return passed
 
 
-def table(runs: Runs) -> bool:
+def table(runs: DialogueRuns) -> bool:
     single, multi = (runs.model(f"{kind}/dialogue") for kind in ("offlinegan", "multilevelgan"))
     rewards = {
         "Hand-crafted": "null",
@@ -263,7 +209,7 @@ def table(runs: Runs) -> bool:
     return True
 
 
-def transfer(runs: Runs) -> bool:
+def transfer(runs: DialogueRuns) -> bool:
     blind = runs.model("multilevelgan/dialogue", demonstrations="env:train,without_domain=hotel")
     choices = {"Hand-crafted": None, "Without hotels": blind, "With hotels": runs.model("multilevelgan/dialogue")}
     rows = []
@@ -278,21 +224,8 @@ PARTS = {part.__name__: part for part in (simulator, models, agents, scratch, im
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("parts", nargs="*", help=f"default: all of {', '.join(PARTS)}")
+    add_parts(parser, PARTS)
 
 
 def run(options: argparse.Namespace) -> bool:
-    if unknown := set(options.parts) - set(PARTS):
-        raise SystemExit(f"No such part: {', '.join(unknown)}. There are: {', '.join(PARTS)}.")
-    import lightning  # noqa: F401 (it sets the level of its loggers when imported)
-    import torch
-
-    torch.set_num_threads(1)
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    runs, passed = Runs(options.out), True
-    for name in options.parts or PARTS:
-        met = PARTS[name](runs)
-        print(f"{name}: {'done' if met else 'below its bar'}\n", flush=True)
-        passed &= met
-    return passed
+    return run_parts(options, PARTS, DialogueRuns)

@@ -1,4 +1,4 @@
-"""Whole-command seconds until a task is solved, with the tuned settings of RL Baselines3 Zoo for every library."""
+"""Whole-command CPU seconds until a task is solved, with the tuned settings of RL Baselines3 Zoo for every library."""
 
 import argparse
 
@@ -64,10 +64,12 @@ def run(options: argparse.Namespace) -> bool:
         for task in options.tasks:
             for name in CONTENDERS:
                 child = python("-c", f"from {__name__} import solve; solve{(name, task, seed, options.accelerator)!r}")
-                row = {"task": task, "contender": name, "seed": seed, "seconds": child.wall_seconds, **child.result}
+                row = {"task": task, "contender": name, "seed": seed, **child.result}
+                row |= {"cpu_seconds": child.cpu_seconds, "wall_seconds": child.wall_seconds}
                 steps = keep(options.out / "solving.jsonl", row)["solved_at"]
+                seconds = child.cpu_seconds if options.accelerator == "cpu" else child.wall_seconds
                 outcome = f"{steps / 1000:.1f}k" if steps else "unsolved"
-                cells.setdefault((task, name), []).append(f"{child.wall_seconds:.0f} ({outcome})")
+                cells.setdefault((task, name), []).append(f"{seconds:.0f} ({outcome})")
     rows = [
         [f"{task}, {TASKS[task][0]}", *(", ".join(cells[task, name]) for name in CONTENDERS)] for task in options.tasks
     ]

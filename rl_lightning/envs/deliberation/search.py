@@ -1,6 +1,7 @@
 """Best-first search as a task: which node to expand next, and when to stop and follow the best plan."""
 
 import copy
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -94,9 +95,10 @@ class SearchEnv(TextEnv):
         if np.ndim(action) or action not in range(self._room + 1):
             raise checks.refuse("The action", action, f"a whole number from 0 to {self._room}")
         reward = -self.cost
-        if stops := bool(self.plan is not None and action == self._room):
+        stops = bool(self.plan is not None and action == self._room)
+        if stops and self.plan is not None:
             self._go_to(self._start)
-            reward = sum(float(self.searched.step(move)[1]) for move in self.plan.actions)  # type: ignore[union-attr]
+            reward = math.fsum(self.searched.step(move)[1] for move in self.plan.actions)
         elif action < len(self._frontier):
             self._expand(self._frontier.pop(list(self._frontier)[action]))
         else:

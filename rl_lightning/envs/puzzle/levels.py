@@ -23,7 +23,7 @@ def _scatter(board: np.ndarray, kinds: list[int], rng: Generator, allowed: np.nd
     return board
 
 
-def _put(board: np.ndarray, kind: int, x: int, y: int) -> None:
+def _put(board: np.ndarray, kind: int, x: int | np.integer, y: int | np.integer) -> None:
     """A draw on an occupied cell is dropped."""
     board[y, x] = board[y, x] or kind
 

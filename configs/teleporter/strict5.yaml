@@ -1,0 +1,23 @@
+# The baseline of counterfactual/strict5: its schedules, without edits, for twice as long.
+threads: 1
+monitor: eval/success
+trainer:
+  accelerator: cpu
+model:
+  class_path: rl_lightning.Teleporter
+  init_args:
+    env: rl_lightning/Puzzle-v0
+    env_kwargs:
+      level: strict5
+    vectorization_mode: vector_entry_point
+    n_envs: 128
+    total_timesteps: 1_228_800
+    epoch_timesteps: 51_200
+    eval_episodes: 100
+    eval_deterministic: false
+    network:
+      class_path: rl_lightning.networks.CenteredView
+      init_args:
+        size: 13
+    exploration_fraction: 0.075
+    temperature_fraction: 0.2

@@ -1,0 +1,123 @@
+"""Causal hierarchies and their baselines, each scored by its best.ckpt on 200 fresh, unedited boards."""
+
+import argparse
+import math
+import statistics
+import time
+
+import gymnasium as gym
+import numpy as np
+
+from benchmarks.common import print_table
+from benchmarks.runs import Runs, add_parts, best, listed, run_parts
+
+BOARDS, FIRST_BOARD_SEED, SEEDS = 200, 10_000, (1, 2, 3)
+MOST_CPU_SECONDS, GOOD = 300, 0.8
+
+
+def _with_epsilon(agent):
+    agent.policy.head.epsilon = 0.05  # flat DQN is evaluated as the others are
+    return agent
+
+
+def train(runs: Runs, preset: str, seeds: tuple[int, ...] = SEEDS, **settings) -> list[dict]:
+    from lightning.pytorch import Callback
+
+    class Curve(Callback):
+        def __init__(self) -> None:
+            self.scores = {"curve": []}
+
+        def on_fit_start(self, trainer, agent) -> None:
+            _with_epsilon(agent)
+
+        def on_validation_end(self, trainer, agent) -> None:
+            self.scores["curve"].append((agent.num_timesteps, agent.last_evaluation["success"]))
+
+    def score(cli) -> dict:
+        agent = _with_epsilon(best(cli))
+        wins = [agent.evaluate(BOARDS, FIRST_BOARD_SEED, each)["success"] for each in (False, True)]
+        return dict(zip(("wins", "deterministic"), wins, strict=True))
+
+    return [runs(preset, seed, score, Curve(), **settings) for seed in seeds]
+
+
+def reached(run: dict) -> float:
+    """The steps at the first evaluation that won GOOD of its boards."""
+    return next((steps for steps, wins in run["curve"] if wins >= GOOD), math.inf)
+
+
+def show(groups: dict[str, list[dict]]) -> None:
+    def steps(run: dict) -> str:
+        return "never" if reached(run) == math.inf else f"{reached(run) / 1000:,.0f}"
+
+    rows = []
+    for name, each in groups.items():
+        scores = listed(each, "wins"), listed(each, "deterministic"), ", ".join(map(steps, each))
+        rows.append([name, f"{each[0]['steps'] / 1000:,.0f}", *scores, listed(each, "cpu_seconds", 0)])
+    print_table(["Run", "Thousand steps", "Wins", "Deterministic", f"Thousand steps to {GOOD}", "CPU s"], rows)
+
+
+def wins(each: list[dict], bar: float) -> bool:
+    return all(run["wins"] >= bar and run["cpu_seconds"] <= MOST_CPU_SECONDS for run in each)
+
+
+def sooner(ours: list[dict], baseline: list[dict], factor: int) -> bool:
+    """By the medians. A baseline that never gets there counts with its budget."""
+    theirs = statistics.median(min(reached(run), run["steps"]) for run in baseline)
+    return factor * statistics.median(map(reached, ours)) <= theirs
+
+
+def game(runs: Runs) -> bool:
+    env, actions = gym.make_vec("rl_lightning/Puzzle-v0", 128), np.random.default_rng(1).integers(4, size=(5000, 128))
+    env.reset(seed=1)
+    env.step(actions[0])
+    start = time.process_time()
+    for action in actions:
+        env.step(action)
+    speed = actions.size / (time.process_time() - start)
+    print(f"{speed:,.0f} random steps per CPU-second on 128 boards of diamonds4")
+    return speed >= 200_000
+
+
+def diamonds(runs: Runs) -> bool:
+    bars = {"teleporter/diamonds4": 0.95, "meta-teleporter/diamonds4": 0.85, "dqn/diamonds4": 0}
+    groups = {preset: train(runs, preset) for preset in bars}
+    show(groups)
+    faster = sooner(groups["teleporter/diamonds4"], groups["dqn/diamonds4"], 3)
+    return faster and all(wins(groups[preset], bar) for preset, bar in bars.items())
+
+
+def levels(runs: Runs) -> bool:
+    groups = {preset: train(runs, preset) for preset in ("teleporter/diamonds3", "teleporter/doors-and-key")}
+    show(groups)
+    return all(wins(each, 0.9) for each in groups.values())
+
+
+def edits(runs: Runs) -> bool:
+    learned, plain = train(runs, "counterfactual/strict5"), train(runs, "teleporter/strict5")
+    control = train(runs, "counterfactual/strict5", edit_score="random")
+    show({"counterfactual/strict5": learned, "with random deletions": control, "teleporter/strict5": plain})
+    return wins(learned, 0.9) and sooner(learned, plain, 2)
+
+
+def maze(runs: Runs) -> bool:
+    """Long ways, where a third tier has its best chance."""
+    settings = {"env_kwargs": {"level": "plain-maze"}, "total_timesteps": 614_400}
+    show({kind: train(runs, f"{kind}/diamonds4", **settings) for kind in ("teleporter", "meta-teleporter")})
+    return True
+
+
+def lights(runs: Runs) -> bool:
+    show({"counterfactual/lights1": train(runs, "counterfactual/lights1", seeds=(1,))})
+    return True
+
+
+PARTS = {part.__name__: part for part in (game, diamonds, levels, edits, maze, lights)}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_parts(parser, PARTS)
+
+
+def run(options: argparse.Namespace) -> bool:
+    return run_parts(options, PARTS)
