@@ -20,10 +20,12 @@ if TYPE_CHECKING:
     from rl_lightning.agents.td3 import TD3
     from rl_lightning.core.agent import Agent
     from rl_lightning.core.demonstrations import record
+    from rl_lightning.core.exporting import export
     from rl_lightning.core.loading import load
     from rl_lightning.core.off_policy import OffPolicyAgent
     from rl_lightning.core.on_policy import OnPolicyAgent
     from rl_lightning.core.progress import ProgressBar
+    from rl_lightning.core.video.films import film
     from rl_lightning.exploration import CMAE, QLearning
     from rl_lightning.hierarchy import Counterfactual, MetaTeleporter, Teleporter
     from rl_lightning.imitation import BC, DAgger
@@ -69,6 +71,8 @@ __all__ = [
     "SettingError",
     "Teleporter",
     "TrainingError",
+    "export",
+    "film",
     "load",
     "record",
 ]
@@ -102,6 +106,8 @@ _HOMES = {
     "OrnsteinUhlenbeckNoise": "agents.noise",
     "ProgressBar": "core.progress",
     "ReplayMemory": "memory",
+    "export": "core.exporting",
+    "film": "core.video.films",
     "load": "core.loading",
     "record": "core.demonstrations",
 }

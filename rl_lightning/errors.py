@@ -4,6 +4,8 @@ import difflib
 import logging
 import sys
 from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
 
 
 class Error(Exception):
@@ -32,6 +34,14 @@ def suggest(word: str, known: Iterable[str]) -> str:
 def install_hint(extra: str) -> str:
     """How to install an optional extra."""
     return f'Install it from a checkout of rl_lightning with: {sys.executable} -m pip install ".[{extra}]"'
+
+
+def require_extra(module: str, extra: str, user: str) -> Any:
+    """An optional module, or else an error that says who needs it and how to install it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise SettingError(f"{user} needs the package {module}. {install_hint(extra)}") from None
 
 
 def tell(message: str) -> None:

@@ -3,11 +3,11 @@
 import codecs
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import Error, SettingError
 
 
 def read_text(path: Path) -> str:
@@ -21,6 +21,11 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
     return text.replace("\xa0", " ")
+
+
+def shown(path: Path) -> str:
+    """A path as messages give it: from the current folder, if it lies under that."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def check_output(output: str | os.PathLike[str], endings: tuple[str, ...], overwrite: bool) -> Path:
@@ -37,15 +42,22 @@ def check_output(output: str | os.PathLike[str], endings: tuple[str, ...], overw
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[BinaryIO]:
-    """A sibling file, which takes the target's place once it is complete."""
+def replacing(target: Path, failure: type[Error] = SettingError) -> Iterator[BinaryIO]:
+    """A sibling file, which takes the target's place once it is complete. If it cannot, `failure` is raised."""
     partial = target.with_name(f".{target.name}.partial")
-    target.parent.mkdir(parents=True, exist_ok=True)
     try:
+        target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
+    except (OSError, RuntimeError) as error:  # torch.save hides the former behind the latter
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        intact = " The earlier file is intact." if os.path.isfile(target) else ""
+        raise failure(f"Cannot write {target}: {cause.strerror or cause}.{intact}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()

@@ -1,5 +1,8 @@
 """Tiny environments whose right answers are known."""
 
+import os
+import time
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -12,8 +15,9 @@ class Guess(gym.Env):
 
     observation_space = spaces.Box(-1, 1, (2,))
 
-    def __init__(self, continuous=False, end=0.15):
+    def __init__(self, continuous=False, end=0.15, slow_while=""):
         self.action_space, self.end = BOX if continuous else spaces.Discrete(2), end
+        self.slow_while = slow_while  # this file exists
 
     def _show(self):
         self.sign = self.np_random.choice([-1.0, 1.0])
@@ -24,6 +28,8 @@ class Guess(gym.Env):
         return self._show(), {}
 
     def step(self, action):
+        if self.slow_while and os.path.exists(self.slow_while):
+            time.sleep(0.04)
         answer = float(action[0]) if self.action_space is BOX else 2.0 * action - 1
         reward, ended = answer * self.sign, bool(self.np_random.random() < self.end)
         return self._show(), reward, ended, False, {"is_success": reward > 0} if ended else {}

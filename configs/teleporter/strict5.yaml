@@ -15,6 +15,8 @@ model:
     epoch_timesteps: 51_200
     eval_episodes: 100
     eval_deterministic: false
+    learning_rate: [1.5e-3, 1.0e-4]
+    gamma: 0.98
     network:
       class_path: rl_lightning.networks.CenteredView
       init_args:

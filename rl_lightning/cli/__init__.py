@@ -8,7 +8,7 @@ from rl_lightning import __version__
 from rl_lightning.cli import presets
 from rl_lightning.errors import Error, SettingError, suggest
 
-_ON_THE_TRAINER, _PLAIN = ("fit", "test", "predict"), ("data", "metareasoning")
+_ON_THE_TRAINER, _PLAIN = ("fit", "test", "predict"), ("sweep", "report", "export", "data", "metareasoning")
 _HELP = """\
 usage: rl-lightning COMMAND [options]
 
@@ -17,7 +17,10 @@ Reinforcement learning on the PyTorch Lightning Trainer.
 commands:
   fit            Train an agent, or resume a run
   test           Evaluate a checkpoint
-  predict        Record a checkpoint's or an expert's episodes as demonstrations
+  predict        Film, show or record a checkpoint's or an expert's episodes
+  sweep          Train several seeds or a grid of settings, or search for settings
+  report         Compare runs in a table and an HTML page
+  export         Write a policy as ONNX, or for torch.export
   list           Show the presets
   data           Download a data set
   metareasoning  Write rollout data, fit Q to it, or compare people's clicks with the optimum
@@ -28,9 +31,12 @@ examples:
   rl-lightning fit --model SAC --model.env Pendulum-v1 --trainer.devices 2
   rl-lightning fit --ckpt_path lightning_logs/version_0/checkpoints/last.ckpt
   rl-lightning test --ckpt_path lightning_logs/version_0/checkpoints/best.ckpt
-  rl-lightning predict --expert rl_lightning.imitation.LoanExpert --model.env rl_lightning/Loan-v0 --output loan.npz
+  rl-lightning predict --ckpt_path lightning_logs/version_0/checkpoints/best.ckpt --output episode.gif
+  rl-lightning sweep --config ppo/cartpole --n_seeds 5 --grid model.n_epochs=5,20
+  rl-lightning report lightning_logs --threshold 475
+  rl-lightning export --ckpt_path lightning_logs/version_0/checkpoints/best.ckpt --output policy.onnx
 
-`rl-lightning fit --help` shows the options, and `rl-lightning fit --model.help PPO` an algorithm's settings."""
+`rl-lightning COMMAND --help` shows the options, and `rl-lightning fit --model.help PPO` an algorithm's settings."""
 
 
 def main(args: list[str] | None = None) -> None:

@@ -3,8 +3,13 @@
 import copy
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+import yaml
 
 from rl_lightning.cli import config_files, presets
 from rl_lightning.core import checkpoints, settings
@@ -22,7 +27,8 @@ class Request:
     beyond_text: dict[str, Any] = field(default_factory=dict)  # saved settings that the parser cannot carry
 
 
-def _pairs(options: list[str]) -> list[tuple[str, str | None]]:
+def pairs_of(options: list[str]) -> list[tuple[str, str | None]]:
+    """Each option's name, and its value unless it is a flag."""
     pairs: list[tuple[str, str | None]] = []
     for word in options:
         if word.startswith("--") or word in ("-c", "-h"):
@@ -62,26 +68,32 @@ def _for_command(config: dict[str, Any], command: str) -> dict[str, Any]:
 
 def prepare(command: str, options: list[str]) -> Request:
     """Read the files that the options name."""
-    pairs = _pairs(options)
+    pairs = pairs_of(options)
     request = Request([], typed={name.removeprefix("--") for name, _ in pairs})
-    path, files = None, []
+    path, folder, files = None, None, []
+    named: list[Any] = []  # what the user wrote, and so trusts
     # Files come first wherever they stand, so that a typed option always wins; the algorithm comes before its settings.
     for name, value in sorted(pairs, key=lambda pair: pair[0] != "--model"):
         if name == "--config" and value is not None:
             config = config_files.read(presets.find(value))
-            path = path or config.get("ckpt_path")
+            named.append(config)
+            path, folder = path or config.get("ckpt_path"), folder or config.get("run_folder")
             files.append(_as_option(_for_command(config, command) | {k: config[k] for k in config if k == "ckpt_path"}))
         else:
             _refuse_own_rate(config_files.inline(value) if name.endswith("optimizer") else None, name)
-            path = value if name == "--ckpt_path" else path
+            named.append(config_files.inline(value))
+            path, folder = value if name == "--ckpt_path" else path, value if name == "--run_folder" else folder
             if name == "--model.reward" and re.fullmatch(r"preset:.*|.*\.ckpt", value or ""):
                 value = json.dumps({"class_path": "rl_lightning.FrozenReward", "init_args": {"model": value}})
             request.args.append(name if value is None else f"{name}={config_files.tidy(value, name)}")
+    if command == "fit" and folder and (last := Path(str(folder)).expanduser() / "checkpoints/last.ckpt").is_file():
+        path = str(last)
+        request.args.append(f"--ckpt_path={path}")
     if path is not None:
         request.checkpoint = checkpoints.read(path)
         saved = _for_command(_saved_config(request, path), command)
         if "trust" not in request.typed:
-            require_trusted(_without_typed(saved, request.typed), path)
+            require_trusted(_without(_without_typed(saved, request.typed), set(_texts(named))), path)
         files.insert(0, _as_option(saved))
     elif command == "test" and not any("help" in name or name in ("-h", "print_config") for name in request.typed):
         raise SettingError("test needs --ckpt_path, such as lightning_logs/version_0/checkpoints/best.ckpt.")
@@ -89,6 +101,22 @@ def prepare(command: str, options: list[str]) -> Request:
         files = ["--model=BC"]  # it takes any spaces, and only carries the environment's settings
     request.args[:0] = [command, *files]
     return request
+
+
+@contextmanager
+def naming_lines(options: list[str]) -> Iterator[None]:
+    """Add the file and the line to an error that comes from a user's config file."""
+    pairs = pairs_of(options)
+    try:
+        yield
+    except SettingError as error:
+        typed = {name.lstrip("-") for name, _ in pairs}
+        for path in reversed([Path(value).expanduser() for name, value in pairs if name == "--config" and value]):
+            with suppress(SettingError, yaml.YAMLError):
+                if str(path) not in str(error) and (line := config_files.line_behind(str(error), path, typed)):
+                    error.args = (f"{path}, line {line}: {error}",)
+                    break
+        raise
 
 
 def _saved_config(request: Request, path: str) -> dict[str, Any]:
@@ -114,6 +142,22 @@ def _survives_as_text(value: Any, exact: bool) -> bool:
         return json.loads(json.dumps(value)) == value or not exact
     except TypeError:
         return False
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def _without(value: Any, names: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _without(item, names) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without(item, names) for item in value]
+    return None if isinstance(value, str) and value in names else value
 
 
 def _without_typed(config: dict[str, Any], typed: set[str]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import os
 import re
 import warnings
 from pathlib import Path
@@ -17,13 +18,18 @@ from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from rl_lightning import checks, parts
-from rl_lightning.cli import arguments, config_files, predict, prerequisites, run_folder
+from rl_lightning.cli import arguments, config_files, predict, prerequisites, presets, run_folder
 from rl_lightning.cli.parser import Parser, algorithms
 from rl_lightning.core import loading
 from rl_lightning.core.agent import Agent
 from rl_lightning.core.progress import ProgressBar
 from rl_lightning.core.trust import foreign_name
 from rl_lightning.errors import SettingError
+
+
+def _launched_processes() -> int:
+    """How many copies of this command torchrun or srun started."""
+    return int(os.environ.get("WORLD_SIZE" if "TORCHELASTIC_RUN_ID" in os.environ else "SLURM_STEP_NUM_TASKS", 1))
 
 
 class CLI(LightningCLI):
@@ -60,10 +66,13 @@ class CLI(LightningCLI):
                 "--monitor", type=str | None, help="What best.ckpt is highest in. Default: eval/return."
             )
             parser.add_argument(
+                "--run_folder", type=str | None, help="In place of lightning_logs/version_N. A run in it goes on."
+            )
+            parser.add_argument(
                 "--format_version", type=int, default=config_files.FORMAT_VERSION, help="Of a config file."
             )
         else:
-            usual = "the agent's eval_episodes" if subcommand == "test" else 10
+            usual = "the agent's eval_episodes" if subcommand == "test" else "10, or 1 for a video"
             parser.add_argument("--episodes", type=int | None, help=f"Default: {usual}.")
             parser.add_argument("--deterministic", type=bool, default=True, help="Take the best action; false samples.")
         if subcommand == "predict":
@@ -111,9 +120,14 @@ class CLI(LightningCLI):
         self.trainer_options = dict(parser.instantiate(without_model)["trainer"].items(branches=False))
 
     def _train_first(self, preset: str) -> str:
+        presets.find(preset)
+        if _launched_processes() > 1:
+            raise SettingError(f"Under torchrun or srun, train {preset} first, and give the path of its best.ckpt.")
         print(f"First training {preset}, which this run needs.", flush=True)
         root, seed = self.options["trainer"]["default_root_dir"] or ".", self.options["seed_everything"]
         options = [f"--config={preset}", f"--seed_everything={seed}", f"--trainer.default_root_dir={root}"]
+        if folder := self.options["run_folder"]:
+            options.append(f"--run_folder={Path(folder, 'first', run_folder.folder_name(preset))}")
         return str(CLI(arguments.prepare("fit", options)).folder.result)
 
     def _make_trainer(self, *extra: Any, **overrides: Any) -> Trainer:
@@ -128,7 +142,8 @@ class CLI(LightningCLI):
     def _run_subcommand(self, subcommand: str) -> None:
         getattr(self, subcommand)()
 
-    def fit(self) -> None:
+    def prepare_fit(self) -> None:
+        """Make the Trainer, and refuse what cannot work. Nothing is written yet."""
         agent, options, trainer_options = self.model, self.options, self.trainer_options
         saving = trainer_options["enable_checkpointing"] is not False and not trainer_options["fast_dev_run"]
         options["monitor"] = options["monitor"] or agent.main_score
@@ -143,8 +158,13 @@ class CLI(LightningCLI):
         self._check_options()
         agent.check_fit(trainer)
         agent.run.require_resumable()
-        ckpt_path = options.pop("ckpt_path")
+
+    def fit(self) -> None:
+        self.prepare_fit()
+        agent, options, trainer, folder = self.model, self.options, self.trainer, self.folder
+        ckpt_path, chosen = options.pop("ckpt_path"), options.pop("run_folder")
         if ckpt_path and agent.finished:
+            folder.folder = Path(ckpt_path).expanduser().absolute().parent.parent
             option = agent.budget_setting if "." in agent.budget_setting else f"model.{agent.budget_setting}"
             print(f"The budget is spent after {agent.num_timesteps:,} steps. Raise --{option} to train on.")
             return
@@ -153,7 +173,7 @@ class CLI(LightningCLI):
         folder.config_text = yaml.safe_dump(options, sort_keys=False)
         agent.run.config = {key: value for key, value in options.items() if key != "model"}
         if trainer.is_global_zero and getattr(rank_zero_only, "rank", 0) == 0:  # the latter is known before launch
-            self._open_folder(folder, ckpt_path, with_logger=logger is not False)
+            self._open_folder(folder, ckpt_path, chosen)
         try:
             trainer.fit(agent, ckpt_path=ckpt_path and Path(ckpt_path).expanduser())
         except MisconfigurationException as error:
@@ -175,22 +195,32 @@ class CLI(LightningCLI):
             raise checks.refuse("monitor", monitor, "a logged scalar, such as eval/return or eval/success")
         if "monitor" in self.request.typed and not self.model.eval_episodes:
             raise SettingError("best.ckpt is chosen at each evaluation, so --monitor needs eval_episodes above 0.")
+        if self.trainer.world_size != (launched := _launched_processes()) > 1:
+            raise SettingError(
+                f"The launcher started {launched} processes, and the Trainer expects {self.trainer.world_size}. "
+                "Set --trainer.num_nodes to the machines, and --trainer.devices to the processes on each."
+            )
         if saved and saved["seed_everything"] != self.options["seed_everything"]:
             raise SettingError(
                 f"A resumed run goes on with its random streams, from seed {saved['seed_everything']}. "
                 "For another seed, start a new run with --model.init_from."
             )
 
-    def _open_folder(self, folder: run_folder.RunFolder, ckpt_path: str | None, with_logger: bool) -> None:
+    def _open_folder(self, folder: run_folder.RunFolder, ckpt_path: str | None, chosen: str | None) -> None:
         steps, elsewhere = self.model.num_timesteps, "trainer.default_root_dir" in self.request.typed
         root = Path(self.trainer.default_root_dir).absolute()
         old = run_folder.to_continue(Path(ckpt_path).expanduser().absolute(), steps) if ckpt_path else None
-        if old is not None and elsewhere and root.resolve() not in old.resolve().parents:
-            old = None
-        folder.folder, folder.is_new = old or run_folder.claim(root), old is None
-        if with_logger:
+        if chosen:
+            folder.open_at(Path(chosen).expanduser().absolute())
+        elif old is None or (elsewhere and root.resolve() not in old.resolve().parents):
+            folder.open_at(run_folder.claim(root))
+        else:
+            folder.folder, folder.is_new = old, False
+        if ckpt_path:
+            print(f"Going on from step {steps:,} of {ckpt_path}.", flush=True)
+        if self.trainer_options["logger"] is not False:
             # purge_step hides what a killed run logged after its last checkpoint.
-            path, purge = folder.folder, steps + 1 if old else None
+            path, purge = folder.folder, steps + 1 if any(folder.folder.glob("events.*")) else None
             board = TensorBoardLogger(
                 path.parent.parent, path.parent.name, path.name, default_hp_metric=False, purge_step=purge
             )
@@ -215,9 +245,10 @@ class CLI(LightningCLI):
         predict.predict(self.model, self.options)
 
 
-def run(command: str, options: list[str]) -> None:
+def run(command: str, options: list[str], cli: type[CLI] = CLI) -> None:
     """Run a command with the typed options."""
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)  # their notes on devices and services bury the run's own
     warnings.filterwarnings("ignore", "GPU available but not used")
-    CLI(arguments.prepare(command, options))
+    with arguments.naming_lines(options):
+        cli(arguments.prepare(command, options))

@@ -13,6 +13,7 @@ from rl_lightning.errors import SettingError, suggest
 _UNKNOWN_KEY = r"(?:[Kk]ey|[Oo]ption|accept(?: option)?) '([^']+)'(?: is not (?:expected|accepted))?$"
 _UNKNOWN_OPTION = r"[Uu]nrecognized arguments: --?([^=\s]+)"
 _UNKNOWN_IN_PART = r'key "(\w*(?:optimizer|scheduler|network|noise))".*There is no setting (\S+)'
+_OWN_NAMES = "model trainer seed_everything ckpt_path threads monitor episodes config run_folder class_path init_args"
 _NOISE = ("Subtypes:", "Errors:", "Expected a <class 'NoneType'>", "Does not validate against", "Given value type")
 
 
@@ -37,7 +38,7 @@ class Parser(LightningArgumentParser):
 def _known_names() -> set[str]:
     classes: list[Any] = [*algorithms(), Trainer]
     names = {name for cls in classes for name in settings.parameters(cls.__mro__)}
-    return names | {"model", "trainer", "seed_everything", "ckpt_path", "threads", "monitor", "episodes", "config"}
+    return names | set(_OWN_NAMES.split())
 
 
 def _condense(message: str) -> str:

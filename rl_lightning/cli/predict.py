@@ -1,13 +1,16 @@
-"""`predict`: records an agent's or an expert's episodes as demonstrations."""
+"""`predict`: an agent's or an expert's episodes as demonstrations, as a video, or in a window."""
 
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
 from rl_lightning import checks
+from rl_lightning.core import evaluation
 from rl_lightning.core.agent import Agent
 from rl_lightning.core.demonstrations import record_policy
 from rl_lightning.core.experts import expert_policy
+from rl_lightning.core.video import camera, films, window
 from rl_lightning.errors import SettingError
 from rl_lightning.files import check_output
 from rl_lightning.memory import minari_sets
@@ -15,33 +18,69 @@ from rl_lightning.memory import minari_sets
 
 def add_arguments(parser: Any) -> None:
     """Its own options."""
-    parser.add_argument("--output", type=str, default="demonstrations.npz", help='A .npz file, or "minari:ID".')
+    parser.add_argument(
+        "--output",
+        type=str | None,
+        help='A video, .mp4 or .gif; or demonstrations, .npz or "minari:ID". Default: demonstrations.npz.',
+    )
+    parser.add_argument("--window", action="store_true", help="Show the episodes live, and write nothing.")
     parser.add_argument("--overwrite", action="store_true", help="Replace an existing file.")
-    parser.add_argument("--expert", type=Any, help="Record this: a function's or class's import path, or a checkpoint.")
+    parser.add_argument("--expert", type=Any, help="Play this: a function's or class's import path, or a checkpoint.")
 
 
-def _check_output(output: str, overwrite: bool) -> None:
-    if output.startswith(minari_sets.PREFIX):
-        minari_sets.check_new(output.removeprefix(minari_sets.PREFIX))
-    else:
-        check_output(output, (".npz",), overwrite)
+class _Player:
+    """Plays `--expert`; or else the checkpoint's policy; or else the config's expert."""
+
+    def __init__(self, agent: Agent, options: dict[str, Any], usual_episodes: int) -> None:
+        expert = options["expert"] or (agent if options["ckpt_path"] else agent.hparams.get("expert"))
+        if expert is None:
+            raise SettingError("predict needs --ckpt_path, or --expert with --model.env or a --config.")
+        self.agent, self.policy = agent, expert_policy(expert, agent.facts, agent.run.trusted)
+        self.episodes = checks.count("episodes", usual_episodes if options["episodes"] is None else options["episodes"])
+        self.seed = int(options["seed_everything"])
+        self.how = self.episodes, self.seed, options["deterministic"]
+
+    def show(self, screen: camera.Screen) -> str:
+        agent, source = self.agent, camera.filmed(self.agent.eval_source(), screen)
+        if self.policy is agent.policy:
+            played = agent.play(*self.how, source=source)
+        else:
+            played = evaluation.play(self.policy, source, *self.how, agent.eval_max_steps)
+        return self._in_words(evaluation.summarize(played))
+
+    def record(self, output: str) -> str:
+        source = self.agent.eval_source()
+        recorded = record_policy(self.policy, source, *self.how, self.agent.eval_max_steps)
+        if output.startswith(minari_sets.PREFIX):
+            with source.sample() as env:
+                recorded.to_minari(output.removeprefix(minari_sets.PREFIX), env)
+        else:
+            recorded.save(output)
+        means = {"return": np.mean([episode.reward.sum() for episode in recorded]), "length": recorded.length.mean()}
+        return self._in_words(means | ({} if recorded.success is None else {"success": recorded.success.mean()}))
+
+    def _in_words(self, means: dict[str, Any]) -> str:
+        scores = ", ".join(f"{name} {means[name]:.2f}" for name in ("return", "success") if name in means)
+        episodes = f"{self.episodes:,} episode{'s' * (self.episodes > 1)}"
+        return f"{episodes}, {means['length'] * self.episodes:,.0f} steps, from seed {self.seed} ({scores})"
 
 
 def predict(agent: Agent, options: dict[str, Any]) -> None:
-    """Record `--expert`; or else the checkpoint's policy; or else the config's expert."""
-    output, seed = options["output"], int(options["seed_everything"])
-    _check_output(output, options["overwrite"])
-    expert = options["expert"] or (agent if options["ckpt_path"] else agent.hparams.get("expert"))
-    if expert is None:
-        raise SettingError("predict needs --ckpt_path, or --expert with --model.env or a --config.")
-    policy, source = expert_policy(expert, agent.facts, agent.run.trusted), agent.eval_source()
-    episodes = checks.count("episodes", 10 if options["episodes"] is None else options["episodes"])
-    recorded = record_policy(policy, source, episodes, seed, options["deterministic"], agent.eval_max_steps)
-    if output.startswith(minari_sets.PREFIX):
-        with source.sample() as env:
-            recorded.to_minari(output.removeprefix(minari_sets.PREFIX), env)
+    """Play episodes to where the options say."""
+    output, overwrite = options["output"] or "demonstrations.npz", options["overwrite"]
+    if options["window"]:
+        if options["output"]:
+            raise SettingError("Give either --window or --output.")
+        with closing(window.Window()) as screen, suppress(window.Closed):
+            print(f"Showed {_Player(agent, options, 10).show(screen)}")
+    elif output.lower().endswith(films.ENDINGS):
+        path, film = films.check_video_output(output, overwrite), films.Film()
+        played = _Player(agent, options, 1).show(film)
+        film.save(path)
+        print(f"Filmed {played} in {output}")
     else:
-        recorded.save(output)
-    scores = f"return {np.mean([episode.reward.sum() for episode in recorded]):.2f}"
-    scores += "" if recorded.success is None else f", success {recorded.success.mean():.2f}"
-    print(f"Recorded {episodes:,} episodes, {len(recorded.action):,} steps, from seed {seed} ({scores}) in {output}")
+        if output.startswith(minari_sets.PREFIX):
+            minari_sets.check_new(output.removeprefix(minari_sets.PREFIX))
+        else:
+            check_output(output, (".npz", *films.ENDINGS), overwrite)
+        print(f"Recorded {_Player(agent, options, 10).record(output)} in {output}")

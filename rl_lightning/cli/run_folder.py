@@ -2,8 +2,9 @@
 
 import itertools
 import math
+import re
 import shlex
-import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from lightning.pytorch.callbacks import Checkpoint
 from rl_lightning.core import checkpoints
 from rl_lightning.core.progress import ProgressBar
 from rl_lightning.errors import CheckpointError, SettingError, tell
+from rl_lightning.files import replacing, shown
 
 
 def claim(root: Path) -> Path:
@@ -30,6 +32,11 @@ def claim(root: Path) -> Path:
     except OSError as error:
         raise SettingError(f"Cannot write to {logs}: {error.strerror}. Set --trainer.default_root_dir.") from None
     raise AssertionError
+
+
+def folder_name(text: str) -> str:
+    """The text in characters that every file system and shell takes."""
+    return re.sub(r"[^\w.=,+-]+", "_", text, flags=re.ASCII).strip("._")[:100] or "_"
 
 
 def to_continue(ckpt_path: Path, num_timesteps: int) -> Path | None:
@@ -50,6 +57,7 @@ class RunFolder(Checkpoint):
     def __init__(self, monitor: str, saving: bool) -> None:
         self.monitor, self.saving = monitor, saving
         self.folder, self.is_new = Path(), True
+        self._found: set[Path] | None = None  # in the folder, before the run wrote to it
         self.config_text = self.resume_options = ""
         self.best_score, self.best_step = -math.inf, 0
         self._saved_step: int | None = None
@@ -61,6 +69,22 @@ class RunFolder(Checkpoint):
     def result(self) -> Path:
         """The best checkpoint, or the last if nothing was evaluated."""
         return self._path("best") if self._path("best").exists() else self._path("last")
+
+    def open_at(self, folder: Path) -> None:
+        """Start in a folder, or go on with the run that it holds."""
+        self.folder = folder
+        self.is_new = not self._path("last").exists()
+        if (folder / "config.yaml").exists() and not (folder / "checkpoints").is_dir():
+            raise SettingError(f"{folder} has a config.yaml but is no run's folder. Choose another --run_folder.")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._found = set(folder.iterdir())
+            (folder / "checkpoints").mkdir(exist_ok=True)
+            if self.is_new and self._path("best").exists():
+                kept = self._path("best").rename(self._path(f"best-{self._path('best').stat().st_mtime:.0f}"))
+                tell(f"Without a last.ckpt the run starts anew. Its earlier best.ckpt is now {kept}.")
+        except OSError as error:
+            raise SettingError(f"Cannot write to {folder}: {error.strerror}.") from None
 
     def setup(self, trainer: pl.Trainer, agent: Any, stage: str) -> None:
         self.folder, self.is_new = trainer.strategy.broadcast((self.folder, self.is_new))
@@ -74,9 +98,8 @@ class RunFolder(Checkpoint):
     def on_train_batch_start(self, trainer: pl.Trainer, agent: Any, *args: Any) -> None:
         # Only now is the run known to start, so that a refused resume leaves the old config.
         if self.config_text and trainer.is_global_zero:
-            partial = self.folder / ".config.yaml.partial"
-            partial.write_text(self.config_text, encoding="utf-8")
-            partial.replace(self.folder / "config.yaml")
+            with replacing(self.folder / "config.yaml") as file:
+                file.write(self.config_text.encode())
         self.config_text = ""
 
     def on_validation_end(self, trainer: pl.Trainer, agent: Any) -> None:
@@ -126,8 +149,12 @@ class RunFolder(Checkpoint):
 
     def discard_if_unused(self) -> None:
         """Remove the folder of a run that failed before its first round."""
-        if self.is_new and not (self.folder / "config.yaml").exists():
-            shutil.rmtree(self.folder, ignore_errors=True)
+        if self._found is not None and not (self.folder / "config.yaml").exists():
+            with suppress(OSError):
+                for path in {*self.folder.glob("events.*"), *self.folder.glob("hparams.yaml")} - self._found:
+                    path.unlink()
+                (self.folder / "checkpoints").rmdir()
+                self.folder.rmdir()
 
     def summary(self, trainer: pl.Trainer, agent: Any) -> str:
         """The score, the checkpoints and the TensorBoard command."""
@@ -142,17 +169,13 @@ class RunFolder(Checkpoint):
         lines += [f"Score: {', '.join(scores)}"] if scores else []
         if self._path("best").exists():
             best = f"{self.monitor} {self.best_score:.2f} at step {self.best_step:,}"
-            lines.append(f"Best checkpoint ({best}): {_shown(self._path('best'))}")
+            lines.append(f"Best checkpoint ({best}): {shown(self._path('best'))}")
         if self._path("last").exists():
-            lines.append(f"Last checkpoint: {_shown(self._path('last'))}")
+            lines.append(f"Last checkpoint: {shown(self._path('last'))}")
         if trainer.loggers:
             lines.append(f"Curves: tensorboard --logdir {_quoted(self.folder.parent)}")
         return "\n".join(lines)
 
 
-def _shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
 def _quoted(path: Path) -> str:
-    return shlex.quote(_shown(path))
+    return shlex.quote(shown(path))

@@ -94,6 +94,7 @@ class Agent(TrainerHooks):
         eval_env_kwargs: dict[str, Any] | None = None,
         eval_max_steps: int | None = None,
         eval_deterministic: bool = True,
+        eval_video_interval: int = 0,
         init_from: str | None = None,
         save_memory: bool = True,
         compile: bool | Literal["auto"] = "auto",
@@ -115,6 +116,7 @@ class Agent(TrainerHooks):
             eval_env_kwargs: Arguments for eval_env; without eval_env, they are laid over env_kwargs.
             eval_max_steps: Cuts evaluation episodes. Default: the environment's time limit, or else 10,000.
             eval_deterministic: Evaluations during training take the best action; false samples.
+            eval_video_interval: Film an episode for TensorBoard at one evaluation in so many, and at the last; 0 never.
             init_from: A checkpoint whose weights, and network settings, this new run starts from.
             save_memory: Keep the replay memory in checkpoints, as exact resume needs.
             compile: Compile the update; "auto" does so where the planned number of updates repays it.
@@ -129,7 +131,7 @@ class Agent(TrainerHooks):
         self.epoch_timesteps = epoch_timesteps or max(total_timesteps // 100, 10_000)
         self.round_timesteps = round_timesteps
         self.eval_episodes, self.eval_max_steps = eval_episodes, eval_max_steps
-        self.eval_deterministic = eval_deterministic
+        self.eval_deterministic, self.eval_video_interval = eval_deterministic, eval_video_interval
         self.eval_source = functools.partial(self.source.for_evaluation, eval_env, eval_env_kwargs)
         self.init_from, self.save_memory, self.compile_mode = init_from, save_memory, compile
         self.num_timesteps = 0
@@ -256,9 +258,11 @@ class Agent(TrainerHooks):
 
     # What the core's own subclasses extend.
 
-    def play(self, episodes: int, seed: int, deterministic: bool, keep_steps: bool = False) -> list[Episode]:
+    def play(
+        self, episodes: int, seed: int, deterministic: bool, keep_steps: bool = False, source: EnvSource | None = None
+    ) -> list[Episode]:
         with evaluation.isolated_randomness(self.device):
-            source, limit = self.eval_source(), self.eval_max_steps
+            source, limit = source or self.eval_source(), self.eval_max_steps
             return evaluation.play(self.policy, source, episodes, seed, deterministic, limit, keep_steps, self.n_envs)
 
     @property

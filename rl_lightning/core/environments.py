@@ -1,7 +1,6 @@
 """From an agent's `env` settings to vector environments."""
 
 import functools
-import importlib
 import re
 import warnings
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from rl_lightning.core.recording import Recorder
 from rl_lightning.core.settings import Unsaved
 from rl_lightning.core.vector import LeanSyncVectorEnv, PatientAsyncVectorEnv
 from rl_lightning.envs.teams import TeamEnv
-from rl_lightning.errors import Error, SettingError, install_hint
+from rl_lightning.errors import Error, SettingError, install_hint, require_extra
 
 # Packages that register ids when imported: a pattern for those ids, and the extra that installs the package.
 _FARAMA = {
@@ -31,10 +30,7 @@ _EXTRA_BY_WORD = {"box2d": "box2d", "mujoco": "mujoco", "opencv": "atari"}
 def _register(env_id: str) -> None:
     for package, (pattern, extra) in _FARAMA.items():
         if env_id not in gym.registry and re.match(pattern, env_id):
-            try:
-                importlib.import_module(package)
-            except ImportError:
-                raise SettingError(f"{env_id} needs the package {package}. {install_hint(extra)}") from None
+            require_extra(package, extra, env_id)
 
 
 @dataclass(frozen=True)
@@ -45,6 +41,7 @@ class EnvSource:
     kwargs: Any = field(default_factory=dict)
     wrappers: Any = ()
     vectorization_mode: str = "sync"
+    watched: bool = False
 
     def __post_init__(self) -> None:
         if self.env is None:
@@ -72,7 +69,7 @@ class EnvSource:
     @property
     def shown(self) -> bool:
         """Whether someone watches, or films, its episodes."""
-        return isinstance(self.kwargs, dict) and self.kwargs.get("render_mode") is not None
+        return self.watched or (isinstance(self.kwargs, dict) and self.kwargs.get("render_mode") is not None)
 
     @contextmanager
     def sample(self) -> Iterator[Any]:

@@ -26,6 +26,11 @@ if TYPE_CHECKING:
 _COUNTERS = ("seed", "rounds", "epochs", "episodes", "memory_since")
 
 
+def _other_ranks(saved: int, now: int) -> str:
+    what, fate = "the memory, episodes and random streams", "were not restored" if saved > now else "start afresh"
+    return f"it had {saved} rank(s) and has {now}, so {what} of {abs(saved - now)} {fate}"
+
+
 class Run:
     """Opens and closes the training environments, turns the agent's cycles into a stream, and keeps the state.
 
@@ -63,6 +68,13 @@ class Run:
     def saved_shared_state(self) -> dict[str, Any]:
         """The `shared_state` that the next `open` goes on from, if any."""
         return self._saved or {}
+
+    @property
+    def masked(self) -> bool:
+        """Whether the training environment gave action masks."""
+        if self.collector is not None:
+            return self.collector.action_mask is not None
+        return self._saved is not None and self._saved["ranks"][0]["collector"]["action_mask"] is not None
 
     def memories(self) -> list[Memory]:
         """The agent's memories."""
@@ -121,7 +133,7 @@ class Run:
         if saved:
             agent.load_shared_state(saved)
             if len(states) != self.ranks.size:
-                notes.append(f"it has the memory and episodes of {len(states)} rank(s), and {self.ranks.size} go on")
+                notes.append(_other_ranks(len(states), self.ranks.size))
             if saved["in_round"]:
                 notes.append("it was saved in the middle of a round")
         if self.ranks.any(refill):

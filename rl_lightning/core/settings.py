@@ -16,7 +16,8 @@ COUNTS = {
     "success_copies visit_threshold space_episodes goal_candidates mixing_episodes "
     "tier_batch_size tier_delay editor_delay abandon_decay_timesteps top_n "
     "n_candidates random_candidates n_instances rescored_candidates rescoring_instances",
-    checks.whole(0): "eval_episodes learning_starts critic_warmup_timesteps encoder_timesteps pool_size max_level",
+    checks.whole(0): "eval_episodes learning_starts critic_warmup_timesteps encoder_timesteps pool_size max_level "
+    "eval_video_interval local_candidates",
     checks.whole(-1): "gradient_steps",
 }
 _OTHERS = {

@@ -22,24 +22,24 @@ class StopRequests:
     """Catches both signals between `listen` and `release`. A second Ctrl-C stops at once."""
 
     def __init__(self) -> None:
-        self._received = 0
+        self.received = 0
         self._before: dict[int, Any] = {}
 
     def listen(self) -> None:
-        self._received = 0
+        self.received = 0
         if threading.current_thread() is threading.main_thread():
             self._before = {number: signal.signal(number, self._note) for number in _SIGNALS}
 
     def _note(self, number: int, frame: Any) -> None:
-        if number == self._received == signal.SIGINT:
+        if number == self.received == signal.SIGINT:
             raise KeyboardInterrupt
-        self._received = number
+        self.received = number
 
     def agreed(self, ranks: Ranks) -> int:
         """The number of a signal that some rank received, or 0."""
         if ranks.size == 1:
-            return self._received
-        return int(ranks.total(np.where(np.arange(ranks.size) == ranks.rank, self._received, 0)).max())
+            return self.received
+        return int(ranks.total(np.where(np.arange(ranks.size) == ranks.rank, self.received, 0)).max())
 
     def release(self) -> None:
         for number, handler in self._before.items():

@@ -1,5 +1,6 @@
 """Refuses, before the first step, what an agent cannot do on a given Trainer and machine."""
 
+import os
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,13 @@ def check_trainer(trainer: Trainer) -> None:
     """Refuse Trainer settings that would be ignored, or would break the run."""
     if not isinstance(trainer.strategy, DDPStrategy | SingleDeviceStrategy) or "DeepSpeed" in str(trainer.strategy):
         raise SettingError(f'{type(trainer.strategy).__name__} is not supported. Use strategy="ddp".')
+    cluster = getattr(trainer.strategy, "cluster_environment", None)
+    launched = cluster is None or cluster.creates_processes_externally or "MASTER_ADDR" in os.environ
+    if trainer.num_nodes > 1 and not launched:
+        raise SettingError(
+            f"num_nodes is {trainer.num_nodes}, so the run would wait for other machines. Start it with torchrun or "
+            "srun, or go on here alone with --trainer.num_nodes 1."
+        )
     if trainer.precision not in _PRECISIONS:
         raise SettingError(f"precision {trainer.precision!r} is not supported. Use one of {', '.join(_PRECISIONS)}.")
     if trainer.gradient_clip_val:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import lightning.pytorch as pl
 import torch
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from torch.utils.data import DataLoader
 
@@ -17,6 +18,7 @@ from rl_lightning.core.dataset import NO_WORKERS, Round, experience_loader
 from rl_lightning.core.ranks import Ranks
 from rl_lightning.core.signals import Interrupted, StopRequests
 from rl_lightning.core.trainer_checks import check_memory, check_trainer
+from rl_lightning.core.video import camera, films
 from rl_lightning.errors import SettingError, tell
 
 if TYPE_CHECKING:
@@ -78,6 +80,12 @@ class TrainerHooks(pl.LightningModule):
     def _agent(self) -> "Agent":
         return self  # type: ignore[return-value]
 
+    @property
+    def boards(self) -> list[TensorBoardLogger]:
+        """The loggers that take pictures and text: TensorBoard's, on rank 0."""
+        loggers = self.trainer.loggers if self.trainer.is_global_zero else ()
+        return [logger for logger in loggers if isinstance(logger, TensorBoardLogger)]
+
     @pl.LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: pl.Trainer | None) -> None:
         # The only hook that runs before the Trainer settles its epoch limit.
@@ -92,6 +100,14 @@ class TrainerHooks(pl.LightningModule):
         evaluation.require_same_spaces(agent.policy, agent.source.inspect(), "env")
         if agent.eval_episodes:
             evaluation.require_same_spaces(agent.policy, agent.eval_source().inspect(), "eval_env")
+        if agent.eval_video_interval:
+            if not agent.eval_episodes:
+                raise SettingError("eval_video_interval films evaluations, so it needs eval_episodes above 0.")
+            with (
+                evaluation.isolated_randomness(agent.device),
+                camera.filmed(agent.eval_source(), films.Film()).sample() as env,
+            ):
+                env.reset(seed=0)
         observation = agent.policy.observations.zeros(agent.n_envs, *filter(None, [agent.policy.history]))
         action = agent.policy.actions.random(agent.n_envs, agent.rng)
         step = Batch(observation=observation, action=action, reward_and_flags=torch.zeros(agent.n_envs, 2).numpy())
@@ -125,6 +141,11 @@ class TrainerHooks(pl.LightningModule):
     def on_fit_start(self) -> None:
         agent = self._agent
         agent.run.require_resumable()
+        for logger in self.trainer.loggers:  # for hparams.yaml, by which `report` tells runs from Python apart
+            if isinstance(logger, TensorBoardLogger):
+                logger.hparams["algorithm"] = type(self).__name__
+            elif isinstance(logger, CSVLogger):
+                logger.log_hyperparams({"algorithm": type(self).__name__})
         lightning_internals.set_progress(self.trainer, agent.run.rounds, agent.run.epochs)
         if agent.finished and self.trainer.is_global_zero:
             tell(f"The budget is spent after {agent.num_timesteps:,} steps. Raise {agent.budget_setting} to train on.")
@@ -184,7 +205,12 @@ class TrainerHooks(pl.LightningModule):
 
     def validation_step(self, batch: int, batch_idx: int) -> None:
         agent = self._agent
-        self._evaluate_together(None, _FIRST_VALIDATION_SEED + agent.run.seed % 2**29, agent.eval_deterministic)
+        seed, interval = _FIRST_VALIDATION_SEED + agent.run.seed % 2**29, agent.eval_video_interval
+        self._evaluate_together(None, seed, agent.eval_deterministic)
+        if interval and self.boards and (agent.finished or agent.run.epochs % interval == 0):
+            film = films.shoot(agent, 1, seed, agent.eval_deterministic)
+            for board in self.boards:
+                film.log(board, "eval/video", agent.num_timesteps)
 
     def test_step(self, batch: int, batch_idx: int) -> None:
         self._evaluate_together(**self.test_options)

@@ -3,12 +3,16 @@
 import atexit
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import wait
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from rl_lightning.errors import TrainingError
 
 _GRACE_SECONDS = 120
 
@@ -55,6 +59,28 @@ class PatientAsyncVectorEnv(AsyncVectorEnv):
 
         super().__init__([make_in_worker] * n, autoreset_mode=AutoresetMode.SAME_STEP)
         atexit.register(self.close)
+
+    def step(self, actions: Any) -> Any:
+        with self._noticing_deaths():
+            return super().step(actions)
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        with self._noticing_deaths():
+            return super().call(name, *args, **kwargs)
+
+    @contextmanager
+    def _noticing_deaths(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, ConnectionError):
+            if any(pipe is None for pipe in self.parent_pipes):  # the environment's own exception
+                raise
+            wait([worker.sentinel for worker in self.processes], timeout=5)
+            for i, worker in enumerate(self.processes):
+                worker.join(0.1)
+                if worker.exitcode is not None:
+                    raise TrainingError(f"The process of environment {i} died with status {worker.exitcode}.") from None
+            raise
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         atexit.unregister(self.close)

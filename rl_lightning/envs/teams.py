@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning.errors import SettingError, install_hint
+from rl_lightning.errors import SettingError, require_extra
 
 
 class TeamEnv(gym.Env):
@@ -83,8 +83,7 @@ def parallel_env(id: str, **kwargs: Any) -> Any:
         id: Such as "rl_lightning/Pass-v0".
         **kwargs: Passed to `gymnasium.make`.
     """
-    try:
-        from rl_lightning.envs.parallel import ParallelTeam
-    except ImportError:
-        raise SettingError(f"parallel_env needs the extra pettingzoo. {install_hint('pettingzoo')}") from None
+    require_extra("pettingzoo", "pettingzoo", "parallel_env")
+    from rl_lightning.envs.parallel import ParallelTeam
+
     return ParallelTeam(gym.make(id, **kwargs))

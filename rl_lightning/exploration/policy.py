@@ -9,6 +9,7 @@ from gymnasium import spaces
 from rl_lightning.batch import map_leaves
 from rl_lightning.errors import SettingError
 from rl_lightning.exploration.acting import NO_ACTION, Behaviour, choose_all
+from rl_lightning.exploration.lookup import Lookup
 from rl_lightning.exploration.table import Table, key_weights
 from rl_lightning.exploration.updates import Rule
 from rl_lightning.kernels import new_stream
@@ -76,8 +77,11 @@ class TablePolicy(Policy):
         choose_all(greedy, keys, masks, actions, stream)
         return actions.reshape(len(keys), *self.actions.sizes.shape)
 
+    def exportable(self) -> torch.nn.Module:
+        return Lookup(self)
+
     def forward(self, observation: Any, action_mask: torch.Tensor | None = None) -> torch.Tensor:
-        """Deterministic actions, from tensors of raw values. The look-up is not in torch, so it cannot be exported."""
+        """Deterministic actions, from tensors of raw values."""
         mask = None if action_mask is None else action_mask.numpy(force=True).astype(bool)
         action = self.choose(map_leaves(lambda entry: entry.numpy(force=True), observation), mask, None)
         return self.actions.to_env_tensor(torch.from_numpy(action))

@@ -7,7 +7,6 @@ from typing import Any
 import lightning.pytorch as pl
 import numpy as np
 from gymnasium import spaces
-from lightning.pytorch.loggers import TensorBoardLogger
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
@@ -137,13 +136,12 @@ class TabularAgent(Agent):
         super().write_statistics()
 
     def on_train_epoch_end(self) -> None:
-        for logger in self.trainer.loggers:
-            if isinstance(logger, TensorBoardLogger) and self.trainer.is_global_zero:
-                for k, pair in enumerate(self.variables.cells):
-                    name = f"train/visits/{self.variables.label(pair, '-')}"
-                    logger.experiment.add_image(name, self.visits.heat_map(k), self.num_timesteps, dataformats="HWC")
-                for name, text in self.notes().items():
-                    logger.experiment.add_text(name, text, self.num_timesteps)
+        for board in self.boards:
+            for k, pair in enumerate(self.variables.cells):
+                name = f"train/visits/{self.variables.label(pair, '-')}"
+                board.experiment.add_image(name, self.visits.heat_map(k), self.num_timesteps, dataformats="HWC")
+            for name, text in self.notes().items():
+                board.experiment.add_text(name, text, self.num_timesteps)
 
     def shared_state(self) -> dict[str, Any]:
         memories = {name: part.save() for name, part in self.memories().items()} if self.save_memory else None

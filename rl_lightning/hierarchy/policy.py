@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rl_lightning.functional import mask_logits
 from rl_lightning.networks.heads import GreedyHead, epsilon_random
 from rl_lightning.networks.policy import Policy, outputs_for_acting, require_same_episodes
 
@@ -75,6 +76,20 @@ class HierarchicalPolicy(Policy):
         targets[self.ended(arrivals(observation, targets), rng)] = -1
         self.decide(observation, targets, SAMPLING_TEMPERATURE, rng)
         return self.move(observation, targets, action_mask, SAMPLING_EPSILON, rng)
+
+    def carried(self) -> dict[str, np.ndarray]:
+        return {"targets": np.full(len(self.tiers), -1)}
+
+    def forward(self, observation: Tensor, action_mask: Tensor | None, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The deterministic `choose` in torch, for export: actions, and the next step's targets [boards, tiers]."""
+        seen = boards = observation.float()
+        cells = torch.arange(len(self.cells), device=boards.device)
+        anew, chosen = torch.zeros_like(targets[:, 0], dtype=torch.bool), []
+        for network, target in zip(self.tiers, targets.unbind(1), strict=True):
+            anew = anew | (target < 0) | (boards[:, 0].flatten(1).gather(1, target.clamp(min=0)[:, None])[:, 0] != 0)
+            chosen.append(torch.where(anew, mask_logits(network(seen), self.cells).argmax(-1), target))
+            seen = torch.cat([boards, (cells == chosen[-1][:, None]).float().view(-1, 1, *boards.shape[2:])], 1)
+        return self.actions.to_env_tensor(self.head(self.network(seen), action_mask)), torch.stack(chosen, 1)
 
     def ended(self, due: np.ndarray, rng: np.random.Generator | None, abandon_factor: float = 1.0) -> np.ndarray:
         """Which decisions end after a step: those that are due or given up, and all below them."""

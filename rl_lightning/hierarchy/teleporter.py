@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
-from lightning.pytorch.loggers import TensorBoardLogger
 from torch import nn
 
 from rl_lightning.batch import Batch
@@ -224,8 +223,8 @@ class Teleporter(GradientAgent):
                 learner.update(batch[learner.name])
 
     def on_train_epoch_end(self) -> None:
-        for logger in self.trainer.loggers:
-            if isinstance(logger, TensorBoardLogger) and self.trainer.is_global_zero and self.run.collector:
+        for logger in self.boards:
+            if self.run.collector:
                 board, cells = self.run.collector.observation[:1], self.policy.cells.numpy(force=True)
                 values = np.where(cells, values_of(self.policy.tiers[0], board)[0], np.nan)
                 figure = value_map(board[0], values, (self.facts.layout or {}).get("planes"))

@@ -113,11 +113,8 @@ class Demonstrations:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a NumPy `.npz` archive. A failure leaves any earlier file whole."""
-        try:
-            with replacing(Path(path).expanduser()) as file:
-                np.savez_compressed(file, allow_pickle=False, **self.arrays())
-        except OSError as error:
-            raise SettingError(f"Cannot write {path}: {error.strerror}.") from None
+        with replacing(Path(path).expanduser()) as file:
+            np.savez_compressed(file, allow_pickle=False, **self.arrays())
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Demonstrations":

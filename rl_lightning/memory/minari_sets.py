@@ -8,19 +8,15 @@ import gymnasium as gym
 import numpy as np
 
 from rl_lightning.batch import Batch
-from rl_lightning.errors import SettingError, install_hint
+from rl_lightning.errors import SettingError, require_extra
 from rl_lightning.networks.observations import Observations
 
 PREFIX = "minari:"
 
 
 def _minari() -> Any:
-    try:
-        import h5py  # noqa: F401
-        import minari
-    except ImportError:
-        raise SettingError(f"Minari data sets need the extra minari. {install_hint('minari')}") from None
-    return minari
+    require_extra("h5py", "minari", "A Minari data set")
+    return require_extra("minari", "minari", "A Minari data set")
 
 
 def read(dataset_id: str) -> list[Batch]:

@@ -15,6 +15,7 @@ from lightning.pytorch import Trainer
 from rl_lightning.batch import Batch
 from rl_lightning.core.agent import Agent, EnvChoice
 from rl_lightning.core.collector import Collector, Episode
+from rl_lightning.core.environments import EnvSource
 from rl_lightning.core.evaluation import isolated_randomness
 from rl_lightning.core.settings import Unsaved
 from rl_lightning.envs.deliberation.arms import Bandit, Stopping
@@ -45,6 +46,7 @@ class BMPS(Agent):
         *,
         n_candidates: int = 60,
         random_candidates: int = 10,
+        local_candidates: int = 0,
         n_instances: int = 3000,
         rescored_candidates: int = 5,
         rescoring_instances: int = 20_000,
@@ -60,6 +62,7 @@ class BMPS(Agent):
         Args:
             n_candidates: The budget.
             random_candidates: So many come first, before the Gaussian process takes over.
+            local_candidates: So many come last, each a random step away from the best so far. Not in the paper.
             n_instances: Episodes that score each candidate, over all ranks.
             rescored_candidates: At the end, so many of the best are scored again, and the winner is kept.
             rescoring_instances: Fresh episodes for that.
@@ -77,18 +80,11 @@ class BMPS(Agent):
             raise SettingError("BMPS simulates the environment's own rules, so wrappers would have no effect.")
         if (objective, policy_class) == ("q_error", "preference") or (path_features and policy_class == "bmps"):
             raise SettingError('objective="q_error" needs policy_class="bmps", and path_features needs "preference".')
-        self.random_candidates, self.n_instances, self._counts_candidates = (
-            random_candidates,
-            n_instances,
-            not total_timesteps,
-        )
+        self.random_candidates, self.local_candidates = random_candidates, local_candidates
+        self.n_instances, self._counts_candidates = n_instances, not total_timesteps
         self.rescored_candidates, self.rescoring_instances = rescored_candidates, rescoring_instances
-        self.objective, self.epsilon, self.policy_class, self.path_features = (
-            objective,
-            epsilon,
-            policy_class,
-            path_features,
-        )
+        self.objective, self.epsilon = objective, epsilon
+        self.policy_class, self.path_features = policy_class, path_features
         self._own_evaluation = kwargs.get("eval_env") is None
         self.candidates: list[tuple[dict[str, float], float]] = []  # each one's point in the search space, and score
 
@@ -121,6 +117,9 @@ class BMPS(Agent):
 
     def propose(self) -> dict[str, float]:
         """The next point. The sampler is made anew from the candidates, so that they are all that a resume needs."""
+        left = self.total_timesteps - self.num_timesteps
+        if self.candidates and left <= self.local_candidates * self.n_instances:
+            return self._near_the_best(np.random.default_rng([self.run.seed, len(self.candidates)]))
         import optuna  # slow to import
 
         # Good weights of the cost lie near 1, so that range is searched on a logarithmic scale.
@@ -137,6 +136,18 @@ class BMPS(Agent):
                 return study.ask(space).params  # type: ignore[arg-type]
         finally:
             optuna.logging.set_verbosity(verbosity)
+
+    def _near_the_best(self, rng: np.random.Generator) -> dict[str, float]:
+        """Returns jump where a choice changes, so the best weights can lie on a ridge that a smooth model misses."""
+        point, _ = max(reversed(self.candidates), key=lambda each: each[1])  # the latest, so as to drift on a plateau
+        if self.policy_class == "bmps":
+            point = point | {name: self.weights_at(point)[name] for name in INFORMATION}
+        moved, size = dict(point), 0.3 * 10 ** -rng.random()
+        for name in rng.choice(list(self.bounds), rng.integers(1, 3), replace=False).tolist():
+            (low, high), step = self.bounds[name], size * rng.standard_normal()
+            value = point[name] * np.exp(step) if name == "cost" else point[name] + step * (high - low)
+            moved[name] = float(np.clip(value, low, high))
+        return moved
 
     def _share(self, episodes: int, skip: int) -> tuple[np.ndarray, np.ndarray]:
         """This rank's part of a set of instances."""
@@ -194,10 +205,12 @@ class BMPS(Agent):
         setting = super().budget_setting
         return "n_candidates" if setting == "total_timesteps" and self._counts_candidates else setting
 
-    def play(self, episodes: int, seed: int, deterministic: bool, keep_steps: bool = False) -> list[Episode]:
-        source = self.eval_source()
+    def play(
+        self, episodes: int, seed: int, deterministic: bool, keep_steps: bool = False, source: EnvSource | None = None
+    ) -> list[Episode]:
+        source = source or self.eval_source()
         if keep_steps or source.shown or self.eval_max_steps or not self._own_evaluation:
-            return super().play(episodes, seed, deterministic, keep_steps)
+            return super().play(episodes, seed, deterministic, keep_steps, source)
         with source.sample() as env:  # the same episodes, all at once
             env, rng = belief_env(env), None if deterministic else np.random.default_rng([seed, 1])
             played = simulation.play(env.problem, simulation.policy_for(env, self), *env.instances(episodes, seed), rng)

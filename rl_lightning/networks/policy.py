@@ -77,6 +77,16 @@ class Policy(nn.Module):
         """A stretch of many calls of `choose`, during which weights change only in place."""
         yield
 
+    def exportable(self) -> nn.Module:
+        """A module in plain torch: `(observation, action_mask, *carried)` to deterministic actions, and the carried."""
+        if type(self).forward is nn.Module.forward:
+            raise SettingError(f"A {type(self).__name__} does not act in torch, so it cannot be exported. Use `load`.")
+        return self
+
+    def carried(self) -> dict[str, np.ndarray]:
+        """What an exported policy hands from each step to the next, as it is for one episode at its start."""
+        return {}
+
     def adapt(self, weights: dict[str, Any]) -> dict[str, Any]:
         """Another policy's weights in the layout of this one, as far as they mean the same."""
         return weights

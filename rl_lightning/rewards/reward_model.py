@@ -261,9 +261,8 @@ class RewardModel(FixedDataAgent):
             f"{len(demonstrations.action):,} pairs of {len(demonstrations):,} episodes, after "
             f"{self.num_timesteps:,} steps of training\n{validation.table(panels)}"
         )
-        for logger in self.trainer.loggers if self.trainer.is_global_zero else ():
-            if isinstance(logger, TensorBoardLogger):
-                self._draw_to(logger, panels)
+        for board in self.boards:
+            self._draw_to(board, panels)
 
     def _draw_to(self, logger: TensorBoardLogger, panels: dict[str, validation.Scores]) -> None:
         path = Path(logger.log_dir, "scores.png")

@@ -94,6 +94,8 @@ def draw(panels: dict[str, Scores], path: Path) -> Any:
     try:
         with replacing(path) as file:
             figure.savefig(file, format=path.suffix[1:], dpi=100)
-    except (OSError, ValueError) as error:
-        raise SettingError(f"Cannot write {path}: {getattr(error, 'strerror', None) or error}.") from None
+    except SettingError:
+        raise
+    except ValueError as error:  # an unknown format
+        raise SettingError(f"Cannot write {path}: {error}.") from None
     return figure

@@ -191,6 +191,48 @@ def test_files_as_people_save_them(capsys):
     assert "line 10: env is given twice" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "line", "message"),
+    [
+        ("learning_rate", "lerning_rate", 7, "Did you mean learning_rate"),
+        ("model:", "modle:", 1, "Did you mean model"),
+        ("init_args", "init_arg", 3, "Did you mean init_args"),
+        ("DQN", "DQM", 2, "Did you mean DQN"),
+        ("400", "100,000", 5, "100,000"),
+        ("400", "4.5", 5, "4.5"),
+        ("0.0003", "-3e-4", 7, "at least 0"),
+        ("[8]", "[8", 9, "begins in line 8"),
+        ("CartPole-v1", "CartPol-v1", 4, "CartPole"),
+        ("eval_episodes: 2", "init_from: preset:ppo/cartpol", 9, "Did you mean ppo/cartpole"),
+        ("eval_episodes: 2", "memory:\n      prioritised: true", 10, "Did you mean prioritized"),
+        ("eval_episodes: 2", "eval_episodes: 2\ntrainer:\n  max_epoch: 2", 11, "Did you mean max_epochs"),
+        ("    eval_episodes", "\teval_episodes", 9, "not tabs"),
+    ],
+)
+def test_a_mistake_in_a_file_gets_its_line_and_cause(old, new, line, message, capsys):
+    Path("tiny.yaml").write_text(TINY.replace(old, new))
+    with pytest.raises(SystemExit, match="2"):
+        run("fit --config tiny.yaml")
+    error = capsys.readouterr().err
+    assert f"tiny.yaml, line {line}: " in error
+    assert message in error
+
+
+def test_counts_in_exponent_form_and_typed_mistakes(capsys):
+    Path("tiny.yaml").write_text(TINY.replace("[8]", "[1e1]") + "seed_everything: 1e3\ntrainer: {max_steps: 1e5}\n")
+    run("fit --config tiny.yaml --trainer.max_epochs 1e1")
+    config = yaml.safe_load((RUN / "config.yaml").read_text())
+    found = [
+        config["seed_everything"],
+        *map(config["trainer"].get, ("max_steps", "max_epochs")),
+        rl.load(LAST).net_arch,
+    ]
+    assert repr(found) == "[1000, 100000, 10, [10]]"
+    with pytest.raises(SystemExit):
+        run("fit --config tiny.yaml --model.learning_rate -1")
+    assert "line" not in capsys.readouterr().err
+
+
 def test_own_code_needs_trust_when_a_checkpoint_names_it(capsys):
     run("fit --config tiny.yaml --model.env tests.toys:toys/Guess-v0")
     with pytest.raises(SystemExit):

@@ -1,0 +1,154 @@
+"""Groups runs by their settings, and names each group by what sets it apart."""
+
+import hashlib
+import json
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rl_lightning.cli import config_files
+from rl_lightning.cli.report import logs
+from rl_lightning.cli.report.statistics import Estimate, steps_to
+from rl_lightning.errors import SettingError, suggest
+
+# The Trainer's settings that change what is learned, and the agent's that do not.
+_OF_THE_TRAINER = ("precision", "devices", "num_nodes")
+_WITHOUT_EFFECT = ("save_memory", "round_timesteps", "eval_video_interval")
+
+
+@dataclass
+class Run:
+    folder: Path
+    seed: int | None
+    curve: logs.Curve
+
+
+@dataclass
+class Group:
+    task: str
+    label: str
+    settings: dict[str, str]
+    runs: list[Run]
+
+    @cached_property
+    def final(self) -> Estimate:
+        return Estimate.of([run.curve[-1][1] for run in self.runs])
+
+    @cached_property
+    def best(self) -> Estimate:
+        return Estimate.of([max(value for _, value in run.curve) for run in self.runs])
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        """Of its shortest and its longest run."""
+        ends = [run.curve[-1][0] for run in self.runs]
+        return min(ends), max(ends)
+
+    def reaching(self, threshold: float) -> tuple[int, float]:
+        """How many runs reach the threshold, and the median steps, in which the others count as never."""
+        steps = [steps_to(run.curve, threshold) for run in self.runs]
+        return sum(map(math.isfinite, steps)), statistics.median(steps)
+
+
+@dataclass
+class Comparison:
+    metric: str
+    threshold: float | None
+    groups: list[Group]  # by task, the best first
+    notes: list[str]
+
+
+def _flat(value: Any, name: str, within: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            inner = name if key in ("class_path", "init_args", "dict_kwargs") else f"{name}.{key}".lstrip(".")
+            yield from _flat(item, inner, within)
+    elif isinstance(value, str):
+        yield name, _checkpoint_name(value, within) or value
+    elif value is not None:
+        yield name, json.dumps(config_files.tidy(value), default=str, ensure_ascii=False, separators=(",", ":"))
+
+
+def _checkpoint_name(path: str, within: tuple[Path, ...]) -> str | None:
+    """Each seed makes its own clone or reward model first. Those with equal settings count as the same."""
+    folder = Path(path).parent.parent
+    if not path.endswith(".ckpt") or folder in within or not (folder / "config.yaml").is_file():
+        return None
+    settings = _settings(logs.config_of(folder) or {}, (*within, folder))
+    fingerprint = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
+    return f"{Path(path).stem} of {settings['algorithm']} {fingerprint}"
+
+
+def _settings(config: dict[str, Any], within: tuple[Path, ...] = ()) -> dict[str, str]:
+    trainer = {"precision": "32-true", "devices": 1, "num_nodes": 1}
+    trainer |= {
+        name: value for name, value in (config.get("trainer") or {}).items() if name in _OF_THE_TRAINER and value
+    }
+    model = dict(_flat(config.get("model"), "", within))
+    algorithm = model.pop("", "Agent").rpartition(".")[2]
+    kept = {name: value for name, value in model.items() if name not in _WITHOUT_EFFECT}
+    return {"algorithm": algorithm, **kept, **dict(_flat(trainer, "trainer", within))}
+
+
+def _differing(all_settings: list[dict[str, str]]) -> list[str]:
+    names = dict.fromkeys(name for settings in all_settings for name in settings)
+    return [name for name in names if len({settings.get(name) for settings in all_settings}) > 1]
+
+
+def _name_groups(groups: list[Group]) -> None:
+    """A task is an environment with its arguments. A label has what differs within a task and an algorithm."""
+    for group in groups:
+        alike = [other.settings for other in groups if other.settings.get("env") == group.settings.get("env")]
+        names = [name for name in _differing(alike) if name.startswith("env_kwargs.") and name in group.settings]
+        arguments = [f"{name.removeprefix('env_kwargs.')}={group.settings[name]}" for name in names]
+        group.task = ", ".join([group.settings.get("env", "Unknown environment"), *arguments])
+    for group in groups:
+        own = group.settings
+        alike = [
+            each.settings
+            for each in groups
+            if (each.task, each.settings["algorithm"]) == (group.task, own["algorithm"])
+        ]
+        group.label = ", ".join([own["algorithm"], *(f"{name}={own.get(name, 'null')}" for name in _differing(alike))])
+
+
+def _usual_metric(configs: dict[Path, dict[str, Any]]) -> str:
+    monitors = {config.get("monitor") or "eval/return" for config in configs.values()}
+    metric = str(monitors.pop()) if len(monitors) == 1 else "eval/return"
+    return metric if any(logs.curve_of(folder, metric) for folder in configs) else "train/return"
+
+
+def compare(folders: list[Path], metric: str | None, threshold: float | None) -> Comparison:
+    """Read the runs, and group them. A run that cannot be used is named in a note."""
+    configs, notes = {}, []
+    for folder in folders:
+        try:
+            configs[folder] = logs.config_of(folder) or {"model": {"init_args": {"folder": str(folder)}}}
+        except SettingError as error:
+            notes.append(f"Left out: {error}")
+    metric = metric or _usual_metric(configs)
+    found: dict[str, Group] = {}
+    for folder, config in configs.items():
+        if not (curve := logs.curve_of(folder, metric)):
+            notes.append(f"Left out: {folder} has no {metric}.")
+            continue
+        settings, run = _settings(config), Run(folder, config.get("seed_everything"), curve)
+        group = found.setdefault(json.dumps(settings, sort_keys=True), Group("", "", settings, []))
+        twins = [each for each in group.runs if (each.seed, each.curve) == (run.seed, run.curve)]
+        if twins and run.seed is not None:
+            notes.append(f"Left out: {folder} repeats {twins[0].folder}, with the same seed and result.")
+        else:
+            group.runs.append(run)
+    if not (groups := list(found.values())):
+        names = sorted({name for folder in configs for name in logs.scalar_names(folder)})
+        hint = suggest(metric, names) or (f" They have {', '.join(names)}." if names else "")
+        raise SettingError(f"No run has logged {metric}.{hint}" if configs else notes[0])
+    _name_groups(groups)
+    for group in groups:
+        if group.steps[0] < 0.9 * group.steps[1]:
+            notes.append(f"The runs of {group.label} differ in length. Each counts with its last value.")
+    return Comparison(metric, threshold, sorted(groups, key=lambda each: (each.task, -each.final.middle)), notes)

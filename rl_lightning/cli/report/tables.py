@@ -1,0 +1,33 @@
+"""Rows as Markdown and as CSV. Whatever a cell holds stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+Rows = Sequence[Sequence[Any]]
+
+
+def printable(text: Any) -> str:
+    """On one line, and with nothing that steers a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
+
+
+def markdown(header: Sequence[str], rows: Rows, aligned: bool = False) -> str:
+    """A table. With `aligned`, the columns line up in a terminal too."""
+    cells = [[printable(cell).replace("|", r"\|") for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) * aligned for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * max(width, 3) for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+
+
+def as_csv(header: Sequence[str], rows: Rows) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def guarded(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell)
+        return f"'{cell}" if is_formula and not re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", cell) else cell
+
+    csv.writer(text := io.StringIO()).writerows([map(guarded, row) for row in (header, *rows)])
+    return text.getvalue().encode()

@@ -1,0 +1,172 @@
+"""The sweep's study, through which any number of commands share out its trials.
+
+A trial's `key` names its folder. A trial of a grid is one run, and one of a search is a run for each seed. A trial that
+is cut off fails without a `failure`, and a new one with its key takes up its folder.
+"""
+
+import os
+import re
+import socket
+import time
+from contextlib import suppress
+from typing import Any
+
+import optuna
+import psutil
+from optuna.trial import FrozenTrial, Trial, TrialState
+
+from rl_lightning.cli.sweep.plan import Plan, Point
+from rl_lightning.errors import SettingError
+
+FORMAT_VERSION = 1
+BEAT_SECONDS, _SILENCE_SECONDS = 30, 600
+_STARTUP_TRIALS = 5
+_STANDING = (TrialState.WAITING, TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED)
+
+
+def _identity(pid: int) -> list[float] | None:
+    """Numbers of processes are used again, so the start time belongs to it."""
+    with suppress(psutil.Error):
+        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            return [pid, process.create_time()]
+    return None
+
+
+def _lives(identity: list[float] | None) -> bool:
+    found = identity and _identity(int(identity[0]))
+    return bool(identity and found and abs(found[1] - identity[1]) < 2)
+
+
+def _open_study(plan: Plan) -> optuna.Study:
+    url = plan.given.storage or f"sqlite:///{(plan.folder / 'sweep.db').as_posix()}"
+    pruner = optuna.pruners.MedianPruner(_STARTUP_TRIALS)
+    for attempt in reversed(range(3)):  # commands that start together may both create the tables
+        try:
+            storage = optuna.storages.RDBStorage(url, {"connect_args": {"timeout": 60}} if url[:6] == "sqlite" else {})
+            return optuna.create_study(
+                storage=storage, study_name=plan.name, direction="maximize", pruner=pruner, load_if_exists=True
+            )
+        except Exception as error:
+            if not attempt:
+                reason = str(error.__cause__ or error).partition("\n")[0]
+                message = f"Cannot open the storage {url}: {reason:.200}. It is a URL such as sqlite:///sweeps.db."
+                raise SettingError(re.sub(r"(://[^:/@\s]*):[^@\s]*@", r"\1:***@", message)) from None
+            time.sleep(0.5)
+    raise AssertionError
+
+
+class Ledger:
+    """Hands out the trials that no command has finished or is running."""
+
+    def __init__(self, plan: Plan) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.plan, self.study = plan, _open_study(plan)
+        wanted = {"format_version": FORMAT_VERSION, "fingerprint": plan.fingerprint}
+        found = wanted | self.study.user_attrs
+        if found["format_version"] != FORMAT_VERSION:
+            raise SettingError(f"The sweep {plan.name} has format {found['format_version']}. Upgrade rl_lightning.")
+        if found["fingerprint"] != plan.fingerprint:
+            raise SettingError(f"The sweep {plan.name} has other settings. Choose another --name, or leave it out.")
+        for name in wanted.keys() - self.study.user_attrs.keys():
+            self.study.set_user_attr(name, wanted[name])
+        self.runs = {
+            ",".join(filter(None, [plan.label(point), f"seed={seed}"])): {"point": point, "seeds": [seed]}
+            for seed in ([] if plan.space else plan.seeds)
+            for point in plan.points()
+        }
+        self._earlier_failures = {trial.number for trial in self._trials(TrialState.FAIL)}
+
+    def _trials(self, *states: TrialState) -> list[FrozenTrial]:
+        return self.study.get_trials(deepcopy=False, states=states or None)
+
+    def outcomes(self) -> dict[str, FrozenTrial]:
+        """The trial that counts for each key. Cut-off ones do not, nor a grid's failures from before this command."""
+        found = {trial.user_attrs.get("key"): trial for trial in reversed(self._trials(*_STANDING))}
+        for trial in self._trials(TrialState.FAIL):
+            if "failure" in trial.user_attrs and (self.plan.space or trial.number not in self._earlier_failures):
+                found.setdefault(trial.user_attrs["key"], trial)
+        return {key: trial for key, trial in found.items() if key and (self.plan.space or key in self.runs)}
+
+    @property
+    def size(self) -> int:
+        """How many trials are wanted."""
+        return self.plan.n_trials if self.plan.space else len(self.runs)
+
+    def _close_abandoned(self) -> None:
+        for trial in self._trials(TrialState.RUNNING):
+            owner, started = trial.user_attrs.get("owner"), trial.datetime_start
+            if owner and owner["host"] == socket.gethostname():
+                if gone := not _lives(owner["sweep"]):
+                    while _lives(owner["run"]):  # it outlived its sweep, and saves as it stops
+                        with suppress(psutil.Error):
+                            psutil.Process(owner["run"][0]).terminate()
+                        time.sleep(0.5)
+            else:
+                gone = (
+                    time.time() - (owner["beat"] if owner else started.timestamp() if started else 0) > _SILENCE_SECONDS
+                )
+            if gone:
+                self.study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
+
+    def _enqueue_next(self) -> bool:
+        if self._trials(TrialState.WAITING):
+            return True
+        outcomes = self.outcomes()
+        if not self.plan.space:
+            if key := next((key for key in self.runs if key not in outcomes), None):
+                self.study.enqueue_trial({}, {"key": key, **self.runs[key]})
+            return key is not None
+        if len(outcomes) >= self.size:
+            return False
+        cut = [each for each in self._trials(TrialState.FAIL) if "point" in each.user_attrs]
+        if trial := next((each for each in cut if each.user_attrs["key"] not in outcomes), None):
+            self.study.enqueue_trial(trial.params, {"key": trial.user_attrs["key"]})
+        else:
+            self.study.enqueue_trial(
+                {}, {"key": f"trial_{min(set(range(self.size)) - {int(k[6:]) for k in outcomes})}"}
+            )
+        return True
+
+    def claim(self) -> Trial | None:
+        """A trial for this command, with the attributes `key`, `point` and `seeds`; `None` if none is left."""
+        self._close_abandoned()
+        while self._enqueue_next():
+            trial = self.study.ask()
+            key = trial.user_attrs.get("key")
+            # Commands may queue one key at once, or take each other's entry. The lowest number keeps a key.
+            rivals = [each.number for each in self._trials(*_STANDING) if each.user_attrs.get("key") == key]
+            if key is None or min(rivals) < trial.number:
+                self.study.tell(trial, state=TrialState.FAIL)
+                continue
+            self.beat(trial, None)
+            if self.plan.space:
+                trial.set_user_attr("seeds", self.plan.seeds)
+                trial.set_user_attr("point", self._suggest(trial))
+            return trial
+        return None
+
+    def _suggest(self, trial: Trial) -> Point:
+        # Seeded by the trial, so that a sweep that goes on, or another machine, draws new points.
+        self.study.sampler = optuna.samplers.TPESampler(seed=trial.number)
+        point: dict[str, Any] = {}
+        each: Any
+        for name, each in self.plan.space.items():
+            if hasattr(each, "choices"):
+                point[name] = trial.suggest_categorical(name, each.choices)
+            elif isinstance(each.low, int):
+                point[name] = trial.suggest_int(name, each.low, each.high, log=each.log)
+            else:
+                point[name] = f"{trial.suggest_float(name, each.low, each.high, log=each.log):.4g}"
+        return {name: str(value) for name, value in point.items()}
+
+    @staticmethod
+    def beat(trial: Trial, run_pid: int | None) -> None:
+        """Show other commands that the trial is still being worked on."""
+        processes = {"sweep": _identity(os.getpid()), "run": run_pid and _identity(run_pid)}
+        trial.set_user_attr("owner", {"host": socket.gethostname(), "beat": time.time(), **processes})
+
+    def close(self, trial: Trial, state: TrialState, value: float | None = None, failure: str | None = None) -> None:
+        """End a trial. One that fails without a `failure` was cut off, and is taken up again."""
+        if failure is not None:
+            trial.set_user_attr("failure", failure)
+        self.study.tell(trial, value, state, skip_if_finished=True)

@@ -1,0 +1,180 @@
+"""What a sweep's options ask for: its runs or its search space, its name, and whether it can work."""
+
+import argparse
+import hashlib
+import itertools
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import psutil
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from rl_lightning import checks
+from rl_lightning.cli import arguments, commands, config_files, presets
+from rl_lightning.cli.run_folder import folder_name
+from rl_lightning.core.settings import COUNTS
+from rl_lightning.errors import Error, SettingError
+
+Point = dict[str, str]  # options of `fit` without their dashes, and their values as typed
+
+_TOP_LEVEL = ("config", "model", "trainer", "threads", "monitor")
+_REFUSED = {
+    "seed_everything": "Give --seeds or --n_seeds.",
+    "ckpt_path": "To start every run from its weights, give --model.init_from.",
+    "run_folder": "Give --name, or --trainer.default_root_dir.",
+    "print_config": "Try it with fit.",
+}
+_COUNTS = {name for names in COUNTS.values() for name in names.split()}
+_POINTS_TRIED = 6
+_NO_DIFFERENCE = ("--config", "--trainer.default_root_dir", "--trust")  # of a config, the contents count
+
+
+def _split(text: str) -> list[str]:
+    """At the commas outside brackets."""
+    values, depth = [""], 0
+    for letter in text:
+        depth += (letter in "[{") - (letter in "]}")
+        if letter == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += letter
+    return list(dict.fromkeys(value.strip() for value in values if value.strip()))
+
+
+def _by_name(option: str, entries: list[str]) -> dict[str, str]:
+    found = {}
+    for entry in entries:
+        name, _, text = entry.partition("=")
+        name = name.strip().replace(".init_args.", ".")
+        if name in _REFUSED:
+            raise SettingError(f"A sweep cannot vary {name}. {_REFUSED[name]}")
+        name = name if name.partition(".")[0] in _TOP_LEVEL else f"model.{name}"
+        if not _split(text) or name in found:
+            raise checks.refuse(option, entry, "a new name with its values, such as model.gamma=0.9,0.99")
+        found[name] = text
+    return found
+
+
+def _distribution(name: str, text: str) -> BaseDistribution:
+    if len(values := _split(text)) > 1:
+        return CategoricalDistribution(values)
+    try:
+        low, high, *words = text.split(":")
+        ends, log = (float(low), float(high)), "log" in words
+        if set(words) - {"log", "int"} or not ends[0] < ends[1] < float("inf"):
+            raise ValueError
+        if "int" in words or name.rpartition(".")[2] in _COUNTS:
+            return IntDistribution(int(ends[0]), int(ends[1]), log=log)
+        return FloatDistribution(*ends, log=log)
+    except (ValueError, OverflowError):
+        wanted = "LOW:HIGH, LOW:HIGH:log with LOW above 0, LOW:HIGH:int, or choices A,B"
+        raise checks.refuse(f"The range of {name}", text, wanted) from None
+
+
+def _cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(min(allowed, psutil.virtual_memory().available // 2**30), 1)  # a run takes most of a gigabyte
+
+
+class _NeedsAnotherRun(Exception):
+    """The rest cannot be checked before a prerequisite is trained."""
+
+
+class _Rehearsal(commands.CLI):
+    """Checks what `fit` checks, and trains nothing."""
+
+    def _train_first(self, preset: str) -> str:
+        presets.find(preset)
+        raise _NeedsAnotherRun
+
+    def fit(self) -> None:
+        self.prepare_fit()
+        if self.trainer_options["logger"] is False or not self.folder.saving:
+            raise SettingError("A sweep reads its runs' logs and resumes their checkpoints, so leave both on.")
+
+
+class Plan:
+    """The options, understood."""
+
+    def __init__(self, given: argparse.Namespace, for_fit: list[str]) -> None:
+        self.given = given
+        self.grid = {name: _split(text) for name, text in _by_name("--grid", given.grid).items()}
+        self.space = {name: _distribution(name, text) for name, text in _by_name("--search", given.search).items()}
+        if (given.n_trials is not None or given.no_pruning) and not self.space:
+            raise SettingError("--n_trials and --no_pruning belong to a --search. For seeds, give --n_seeds.")
+        self.n_trials = checks.count("--n_trials", 20 if given.n_trials is None else given.n_trials)
+        self.jobs = checks.count("--jobs", (len(given.gpus) or _cores()) if given.jobs is None else given.jobs)
+        self.seeds = self._seeds()
+        pairs = arguments.pairs_of(for_fit)
+        for name in (name.lstrip("-") for name, _ in pairs if name.lstrip("-") in _REFUSED):
+            raise SettingError(f"A sweep takes no --{name}. {_REFUSED[name]}")
+        self._options = [name if value is None else f"{name}={value}" for name, value in pairs]
+        self._name_and_place(pairs)
+
+    def _seeds(self) -> list[int]:
+        given = self.given
+        if given.seeds is None:
+            return list(range(checks.count("--n_seeds", 1 if given.n_seeds is None else given.n_seeds)))
+        words = _split(",".join(given.seeds))
+        if not words or not all(word.isdecimal() and int(word) < 2**32 for word in words):
+            raise checks.refuse("--seeds", " ".join(given.seeds), "whole numbers from 0 to 4294967295")
+        return list(dict.fromkeys(map(int, words)))
+
+    def _name_and_place(self, pairs: list[tuple[str, str | None]]) -> None:
+        """More seeds, trials or values of a grid extend a sweep. Any other change makes another one."""
+        typed = {name: config_files.tidy(config_files.inline(value)) for name, value in pairs}
+        names = [value for name, value in pairs if name == "--config" and value]
+        names += self.grid.get("config", list(getattr(self.space.get("config"), "choices", ())))
+        configs = [config_files.read(presets.find(name)) for name in names]
+        roots = [each["trainer"].get("default_root_dir") for each in configs if isinstance(each.get("trainer"), dict)]
+        root = next(filter(None, [dict(pairs).get("--trainer.default_root_dir"), *reversed(roots)]), ".")
+        self._threads = [] if "--threads" in typed or any("threads" in each for each in configs) else ["--threads=1"]
+        typed = {name: value for name, value in typed.items() if name not in _NO_DIFFERENCE}
+        search = {"space": {k: repr(v) for k, v in self.space.items()}, "seeds": self.seeds} if self.space else None
+        self.fingerprint = _digest([configs, sorted(typed.items()), sorted(self.grid), search])
+        stem = re.sub(r"\.ya?ml$", "", "-".join(Path(names[0]).parts[-2:])) if names else typed.get("--model", "sweep")
+        self.name = self.given.name or f"{folder_name(str(stem))}-{self.fingerprint[:6]}"
+        if self.name != folder_name(self.name):
+            raise checks.refuse("--name", self.name, "letters, digits, and - _ . between them")
+        self.folder = Path(root).expanduser().absolute() / "lightning_logs/sweeps" / self.name
+
+    def points(self) -> list[Point]:
+        """The combinations of a grid."""
+        return [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
+
+    @staticmethod
+    def label(point: Point) -> str:
+        """A folder's name that tells a point from all others."""
+        text = ",".join(f"{name.removeprefix('model.')}={value}" for name, value in sorted(point.items()))
+        plain = folder_name(text)
+        return text if plain == text or not text else f"{plain}-{_digest(text)[:6]}"
+
+    def options(self, point: Point, seed: int) -> list[str]:
+        """Those of one run's `fit`."""
+        varied = [f"--{name}={value}" for name, value in point.items()]
+        return [*self._threads, *self._options, *varied, f"--seed_everything={seed}"]
+
+    def check(self) -> None:
+        """Refuse a sweep none of whose runs would start. One that has some bad values only loses those runs."""
+        choices: Any = self.grid or {
+            name: getattr(each, "choices", None) or (each.low, each.high)  # type: ignore[attr-defined]
+            for name, each in self.space.items()
+        }
+        points = [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+        errors = []
+        for point in [points[0], *points[: 0 : -max(len(points) // _POINTS_TRIED, 1)]]:
+            try:
+                commands.run("fit", self.options(point, self.seeds[0]), _Rehearsal)
+                return
+            except _NeedsAnotherRun:
+                return
+            except Error as error:
+                errors.append(error)
+        raise errors[0]
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Episodes as moving pictures: in a file, in a window, or in TensorBoard."""
