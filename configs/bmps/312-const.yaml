@@ -9,9 +9,10 @@ model:
     env_kwargs:
       preset: 312-const
       cost: 1.0
-    n_candidates: 300
-    local_candidates: 260
-    n_instances: 20_000
+    n_candidates: 930
+    local_candidates: 900
+    n_instances: 10_000
+    rescored_candidates: 20
     epoch_timesteps: 1_000_000
     rescoring_instances: 100_000
     eval_episodes: 50_000

@@ -28,6 +28,7 @@ from rl_lightning.metareasoning.policies import INFORMATION, PATH, THETA, Linear
 _FIRST_INSTANCE_SEED = 2**32  # above those of evaluations
 _PROBLEMS: dict[str, Any] = {kind.__name__: kind for kind in (Tree, Bandit, Stopping)}
 _CANDIDATES_PER_EPOCH = 10
+_CLIMB_STEPS = 75
 
 
 class BMPS(Agent):
@@ -62,7 +63,7 @@ class BMPS(Agent):
         Args:
             n_candidates: The budget.
             random_candidates: So many come first, before the Gaussian process takes over.
-            local_candidates: So many come last, each a random step away from the best so far. Not in the paper.
+            local_candidates: So many come last, from random hill climbs of 75 steps each. Not in the paper.
             n_instances: Episodes that score each candidate, over all ranks.
             rescored_candidates: At the end, so many of the best are scored again, and the winner is kept.
             rescoring_instances: Fresh episodes for that.
@@ -117,9 +118,11 @@ class BMPS(Agent):
 
     def propose(self) -> dict[str, float]:
         """The next point. The sampler is made anew from the candidates, so that they are all that a resume needs."""
-        left = self.total_timesteps - self.num_timesteps
-        if self.candidates and left <= self.local_candidates * self.n_instances:
-            return self._near_the_best(np.random.default_rng([self.run.seed, len(self.candidates)]))
+        step = self.local_candidates + (self.num_timesteps - self.total_timesteps) // self.n_instances
+        if step >= 0:
+            return self._climb(
+                min(step, len(self.candidates)), np.random.default_rng([self.run.seed, len(self.candidates)])
+            )
         import optuna  # slow to import
 
         # Good weights of the cost lie near 1, so that range is searched on a logarithmic scale.
@@ -132,22 +135,28 @@ class BMPS(Agent):
                 sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=self.random_candidates)
                 study = optuna.create_study(direction="maximize", sampler=sampler)
                 for point, score in self.candidates:
-                    study.add_trial(optuna.trial.create_trial(params=point, distributions=space, value=score))  # type: ignore[arg-type]
+                    inside = {name: float(np.clip(value, *self.bounds[name])) for name, value in point.items()}
+                    study.add_trial(optuna.trial.create_trial(params=inside, distributions=space, value=score))  # type: ignore[arg-type]
                 return study.ask(space).params  # type: ignore[arg-type]
         finally:
             optuna.logging.set_verbosity(verbosity)
 
-    def _near_the_best(self, rng: np.random.Generator) -> dict[str, float]:
-        """Returns jump where a choice changes, so the best weights can lie on a ridge that a smooth model misses."""
-        point, _ = max(reversed(self.candidates), key=lambda each: each[1])  # the latest, so as to drift on a plateau
-        if self.policy_class == "bmps":
-            point = point | {name: self.weights_at(point)[name] for name in INFORMATION}
-        moved, size = dict(point), 0.3 * 10 ** -rng.random()
-        for name in rng.choice(list(self.bounds), rng.integers(1, 3), replace=False).tolist():
-            (low, high), step = self.bounds[name], size * rng.standard_normal()
-            value = point[name] * np.exp(step) if name == "cost" else point[name] + step * (high - low)
-            moved[name] = float(np.clip(value, low, high))
-        return moved
+    def _climb(self, step: int, rng: np.random.Generator) -> dict[str, float]:
+        """A random step from a climb's best point. The first climb goes on from the sampler's, and others start anew.
+
+        Returns jump where a choice changes, so the best weights can lie on a ridge that a smooth model misses.
+        """
+        ends = {name: np.log(each) if name == "cost" else np.array(each) for name, each in self.bounds.items()}
+        (low, high), is_log = np.array(list(ends.values())).T, np.array([name == "cost" for name in ends])
+        if so_far := self.candidates[len(self.candidates) - step % _CLIMB_STEPS if step >= _CLIMB_STEPS else 0 :]:
+            point, _ = max(reversed(so_far), key=lambda each: each[1])  # the latest, so as to drift on a plateau
+            place = np.array([np.log(point[name]) if name == "cost" else point[name] for name in ends])
+            moving = rng.permutation(len(ends)) < rng.integers(1, 4)
+            place += moving * (high - low) * 0.4 * 20 ** -rng.random() * rng.standard_normal(len(ends))
+        else:
+            place = rng.uniform(low, high)
+        place = place.clip(low, high)
+        return dict(zip(ends, np.where(is_log, np.exp(place * is_log), place).tolist(), strict=True))
 
     def _share(self, episodes: int, skip: int) -> tuple[np.ndarray, np.ndarray]:
         """This rank's part of a set of instances."""
@@ -179,7 +188,8 @@ class BMPS(Agent):
 
     def learn_from(self, batch: Batch) -> None:
         self.candidates.append((batch.pop("point"), batch.pop("score")))
-        best = [point for point, _ in sorted(self.candidates, key=lambda each: -each[1])[: self.rescored_candidates]]
+        distinct = {score: point for point, score in reversed(self.candidates)}  # equal scores mean equal choices
+        best = [distinct[score] for score in sorted(distinct, reverse=True)[: self.rescored_candidates]]
         if self.finished and len(best) > 1:
             fresh = self._share(self.rescoring_instances, self.n_instances)
             best = [max(best, key=lambda point: self.score(point, fresh)["score"])]

@@ -38,7 +38,8 @@ def under_srun(*options):
 
 def test_two_nodes_train_and_one_goes_on_and_says_what_was_not_restored(caplog, capsys):
     options = [*TINY, "--trainer.num_nodes=2", "--run_folder=run"]
-    assert "Trained for 200 steps" in [finish(node) for node in under_torchrun(*options, "--trainer.max_epochs=1")][0]
+    outputs = [finish(node) for node in under_torchrun(*options, "--trainer.max_epochs=1")]
+    assert "Trained for 200 steps" in outputs[0]
     outputs = [finish(node) for node in under_srun(*options, "--trainer.max_epochs=-1")]
     assert all(text in outputs[0] for text in ("Going on from step 200", "Trained for 400 steps"))
     assert "not exactly" not in outputs[0]

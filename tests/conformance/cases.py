@@ -91,7 +91,7 @@ CASES = {
     "Teleporter": (rl.Teleporter, TIERS),
     "MetaTeleporter": (rl.MetaTeleporter, {**TIERS, "tier_delay": 1}),
     "Counterfactual": (rl.Counterfactual, {**TIERS, "edits": (1, 2), "editor_delay": 2}),
-    "BMPS": (rl.BMPS, {**TREE, "n_instances": 16, "random_candidates": 15}),
+    "BMPS": (rl.BMPS, {**TREE, "n_instances": 16, "random_candidates": 11, "local_candidates": 4}),
     "LearnedSearch": (rl.LearnedSearch, {**SEARCH, "n_steps": 4}),
 }
 WITH_GRADIENTS = [name for name, (cls, _) in CASES.items() if hasattr(cls, "make_updater")]

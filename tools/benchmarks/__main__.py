@@ -3,7 +3,18 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import exploration, hierarchy, imitation, learning, metareasoning, rewards, scaling, solving, speed
+from benchmarks import (
+    exploration,
+    faults,
+    hierarchy,
+    imitation,
+    learning,
+    metareasoning,
+    rewards,
+    scaling,
+    solving,
+    speed,
+)
 
 SUITES = {
     "learning": learning,
@@ -15,6 +26,7 @@ SUITES = {
     "speed": speed,
     "solving": solving,
     "scaling": scaling,
+    "faults": faults,
 }
 
 

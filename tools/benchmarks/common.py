@@ -61,5 +61,6 @@ def median_and_range(values: list[float], digits: int = 1) -> str:
 
 
 def print_table(header: list[str], rows: list[list[object]]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
-        print(f"| {' | '.join(map(str, row))} |")
+    from rl_lightning.cli.report.tables import markdown  # here, so that the peers' processes do not pay for it
+
+    print(markdown(header, rows), flush=True)

@@ -37,20 +37,19 @@ METHODS = {
     "general": Method("CMAE, `compile=false`", "cmae", GENERAL, range(1, 2), timed=True),
     "general-4": Method("CMAE, `compile=false`, `n_envs=4`", "cmae", (*GENERAL, "n_envs=4"), range(1, 2), timed=True),
 }
-COLOURS = {"cmae": "#0072B2", "repeat": "#009E73", "plain": "#555555", "bonus": "#D55E00"}
+COMPARED = ("cmae", "repeat", "plain", "bonus")
 
 
 def train_and_score(preset: str, seed: int, options: list[str]) -> dict:
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
     from rl_lightning import load
     from rl_lightning.cli import main
+    from rl_lightning.cli.report.logs import curve_of
 
     with tempfile.TemporaryDirectory() as root:
         start, folder = time.process_time(), Path(root, "lightning_logs/version_0")
         main(["fit", "--config", preset, f"--seed_everything={seed}", f"--trainer.default_root_dir={root}", *options])
         seconds, finished_at = time.process_time() - start, time.time()
-        curve = [(event.step, event.value) for event in EventAccumulator(str(folder)).Reload().Scalars("eval/success")]
+        curve = curve_of(folder, "eval/success")
         agent = load(folder / "checkpoints/last.ckpt")
         score = agent.evaluate(EPISODES, FIRST_EPISODE_SEED)
     return {
@@ -99,7 +98,7 @@ def print_results(groups: dict[tuple[str, str], list[dict]]) -> None:
         names, firsts = [METHODS[method].label, TASKS[task]], [each["solved_at"] for each in runs]
         median = millions(statistics.median(first or math.inf for first in firsts))
         counts = [f"{count} of {len(runs)}" for count in (sum(map(bool, firsts)), solved(runs))]
-        if method in COLOURS:
+        if method in COMPARED:
             learning.append([*names, *counts, median, " ".join(map(millions, firsts))])
         if METHODS[method].timed:
             speeds, seconds = [speed(each) / 1000 for each in runs], [each["wall_seconds"] for each in runs]
@@ -111,23 +110,18 @@ def print_results(groups: dict[tuple[str, str], list[dict]]) -> None:
 
 
 def plot(groups: dict[tuple[str, str], list[dict]], file: Path) -> None:
-    import matplotlib.figure
-    import numpy as np
+    from rl_lightning.cli.report.plots import learning_curves
 
-    figure = matplotlib.figure.Figure((10, 3.2), layout="constrained")
-    panels = dict(zip(TASKS, figure.subplots(1, len(TASKS), sharey=True), strict=True))
+    panels: dict[str, dict] = {}
     for (method, task), runs in groups.items():
-        if method in COLOURS:
-            steps, success = np.mean([[(0, 0), *each["curve"]] for each in runs], axis=0).T
-            style = ":" if method == "bonus" else "-"
-            panels[task].plot(steps / 1e6, success, style, color=COLOURS[method], label=METHODS[method].label, lw=2)
-    for task, panel in panels.items():
-        panel.plot(PUBLISHED[task], 1, "k*", markersize=11, label="CMAE, published: first at 1.0")
-        panel.set(title=TASKS[task], xlabel="Million steps", xlim=(0, 3), ylim=(-0.04, 1.06))
-        panel.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].set_ylabel("Success, mean over seeds")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
-    figure.savefig(file, dpi=100)
+        if method in COMPARED:
+            panels.setdefault(task, {})[METHODS[method].label] = [[(0, 0), *each["curve"]] for each in runs]
+    if panels:
+        figure = learning_curves({TASKS[task]: curves for task, curves in panels.items()}, "eval/success")
+        for task, axes in zip(panels, figure.axes, strict=True):
+            axes.plot(PUBLISHED[task] * 1e6, 1, "k*", markersize=11)
+            axes.annotate("published", (PUBLISHED[task] * 1e6, 0.9), ha="center", fontsize=8)
+        figure.savefig(file, dpi=100)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -43,7 +43,9 @@ def train(runs: Runs, preset: str, seeds: tuple[int, ...] = SEEDS, **settings) -
 
 def reached(run: dict) -> float:
     """The steps at the first evaluation that won GOOD of its boards."""
-    return next((steps for steps, wins in run["curve"] if wins >= GOOD), math.inf)
+    from rl_lightning.cli.report.statistics import steps_to
+
+    return steps_to(run["curve"], GOOD)
 
 
 def show(groups: dict[str, list[dict]]) -> None:

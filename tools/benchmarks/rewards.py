@@ -149,9 +149,9 @@ def scratch(runs: DialogueRuns) -> bool:
         ]
         for name, each in (("`dqn/dialogue`", plain), ("`dqn/dialogue-multilevel`", learned))
     ]
-    print_table(["Preset", f"Success at {EARLY:,}", "Mean", "Stopped at", "Success then"], rows)
+    print_table(["Preset", f"Success at {EARLY:,}", "IQM", "Stopped at", "Success then"], rows)
     gains = [ours["early"] - theirs["early"] for ours, theirs in zip(learned, plain, strict=True)]
-    print(f"Gain at {EARLY:,}: {interval(gains)}")
+    print(f"Gain at {EARLY:,}: mean {statistics.mean(gains):.3f}, IQM {interval(gains)}")
     return statistics.mean(gains) >= 0.05 and all(run["success"] >= 0.9 for run in learned)
 
 
@@ -216,7 +216,7 @@ def transfer(runs: DialogueRuns) -> bool:
     for name, model in choices.items():
         each = [from_scratch(runs, seed, model, model is not blind) for seed in THREE]
         rows.append([name, listed(each, "hotel"), interval([run["hotel"] for run in each])])
-    print_table(["Reward", "Success on hotel goals by seed", "Mean"], rows)
+    print_table(["Reward", "Success on hotel goals by seed", "IQM"], rows)
     return True
 
 

@@ -5,7 +5,6 @@ import contextlib
 import io
 import json
 import logging
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -55,11 +54,9 @@ def listed(runs: list[dict], key: str, digits: int = 3) -> str:
 
 
 def interval(values: list[float]) -> str:
-    """The mean, and half the width of its 95% Student interval."""
-    from scipy.stats import t
+    from rl_lightning.cli.report.statistics import Estimate
 
-    half = t.ppf(0.975, len(values) - 1) * statistics.stdev(values) / len(values) ** 0.5
-    return f"{statistics.mean(values):.3f} ± {half:.3f}"
+    return Estimate.of(values).text(3)
 
 
 def add_parts(parser: argparse.ArgumentParser, parts: dict[str, Callable]) -> None:
