@@ -69,6 +69,8 @@ def run_parts(options: argparse.Namespace, parts: dict[str, Callable], kind: typ
     import lightning  # noqa: F401 (it sets the level of its loggers when imported)
     import torch
 
+    import rl_lightning  # noqa: F401 (it registers the environments)
+
     torch.set_num_threads(1)
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
