@@ -1,7 +1,10 @@
 # BMPS on the tree of Callaway et al.'s experiment with people.
+# Its best policies differ by less than the noise of 10,000 episodes, so candidates are scored exactly, and only the
+# last policy is evaluated.
 threads: 1
 trainer:
   accelerator: cpu
+  check_val_every_n_epoch: 1000
 model:
   class_path: rl_lightning.BMPS
   init_args:
@@ -9,10 +12,9 @@ model:
     env_kwargs:
       preset: 312-const
       cost: 1.0
-    n_candidates: 930
-    local_candidates: 900
-    n_instances: 10_000
-    rescored_candidates: 20
-    epoch_timesteps: 1_000_000
-    rescoring_instances: 100_000
+    objective: exact_return
+    n_candidates: 500
+    local_candidates: 460
+    n_instances: 2000
+    epoch_timesteps: 100_000
     eval_episodes: 50_000

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -28,7 +28,8 @@ from rl_lightning.metareasoning.policies import INFORMATION, PATH, THETA, Linear
 _FIRST_INSTANCE_SEED = 2**32  # above those of evaluations
 _PROBLEMS: dict[str, Any] = {kind.__name__: kind for kind in (Tree, Bandit, Stopping)}
 _CANDIDATES_PER_EPOCH = 10
-_CLIMB_STEPS = 75
+_MEAN_PARENT_RANK = 8
+_EXACT_BELIEFS = 1_000_000
 
 
 class BMPS(Agent):
@@ -51,7 +52,7 @@ class BMPS(Agent):
         n_instances: int = 3000,
         rescored_candidates: int = 5,
         rescoring_instances: int = 20_000,
-        objective: Literal["return", "q_error"] = "return",
+        objective: Literal["return", "exact_return", "q_error"] = "return",
         epsilon: float = 0.0,
         policy_class: Literal["bmps", "preference"] = "bmps",
         path_features: bool = False,
@@ -63,11 +64,12 @@ class BMPS(Agent):
         Args:
             n_candidates: The budget.
             random_candidates: So many come first, before the Gaussian process takes over.
-            local_candidates: So many come last, from random hill climbs of 75 steps each. Not in the paper.
+            local_candidates: So many come last, each a random step from one of the best. Not in the paper.
             n_instances: Episodes that score each candidate, over all ranks.
             rescored_candidates: At the end, so many of the best are scored again, and the winner is kept.
             rescoring_instances: Fresh episodes for that.
-            objective: The highest mean return, or the least squared error of Q against returns-to-go.
+            objective: The highest mean return; the same, but exact for each policy that reaches few beliefs; or
+                the least squared error of Q against returns-to-go.
             epsilon: The probability of a random action in those episodes.
             policy_class: The paper's four weights, or a preference policy's.
             path_features: A preference policy also weighs a node's depth, and the best path through it.
@@ -81,6 +83,8 @@ class BMPS(Agent):
             raise SettingError("BMPS simulates the environment's own rules, so wrappers would have no effect.")
         if (objective, policy_class) == ("q_error", "preference") or (path_features and policy_class == "bmps"):
             raise SettingError('objective="q_error" needs policy_class="bmps", and path_features needs "preference".')
+        if objective == "exact_return" and epsilon:
+            raise SettingError('objective="exact_return" follows a deterministic policy, so epsilon must be 0.')
         self.random_candidates, self.local_candidates = random_candidates, local_candidates
         self.n_instances, self._counts_candidates = n_instances, not total_timesteps
         self.rescored_candidates, self.rescoring_instances = rescored_candidates, rescoring_instances
@@ -118,11 +122,9 @@ class BMPS(Agent):
 
     def propose(self) -> dict[str, float]:
         """The next point. The sampler is made anew from the candidates, so that they are all that a resume needs."""
-        step = self.local_candidates + (self.num_timesteps - self.total_timesteps) // self.n_instances
-        if step >= 0:
-            return self._climb(
-                min(step, len(self.candidates)), np.random.default_rng([self.run.seed, len(self.candidates)])
-            )
+        left = -((self.num_timesteps - self.total_timesteps) // self.n_instances)
+        if left <= self.local_candidates and len(self.candidates) >= max(self.random_candidates, 1):
+            return self._nearby(np.random.default_rng([self.run.seed, len(self.candidates)]))
         import optuna  # slow to import
 
         # Good weights of the cost lie near 1, so that range is searched on a logarithmic scale.
@@ -141,20 +143,23 @@ class BMPS(Agent):
         finally:
             optuna.logging.set_verbosity(verbosity)
 
-    def _climb(self, step: int, rng: np.random.Generator) -> dict[str, float]:
-        """A random step from a climb's best point. The first climb goes on from the sampler's, and others start anew.
+    def _ranked(self) -> list[dict[str, float]]:
+        """A point for each score, best first. Equal scores mean equal choices, and the latest stands for them."""
+        distinct = {score: point for point, score in self.candidates}
+        return [distinct[score] for score in sorted(distinct, reverse=True)]
+
+    def _nearby(self, rng: np.random.Generator) -> dict[str, float]:
+        """A random step from one of the best points.
 
         Returns jump where a choice changes, so the best weights can lie on a ridge that a smooth model misses.
         """
         ends = {name: np.log(each) if name == "cost" else np.array(each) for name, each in self.bounds.items()}
         (low, high), is_log = np.array(list(ends.values())).T, np.array([name == "cost" for name in ends])
-        if so_far := self.candidates[len(self.candidates) - step % _CLIMB_STEPS if step >= _CLIMB_STEPS else 0 :]:
-            point, _ = max(reversed(so_far), key=lambda each: each[1])  # the latest, so as to drift on a plateau
-            place = np.array([np.log(point[name]) if name == "cost" else point[name] for name in ends])
-            moving = rng.permutation(len(ends)) < rng.integers(1, 4)
-            place += moving * (high - low) * 0.4 * 20 ** -rng.random() * rng.standard_normal(len(ends))
-        else:
-            place = rng.uniform(low, high)
+        ranked = self._ranked()
+        point = ranked[(rng.geometric(1 / _MEAN_PARENT_RANK) - 1) % len(ranked)]
+        place = np.array([np.log(point[name]) if name == "cost" else point[name] for name in ends])
+        moving = rng.permutation(len(ends)) < rng.integers(1, 4)
+        place += moving * (high - low) * 0.4 * 20 ** -rng.random() * rng.standard_normal(len(ends))
         place = place.clip(low, high)
         return dict(zip(ends, np.where(is_log, np.exp(place * is_log), place).tolist(), strict=True))
 
@@ -171,6 +176,10 @@ class BMPS(Agent):
         """Means over all ranks' episodes. "score" is the one that is maximised."""
         policy, errors = self.policy.on(self.simulator), self.objective == "q_error"
         policy.weights = self.weights_at(point)
+        if self.objective == "exact_return":
+            with suppress(simulation.TooManyBeliefs):
+                value = simulation.exact_value(self.simulator, policy, max_beliefs=_EXACT_BELIEFS)
+                return {"return": value, "score": value}
         rng = np.random.default_rng([self.run.seed, self.run.ranks.rank]) if self.epsilon else None
         played = simulation.play(policy.problem, policy, *instances, rng, keep_steps=errors)
         own = played.returns, played.lengths, simulation.squared_errors(policy, played)
@@ -178,7 +187,8 @@ class BMPS(Agent):
         means = {"return": float(returns.mean()), "length": float(lengths.mean())}
         if errors:
             return means | {"q_error": float(squares.sum() / lengths.sum()), "score": -float(squares.mean())}
-        return means | {"score": means["return"]}
+        doubt = 3 * returns.std() / len(returns) ** 0.5 if self.objective == "exact_return" else 0.0
+        return means | {"score": means["return"] - float(doubt)}  # so that luck does not beat an exact score
 
     def experience(self) -> Iterator[Batch]:
         point = self.run.ranks.gather(self.propose() if self.run.ranks.rank == 0 else None)[0]
@@ -188,9 +198,8 @@ class BMPS(Agent):
 
     def learn_from(self, batch: Batch) -> None:
         self.candidates.append((batch.pop("point"), batch.pop("score")))
-        distinct = {score: point for point, score in reversed(self.candidates)}  # equal scores mean equal choices
-        best = [distinct[score] for score in sorted(distinct, reverse=True)[: self.rescored_candidates]]
-        if self.finished and len(best) > 1:
+        best = self._ranked()[: self.rescored_candidates]
+        if self.finished and len(best) > 1 and self.objective != "exact_return":
             fresh = self._share(self.rescoring_instances, self.n_instances)
             best = [max(best, key=lambda point: self.score(point, fresh)["score"])]
         self.policy.weights = weights = self.weights_at(best[0])

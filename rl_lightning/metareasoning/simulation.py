@@ -18,6 +18,10 @@ MAX_BELIEFS = 5_000_000
 AT_ONCE = 4096  # so that the features stay in the processor's cache
 
 
+class TooManyBeliefs(SettingError):
+    """An exact value would take more memory than it may."""
+
+
 class Played(NamedTuple):
     """Each episode's return and length; and, if kept, each step's episode, step, belief, action and return_to_go."""
 
@@ -109,11 +113,11 @@ def distinct(beliefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def exact_value(env: Any, policy: Any, revealed: Any = None, max_beliefs: int = MAX_BELIEFS) -> float:
-    """The expected return of a deterministic policy, from the blank belief or from `revealed`."""
+    """The expected return of a deterministic policy, from the environment's start beliefs or from `revealed`."""
     env = belief_env(env)
     problem, policy = env.problem, policy_for(env, policy)
-    beliefs, value, seen = problem.belief({} if revealed is None else revealed)[None], 0.0, 1
-    chance: np.ndarray = np.ones(1)
+    beliefs, value, seen = env.start_beliefs if revealed is None else problem.belief(revealed)[None], 0.0, 1
+    chance: np.ndarray = np.full(len(beliefs), 1 / len(beliefs))
     while True:
         shares = np.array_split(beliefs, -(-len(beliefs) // AT_ONCE))
         action = np.concatenate([policy.choose(share, problem.legal(share), None) for share in shares])
@@ -124,7 +128,9 @@ def exact_value(env: Any, policy: Any, revealed: Any = None, max_beliefs: int = 
         beliefs, action = beliefs[goes_on], action[goes_on]
         chances = chance[goes_on, None] * problem.chances(beliefs, action)
         if (seen := seen + int(np.count_nonzero(chances))) > max_beliefs:
-            raise SettingError(f"The policy reaches over {max_beliefs:,} beliefs. Use simulate, or raise max_beliefs.")
+            raise TooManyBeliefs(
+                f"The policy reaches over {max_beliefs:,} beliefs. Use simulate, or raise max_beliefs."
+            )
         rows, outcomes = chances.nonzero()
         beliefs, where = distinct(problem.after(beliefs[rows], action[rows], outcomes))
         chance = np.bincount(where, chances[rows, outcomes])

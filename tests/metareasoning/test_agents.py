@@ -52,6 +52,23 @@ def test_preference_policy_is_a_softmax_over_legal_actions():
     assert shares == pytest.approx([0, 0, 0, *np.exp(scores / 2) / np.exp(scores / 2).sum()], abs=0.01)
 
 
+def test_an_exact_value_averages_over_the_start_beliefs():
+    env = MouselabEnv(**SMALL, start_beliefs=[{}, {1: 2}, {1: -2}])
+    each = [meta.exact_value(env, meta.MetaGreedyPolicy(env), start) for start in ({}, {1: 2}, {1: -2})]
+    assert meta.exact_value(env, meta.MetaGreedyPolicy(env)) == pytest.approx(np.mean(each))
+
+
+def test_the_exact_objective_keeps_the_best_and_doubts_a_sample(monkeypatch):
+    settings = {"n_candidates": 14, "local_candidates": 4, "objective": "exact_return", **BRIEF}
+    agent, env = fit(rl.BMPS(MOUSELAB, **settings)), MouselabEnv(**SMALL)
+    assert meta.exact_value(env, agent) == pytest.approx(max(score for _, score in agent.candidates))
+    monkeypatch.setattr("rl_lightning.metareasoning.bmps._EXACT_BELIEFS", 1)
+    for (_, exact), (_, bound) in zip(
+        agent.candidates[:10], fit(rl.BMPS(MOUSELAB, **settings)).candidates, strict=False
+    ):
+        assert exact - 1 < bound < exact
+
+
 def test_q_error_as_the_objective():
     agent = fit(rl.BMPS(MOUSELAB, n_candidates=12, objective="q_error", **BRIEF))
     thetas = [[agent.weights_at(point)[name] for name in THETA] for point, _ in agent.candidates]

@@ -127,7 +127,8 @@ def people(runs: Runs) -> bool:
     if not (clicks := Path(os.environ.get("RL_LIGHTNING_DATA", ""), "mouselab/human_clicks.jsonl")).exists():
         print("Skipped: it needs mouselab/human_clicks.jsonl under $RL_LIGHTNING_DATA.")
         return True
-    others = [{"env_kwargs": {"preset": preset}, "n_candidates": 20} for preset in ("312-inc", "312-dec")]
+    brief = {"n_candidates": 100, "local_candidates": 70}
+    others = [{"env_kwargs": {"preset": preset}, **brief} for preset in ("312-inc", "312-dec")]
     agents = [runs("bmps/312-const", 1, exact, **settings)["best"] for settings in ({}, *others)]
     main(["metareasoning", "people", str(clicks), "--ckpt_path", *agents])
     return True

@@ -27,10 +27,10 @@ class BeliefEnv(TextEnv):
         super().__init__(render_mode)
         self.problem = problem
         pool = checks.list_of(lambda _, given: problem.belief(given))("start_beliefs", start_beliefs or [{}])
-        self._pool = np.array(pool)
+        self.start_beliefs = np.array(pool)
         self.observation_space = spaces.MultiDiscrete(problem.sizes)
         self.action_space = spaces.Discrete(problem.stop + 1)
-        self._belief, self._instance = self._pool[:1], np.zeros((1, problem.n_draws + 1))
+        self._belief, self._instance = self.start_beliefs[:1], np.zeros((1, problem.n_draws + 1))
         self._wasted = 0
 
     def instances(self, episodes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +41,7 @@ class BeliefEnv(TextEnv):
         return self._starts(draws), draws
 
     def _starts(self, draws: np.ndarray) -> np.ndarray:
-        return self._pool[(draws[:, -1] * len(self._pool)).astype(np.int64)]
+        return self.start_beliefs[(draws[:, -1] * len(self.start_beliefs)).astype(np.int64)]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
