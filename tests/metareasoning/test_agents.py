@@ -63,9 +63,8 @@ def test_the_exact_objective_keeps_the_best_and_doubts_a_sample(monkeypatch):
     agent, env = fit(rl.BMPS(MOUSELAB, **settings)), MouselabEnv(**SMALL)
     assert meta.exact_value(env, agent) == pytest.approx(max(score for _, score in agent.candidates))
     monkeypatch.setattr("rl_lightning.metareasoning.bmps._EXACT_BELIEFS", 1)
-    for (_, exact), (_, bound) in zip(
-        agent.candidates[:10], fit(rl.BMPS(MOUSELAB, **settings)).candidates, strict=False
-    ):
+    for point, bound in fit(rl.BMPS(MOUSELAB, **settings)).candidates:
+        exact = meta.exact_value(env, meta.MaxQPolicy(env, [agent.weights_at(point)[name] for name in THETA]))
         assert exact - 1 < bound < exact
 
 
