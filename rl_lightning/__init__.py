@@ -111,7 +111,8 @@ _HOMES = {
     "load": "core.loading",
     "record": "core.demonstrations",
 }
-_PUBLIC_PACKAGES = ("envs", "functional", "imitation", "memory", "metareasoning", "networks", "rewards")
+_FAMILIES = ("exploration", "hierarchy", "imitation", "metareasoning", "rewards")
+_PUBLIC_PACKAGES = ("envs", "functional", "memory", "networks", *_FAMILIES)
 
 
 def __getattr__(name: str) -> Any:
