@@ -7,6 +7,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
 import rl_lightning
+from rl_lightning import networks
 from rl_lightning.core import settings
 from rl_lightning.errors import SettingError, suggest
 
@@ -36,7 +37,8 @@ class Parser(LightningArgumentParser):
 
 
 def _known_names() -> set[str]:
-    classes: list[Any] = [*algorithms(), Trainer]
+    public = [getattr(module, name) for module in (rl_lightning, networks) for name in module.__all__]
+    classes: list[Any] = [Trainer, *(each for each in public if isinstance(each, type))]
     names = {name for cls in classes for name in settings.parameters(cls.__mro__)}
     return names | set(_OWN_NAMES.split())
 
@@ -47,10 +49,15 @@ def _condense(message: str) -> str:
     if re.search(r"required.*\bmodel\b|\bmodel\b.*required", message, re.IGNORECASE):
         return f"Give --config with a preset or a file, or --model with one of {', '.join(names)}."
     if found := re.search(_UNKNOWN_KEY, message, re.MULTILINE) or re.search(_UNKNOWN_OPTION, message):
-        name = found[1].rpartition(".")[2]
-        return f"There is no setting {found[1]!r} here.{suggest(name, _known_names() - {name})}"
+        words, known = found[1].split("."), _known_names()
+        wrong = next((i for i, word in enumerate(words) if word not in known), len(words) - 1)
+        return (
+            f"There is no setting {'.'.join(words[: wrong + 1])!r} here.{suggest(words[wrong], known - {words[wrong]})}"
+        )
     if found := re.search(_UNKNOWN_IN_PART, message, re.DOTALL):
         return f"{found[1]} has no setting {found[2]}. Its class must be named first, as in --model.{found[1]} CLASS."
+    if found := re.search(r"There is no setting '[^']*' here\.( Did you mean [^?]*\?)?", message):
+        return found[0]
     lines = [line.strip(" -") for line in message.splitlines()]
     text = " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(_NOISE)))
     text = re.sub(r"<class '([\w.]+)'>", r"\1", re.sub(r'Parser key "([^"]+)":', r"\1:", text))

@@ -41,6 +41,8 @@ def _numbers(name: str, cell: Any) -> list[float]:
     text = "" if cell is None else str(cell).replace("\u2212", "-").strip()
     if ";" in text or name == "score":  # where a comma separates nothing, it is a decimal one
         text = text.replace(",", ".")
+    if name != "clicks":  # a spreadsheet's negative number; a tuple of one would have a comma
+        text = re.sub(r"^\(([\d.]+)\)$", r"-\1", text)
     words = re.findall(r"""[^\s,;|\[\]()'"]+""", "" if text.lower() in ("na", "n/a", "nan", "null", "none") else text)
     try:
         if all(map(math.isfinite, numbers := [float(word) for word in words])):
@@ -58,7 +60,9 @@ def _trial(record: dict[str, Any], place: str) -> Trial:
         raise SettingError(f"clicks must be different nodes, from 1 up, not {record['clicks']!r:.80}")
     if len(score) > 1:
         raise SettingError(f"score must be one number, not {record['score']!r:.80}")
-    participant, condition = (str(record.get(name, "")).strip() for name in ("participant", "condition"))
+    participant, condition = (
+        "" if record.get(name) is None else str(record[name]).strip() for name in ("participant", "condition")
+    )
     return Trial(participant, condition.lower(), list(map(int, clicks)), revealed, score[0] if score else None, place)
 
 

@@ -20,7 +20,7 @@ def _name(text: str) -> str:
 
 def read_records(path: Path, required: tuple[str, ...]) -> list[Record]:
     """Each record, with its fields' names in lower case. Empty rows and what stands above the header are left out."""
-    text = read_text(path)
+    text = io.StringIO(read_text(path), newline=None).read()
     is_json = re.search(r'^\s*\[?\s*\{\s*"', text, re.MULTILINE)
     records = list(_from_json(text, is_json.start(), path) if is_json else _from_csv(text, path, required))
     for line, record in records:
@@ -47,7 +47,7 @@ def _from_json(text: str, at: int, path: Path) -> Iterator[Record]:
 
 
 def _from_csv(text: str, path: Path, required: tuple[str, ...]) -> Iterator[Record]:
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = io.StringIO(text).readlines()
     for first, line in enumerate(lines):
         for separator in ",;\t|":
             header = [_name(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]

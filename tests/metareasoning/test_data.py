@@ -83,7 +83,7 @@ def test_bad_rollouts(change, message):
         LINES,
         "Pilot study\r\n\r\n" + LINES.upper().replace("\n", "\r\n\r\n"),
         json.dumps(RECORDS, indent=2),
-        'participant,condition,clicks,revealed,score\n1,constant,"[9, 5]","[-5, 10]",6.5\n2,constant,[],[],-3\n',
+        'participant,condition,clicks,revealed,score\n1,constant,"[9, 5]","[-5, 10]",6.5\n2,constant,[],[],(3)\n',
         "Clicks, revealed in May\n;;;\n Score;CLICKS;Revealed ;Condition;Participant\n"
         "6,5;9,5;-5,10;Constant;1\n;;;\n-3;;;constant;2",
         "sep=\t\rparticipant\tclicks\trevealed\tcondition\tscore\t\r"
@@ -104,7 +104,7 @@ def test_clicks_as_experimenters_save_them(text, encoding):
     ("text", "message"),
     [
         (LINES + '{"clicks": [1', "line 3: this record is not valid JSON"),
-        (LINES + '{"clicks": [1]}', "line 3: there is no revealed"),
+        (LINES.replace("\n", "\r") + '{"clicks": [1]}', "line 3: there is no revealed"),
         ("clicks,revealed\n\n1 2,5", "line 3: there are 2 clicks, but 1"),
         ("clicks,revealed\n1 1,5 5", "line 2: clicks must be different"),
         ("clicks,revealed\n1,five", "line 2: revealed must hold numbers"),
