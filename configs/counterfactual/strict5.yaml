@@ -11,7 +11,7 @@ model:
       level: strict5
     vectorization_mode: vector_entry_point
     n_envs: 128
-    total_timesteps: 614_400
+    total_timesteps: 1_228_800
     epoch_timesteps: 51_200
     eval_episodes: 100
     eval_deterministic: false
@@ -22,3 +22,5 @@ model:
       class_path: rl_lightning.networks.CenteredView
       init_args:
         size: 13
+    exploration_fraction: 0.075
+    temperature_fraction: 0.2

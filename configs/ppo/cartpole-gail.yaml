@@ -13,7 +13,7 @@ model:
         learning_rate: 2.0e-3
         batch_size: 256
         n_epochs: 2
-    total_timesteps: 61_440
+    total_timesteps: 122_880
     epoch_timesteps: 20_480
     n_envs: 16
     n_steps: 64

@@ -1,4 +1,4 @@
-# The baseline of counterfactual/strict5: its schedules, without edits, for twice as long.
+# The baseline of counterfactual/strict5: its settings, without edits.
 threads: 1
 monitor: eval/success
 trainer:
