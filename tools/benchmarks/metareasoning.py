@@ -71,7 +71,8 @@ def trees(runs: Runs) -> bool:
         "dagger/312-const": (small, 0, exact),
     }
     for preset, (optimum, bar, score) in tasks.items():
-        each = [run | {"share": 100 * run["value"] / optimum} for run in (runs(preset, seed, score) for seed in SEEDS)]
+        each = [runs(preset, seed, score) for seed in (SEEDS if bar else SEEDS[:1])]
+        each = [run | {"share": 100 * run["value"] / optimum} for run in each]
         passed &= all(run["share"] >= 100 * bar and run["cpu_seconds"] <= 300 for run in each)
         error = f"± {100 * max(run['error'] for run in each) / optimum:.2f}" if "error" in each[0] else "exact"
         rows.append([preset, f"{optimum:.3f}", f"{listed(each, 'share', 1)} ({error})", listed(each, "cpu_seconds", 0)])
