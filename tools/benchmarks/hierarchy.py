@@ -82,9 +82,13 @@ def game(runs: Runs) -> bool:
 
 
 def diamonds(runs: Runs) -> bool:
+    from rl_lightning.cli.report.plots import learning_curves
+
     bars = {"teleporter/diamonds4": 0.95, "meta-teleporter/diamonds4": 0.85, "dqn/diamonds4": 0}
     groups = {preset: train(runs, preset) for preset in bars}
     show(groups)
+    curves = {preset: [run["curve"] for run in each] for preset, each in groups.items()}
+    learning_curves({"diamonds4": curves}, "eval/success").savefig(runs.out / "hierarchy.png", dpi=80)
     faster = sooner(groups["teleporter/diamonds4"], groups["dqn/diamonds4"], 3)
     return faster and all(wins(groups[preset], bar) for preset, bar in bars.items())
 
