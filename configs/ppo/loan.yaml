@@ -12,8 +12,10 @@ model:
     n_steps: 128
     batch_size: 256
     n_epochs: 4
-    total_timesteps: 20_480
-    epoch_timesteps: 10_240
+    total_timesteps: 204_800
+    epoch_timesteps: 51_200
     eval_episodes: 200
-    learning_rate: [3.0e-5, 0.0]
+    learning_rate: [1.0e-4, 0.0]
+    gamma: 1.0
+    critic_warmup_timesteps: 8000
     critic_learning_rate: 1.0e-3

@@ -5,9 +5,11 @@ is cut off fails without a `failure`, and a new one with its key takes up its fo
 """
 
 import os
+import random
 import re
 import socket
 import time
+import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +23,6 @@ from rl_lightning.errors import SettingError
 FORMAT_VERSION = 1
 BEAT_SECONDS, _SILENCE_SECONDS = 30, 600
 _STARTUP_TRIALS = 5
-_STANDING = (TrialState.WAITING, TrialState.RUNNING, TrialState.COMPLETE, TrialState.PRUNED)
 
 
 def _identity(pid: int) -> list[float] | None:
@@ -79,12 +80,18 @@ class Ledger:
     def _trials(self, *states: TrialState) -> list[FrozenTrial]:
         return self.study.get_trials(deepcopy=False, states=states or None)
 
+    def _counts(self, trial: FrozenTrial) -> bool:
+        """Cut-off trials do not, nor a grid's failures from before this command."""
+        if trial.state != TrialState.FAIL:
+            return True
+        return "failure" in trial.user_attrs and bool(self.plan.space or trial.number not in self._earlier_failures)
+
     def outcomes(self) -> dict[str, FrozenTrial]:
-        """The trial that counts for each key. Cut-off ones do not, nor a grid's failures from before this command."""
-        found = {trial.user_attrs.get("key"): trial for trial in reversed(self._trials(*_STANDING))}
-        for trial in self._trials(TrialState.FAIL):
-            if "failure" in trial.user_attrs and (self.plan.space or trial.number not in self._earlier_failures):
-                found.setdefault(trial.user_attrs["key"], trial)
+        """The trial that counts for each key."""
+        trials = sorted(
+            filter(self._counts, self._trials()), key=lambda each: (each.state != TrialState.FAIL, -each.number)
+        )
+        found = {trial.user_attrs.get("key"): trial for trial in trials}
         return {key: trial for key, trial in found.items() if key and (self.plan.space or key in self.runs)}
 
     @property
@@ -108,46 +115,39 @@ class Ledger:
             if gone:
                 self.study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
 
-    def _enqueue_next(self) -> bool:
-        if self._trials(TrialState.WAITING):
-            return True
-        outcomes = self.outcomes()
-        if not self.plan.space:
-            if key := next((key for key in self.runs if key not in outcomes), None):
-                self.study.enqueue_trial({}, {"key": key, **self.runs[key]})
-            return key is not None
-        if len(outcomes) >= self.size:
-            return False
-        cut = [each for each in self._trials(TrialState.FAIL) if "point" in each.user_attrs]
-        if trial := next((each for each in cut if each.user_attrs["key"] not in outcomes), None):
-            self.study.enqueue_trial(trial.params, {"key": trial.user_attrs["key"]})
-        else:
-            self.study.enqueue_trial(
-                {}, {"key": f"trial_{min(set(range(self.size)) - {int(k[6:]) for k in outcomes})}"}
-            )
-        return True
+    def _free_key(self) -> str | None:
+        outcomes, keys = self.outcomes(), (f"trial_{i}" for i in range(self.size)) if self.plan.space else self.runs
+        return next((key for key in keys if key not in outcomes), None)
 
     def claim(self) -> Trial | None:
         """A trial for this command, with the attributes `key`, `point` and `seeds`; `None` if none is left."""
         self._close_abandoned()
-        while self._enqueue_next():
+        while key := self._free_key():
+            # Optuna's own queue can give one trial to two commands on SQLite. So each puts the key on a new trial, and
+            # then looks for rivals. Of two that do so at once, at least one sees the other, and gives way.
             trial = self.study.ask()
-            key = trial.user_attrs.get("key")
-            # Commands may queue one key at once, or take each other's entry. The lowest number keeps a key.
-            rivals = [each.number for each in self._trials(*_STANDING) if each.user_attrs.get("key") == key]
-            if key is None or min(rivals) < trial.number:
-                self.study.tell(trial, state=TrialState.FAIL)
-                continue
             self.beat(trial, None)
-            if self.plan.space:
-                trial.set_user_attr("seeds", self.plan.seeds)
-                trial.set_user_attr("point", self._suggest(trial))
+            trial.set_user_attr("key", key)
+            same = [
+                each for each in self._trials() if each.user_attrs.get("key") == key and each.number != trial.number
+            ]
+            if any(self._counts(each) for each in same):
+                self.close(trial, TrialState.FAIL)
+                time.sleep(random.SystemRandom().uniform(0, 0.3))
+                continue
+            cut_off = next((each.params for each in same if "point" in each.user_attrs), {})
+            run = self.runs.get(key) or {"seeds": self.plan.seeds, "point": self._suggest(trial, cut_off)}
+            for name, value in run.items():
+                trial.set_user_attr(name, value)
             return trial
         return None
 
-    def _suggest(self, trial: Trial) -> Point:
+    def _suggest(self, trial: Trial, fixed: dict[str, Any]) -> Point:
         # Seeded by the trial, so that a sweep that goes on, or another machine, draws new points.
-        self.study.sampler = optuna.samplers.TPESampler(seed=trial.number)
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            self.study.sampler = optuna.samplers.PartialFixedSampler(
+                fixed, optuna.samplers.TPESampler(seed=trial.number)
+            )
         point: dict[str, Any] = {}
         each: Any
         for name, each in self.plan.space.items():
