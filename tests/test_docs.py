@@ -34,7 +34,8 @@ def test_yaml_examples_train(block, capsys):
 def test_your_own_environment_in_five_minutes(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (source,), commands = (
-        [each.values[0] for each in blocks(language) if each.id == "own-environment.md"] for language in ("python", "sh")
+        [each.values[0] for each in blocks(language) if each.id == "own-environment.md"]
+        for language in ("python", "sh")
     )
     Path("corridor.py").write_text(source)
     for line in "".join(commands).splitlines():

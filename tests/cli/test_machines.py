@@ -71,7 +71,7 @@ def test_a_run_folder_goes_on_with_its_run_and_its_prerequisite(capsys):
         main([*options, "--run_folder=run", f"--trainer.max_steps={limit}"])
     assert "The budget is spent after 2,048" in capsys.readouterr().out.splitlines()[-1]
     assert_same(weights(rl.load(LAST)), weights(rl.load(LAST.replace("run", "whole"))))
-    assert "run_folder" not in Path("run/config.yaml").read_text()
+    assert "run_folder" not in yaml.safe_load(Path("run/config.yaml").read_text())
 
 
 def test_a_run_folder_loses_nothing_and_trusts_only_what_is_named_again(capsys):

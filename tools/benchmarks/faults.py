@@ -105,15 +105,16 @@ class Run:
     def weights(self) -> str:
         """Runs to the end, and digests the weights. Every checkpoint that it finds must open."""
         from rl_lightning import load
-        from rl_lightning.batch import named_leaves
+        from rl_lightning.batch import map_leaves
 
         for path in self.checkpoints.glob("*.ckpt"):
             load(path, trust=True)
         self.start()
         if self.finish():
             raise SystemExit(f"{' '.join(self.options)} failed:\n{self.log[-2000:]}")
-        leaves = named_leaves(load(self.last, trust=True).state_dict()).values()
-        return hashlib.sha256(b"".join(leaf.numpy().tobytes() for leaf in leaves)).hexdigest()
+        digest = hashlib.sha256()
+        map_leaves(lambda leaf: digest.update(leaf.numpy().tobytes()), load(self.last, trust=True).state_dict())
+        return digest.hexdigest()
 
 
 def kills(root: Path, count: int) -> Iterator[dict]:

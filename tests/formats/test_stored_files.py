@@ -1,0 +1,88 @@
+"""Files that earlier releases wrote open whole."""
+
+import gzip
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import rl_lightning as rl
+from rl_lightning import metareasoning as meta
+from rl_lightning.cli import config_files, main
+from rl_lightning.cli.sweep import ledger
+from rl_lightning.core import checkpoints
+from rl_lightning.memory import demonstrations
+from rl_lightning.metareasoning import rollouts
+from tests.formats.write import SWEEP, contents
+from tests.helpers import fit
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def expected(release):
+    return json.loads((release / "expected.json").read_text())
+
+
+def test_each_formats_version_has_files():
+    """After raising one, write a new folder with `python -m tests.formats.write`, and note the versions here."""
+    formats = (checkpoints, config_files, demonstrations, rollouts, ledger)
+    assert [each.FORMAT_VERSION for each in formats] == [1, 1, 1, 1, 1]
+    assert torch.load(RELEASES[-1] / "last.ckpt")["rl_lightning"]["format_version"] == checkpoints.FORMAT_VERSION
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        pytest.param(each, name, id=f"{each.name}-{name}")
+        for each in RELEASES
+        for name in expected(each)
+        if name != "last"
+    ],
+)
+def test_each_agents_checkpoint_opens_and_trains_on(release, name, caplog):
+    with tarfile.open(release / "agents.tar.xz") as archive:
+        Path("agent.ckpt").write_bytes(archive.extractfile(f"{name}.ckpt").read())
+    agent = rl.load("agent.ckpt", trust=True)
+    assert contents(agent) == pytest.approx(expected(release)[name])
+    assert fit(agent).num_timesteps >= agent.total_timesteps
+    assert not [record.message for record in caplog.records if record.name == "rl_lightning"]
+
+
+@each_release
+def test_a_commands_checkpoint_goes_on_with_its_memory_and_its_config_trains(release, caplog):
+    assert contents(rl.load(release / "last.ckpt")) == pytest.approx(expected(release)["last"])
+    main(["fit", f"--ckpt_path={release / 'last.ckpt'}", "--trainer.max_epochs=-1"])
+    main(["fit", f"--config={release / 'config.yaml'}"])
+    resumed, repeated = (rl.load(f"lightning_logs/version_{n}/checkpoints/last.ckpt") for n in (0, 1))
+    resumed.run.open()
+    assert (resumed.num_timesteps, len(resumed.memory), repeated.num_timesteps) == (200, 200, 100)
+    assert repeated.hparams == resumed.hparams
+    assert "not exactly" not in caplog.text
+
+
+@each_release
+def test_demonstrations(release):
+    stored = rl.Demonstrations.load(release / "demonstrations.npz")
+    again = rl.record(lambda observation: 1, "CartPole-v1", episodes=2, seed=0)
+    for name in ("length", "observation", "action", "reward", "terminated"):
+        assert getattr(stored, name) == pytest.approx(getattr(again, name))
+
+
+@each_release
+def test_rollout_data(release):
+    table = meta.read_rollouts(release / "rollouts.csv")
+    assert len(table) == len((release / "rollouts.csv").read_text().splitlines()) - 1
+    stops = table[table.is_stop == 1]
+    assert len(stops) == 6
+    assert stops.return_to_go.tolist() == pytest.approx(stops.stop_value.tolist())
+
+
+@each_release
+def test_a_sweep_knows_what_it_has_run(release, capsys):
+    Path("sweep.db").write_bytes(gzip.decompress((release / "sweep.db.gz").read_bytes()))
+    main(SWEEP)
+    assert "Trials: 1 finished" in capsys.readouterr().out
+    assert not list(Path().glob("**/output.log"))

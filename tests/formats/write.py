@@ -1,0 +1,66 @@
+"""`python -m tests.formats.write NAME` stores a small file of each format in a new folder. Old ones never change."""
+
+import contextlib
+import gzip
+import json
+import shutil
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import gymnasium as gym
+
+import rl_lightning as rl
+from rl_lightning import metareasoning as meta
+from rl_lightning.batch import map_leaves
+from rl_lightning.cli import main
+from tests.conformance.cases import CASES, make
+from tests.helpers import fit, saved
+from tests.rewards.tasks import small
+
+FIT = [
+    *("--model=DQN", "--model.env=CartPole-v1", "--model.net_arch=[4]", "--model.total_timesteps=200"),
+    *("--model.epoch_timesteps=100", "--model.buffer_size=200", "--model.eval_episodes=1", "--trainer.accelerator=cpu"),
+]
+SWEEP = ["sweep", *FIT, "--name=stored", "--storage=sqlite:///sweep.db", "--grid=gamma=0.5", "--jobs=1"]
+
+
+def contents(agent):
+    """What must come back from a checkpoint, in terms that outlast a change of layout."""
+    sums = []
+    map_leaves(lambda leaf: sums.append(float(leaf.double().abs().nan_to_num(posinf=0).sum())), agent.state_dict())
+    return {"steps": agent.num_timesteps, "weights": sum(sums)}
+
+
+def write(target):
+    main(["fit", *FIT, "--run_folder=run", "--trainer.max_epochs=1"])
+    shutil.copy("run/config.yaml", target)
+    shutil.copy("run/checkpoints/last.ckpt", target)
+    agents = {name: fit(make(name), max_epochs=1) for name, (cls, _) in CASES.items() if hasattr(rl, cls.__name__)}
+    agents["OfflineGAN"] = fit(small(encoder="none", random_action_share=1.0), max_epochs=1)
+    with tarfile.open(target / "agents.tar.xz", "w:xz") as archive:
+        for name, agent in agents.items():
+            archive.add(saved(agent, f"{name}.ckpt"))
+    expected = {name: contents(agent) for name, agent in agents.items()} | {
+        "last": contents(rl.load(target / "last.ckpt"))
+    }
+    (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    rl.record(lambda observation: 1, "CartPole-v1", episodes=2, seed=0).save(target / "demonstrations.npz")
+    env = gym.make("rl_lightning/Mouselab-v0", preset="small", cost=0.1)
+    meta.write_rollouts(target / "rollouts.csv", env, meta.MetaGreedyPolicy(env), instances=3, repeats=2)
+    main(SWEEP)
+    import optuna
+
+    storage = optuna.storages.RDBStorage("sqlite:///sweep.db")
+    with storage.engine.begin() as database:  # which machine ran it is of no use later
+        database.exec_driver_sql("DELETE FROM trial_user_attributes WHERE key = 'owner'")
+    with storage.engine.connect() as database:
+        database.exec_driver_sql("VACUUM")
+    (target / "sweep.db.gz").write_bytes(gzip.compress(Path("sweep.db").read_bytes(), mtime=0))
+
+
+if __name__ == "__main__":
+    (folder := Path(__file__).parent / sys.argv[1]).mkdir()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        write(folder)
