@@ -13,8 +13,8 @@ model:
       preset: 312-const
       cost: 1.0
     objective: exact_return
-    n_candidates: 500
-    local_candidates: 460
+    n_candidates: 700
+    local_candidates: 660
     n_instances: 2000
     epoch_timesteps: 100_000
     eval_episodes: 50_000
