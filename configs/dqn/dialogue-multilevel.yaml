@@ -1,4 +1,4 @@
-# dqn/dialogue with a multi-level reward, which multilevelgan/dialogue learns first.
+# dqn/dialogue with a multi-level reward, which multi-level-gan/dialogue learns first.
 monitor: eval/success
 threads: 1
 trainer:
@@ -10,7 +10,7 @@ model:
     reward:
       class_path: rl_lightning.FrozenReward
       init_args:
-        model: preset:multilevelgan/dialogue
+        model: preset:multi-level-gan/dialogue
     total_timesteps: 500_000
     epoch_timesteps: 20_000
     learning_starts: 1000

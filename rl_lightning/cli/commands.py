@@ -20,7 +20,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from rl_lightning import checks, parts
 from rl_lightning.cli import arguments, config_files, predict, prerequisites, presets, run_folder
 from rl_lightning.cli.parser import Parser, algorithms
-from rl_lightning.core import loading
+from rl_lightning.core import checkpoints, loading
 from rl_lightning.core.agent import Agent
 from rl_lightning.core.progress import ProgressBar
 from rl_lightning.core.trust import foreign_name
@@ -74,7 +74,11 @@ class CLI(LightningCLI):
         else:
             usual = "the agent's eval_episodes" if subcommand == "test" else "10, or 1 for a video"
             parser.add_argument("--episodes", type=int | None, help=f"Default: {usual}.")
-            parser.add_argument("--deterministic", type=bool, default=True, help="Take the best action; false samples.")
+            parser.add_argument(
+                "--deterministic",
+                type=bool | None,
+                help="Take the best action, or sample. Default: eval_deterministic.",
+            )
         if subcommand == "predict":
             predict.add_arguments(parser)
         parser.add_lightning_class_args(Trainer, "trainer")
@@ -114,6 +118,8 @@ class CLI(LightningCLI):
             chosen |= {name: value for name, value in self.request.beyond_text.items() if name not in typed}
             self.model = loading.restore(cls, chosen, self.request.checkpoint)
         self.model.run.trusted = self.options["trust"]
+        if self.subcommand != "fit" and self.options["deterministic"] is None:
+            self.options["deterministic"] = self.model.eval_deterministic
         model["class_path"] = parts.path_of(cls)
         without_model = config.clone()
         without_model.pop("model")
@@ -217,7 +223,7 @@ class CLI(LightningCLI):
         else:
             folder.folder, folder.is_new = old, False
         if ckpt_path:
-            print(f"Going on from step {steps:,} of {ckpt_path}.", flush=True)
+            print(f"Going on from step {steps:,} of {ckpt_path}.{self._changes()}", flush=True)
         if self.trainer_options["logger"] is not False:
             # purge_step hides what a killed run logged after its last checkpoint.
             path, purge = folder.folder, steps + 1 if any(folder.folder.glob("events.*")) else None
@@ -225,6 +231,14 @@ class CLI(LightningCLI):
                 path.parent.parent, path.parent.name, path.name, default_hp_metric=False, purge_step=purge
             )
             self.trainer.loggers = [board, *self.trainer.loggers]
+
+    def _changes(self) -> str:
+        """A sentence, with a leading space, on the settings that differ from the checkpoint's."""
+        saved, now = checkpoints.record_of(self.request.checkpoint)["settings"], self.model.hparams
+        changed = [
+            f"{name} {old!s:.60} to {now[name]!s:.60}" for name, old in saved.items() if now.get(name, old) != old
+        ]
+        return f" Changed from here on: {'; '.join(changed)}." if changed else ""
 
     def test(self) -> None:
         agent, options = self.model, self.options

@@ -36,11 +36,25 @@ class Parser(LightningArgumentParser):
         return re.sub(r",\s+known\s+subclasses:[^)]*\)", ")", super().format_help(*args, **kwargs))
 
 
-def _known_names() -> set[str]:
+def _settings_of(classes: list[Any]) -> set[str]:
+    return {name for cls in classes if isinstance(cls, type) for name in settings.parameters(cls.__mro__)}
+
+
+def _unknown(key: str) -> str:
+    """Names the first word of a dotted key that is no setting, or else the last, and what may have been meant."""
     public = [getattr(module, name) for module in (rl_lightning, networks) for name in module.__all__]
-    classes: list[Any] = [Trainer, *(each for each in public if isinstance(each, type))]
-    names = {name for cls in classes for name in settings.parameters(cls.__mro__)}
-    return names | set(_OWN_NAMES.split())
+    words, known = key.split("."), _settings_of([Trainer, *public]) | set(_OWN_NAMES.split())
+    wrong = next((i for i, word in enumerate(words) if word not in known), len(words) - 1)
+    advice = settings.advice(words[wrong], known - {words[wrong]})
+    return f"There is no setting {'.'.join(words[: wrong + 1])!r} here.{advice}"
+
+
+def _misplaced(option: str) -> str | None:
+    """For an option that lacks its `model.` or `trainer.`."""
+    homes = [
+        home for home, classes in (("model", algorithms()), ("trainer", [Trainer])) if option in _settings_of(classes)
+    ]
+    return f"There is no option --{option}. Did you mean --{homes[0]}.{option}?" if homes else None
 
 
 def _condense(message: str) -> str:
@@ -48,19 +62,19 @@ def _condense(message: str) -> str:
     names = [cls.__name__ for cls in algorithms()]
     if re.search(r"required.*\bmodel\b|\bmodel\b.*required", message, re.IGNORECASE):
         return f"Give --config with a preset or a file, or --model with one of {', '.join(names)}."
-    if found := re.search(_UNKNOWN_KEY, message, re.MULTILINE) or re.search(_UNKNOWN_OPTION, message):
-        words, known = found[1].split("."), _known_names()
-        wrong = next((i for i, word in enumerate(words) if word not in known), len(words) - 1)
-        return (
-            f"There is no setting {'.'.join(words[: wrong + 1])!r} here.{suggest(words[wrong], known - {words[wrong]})}"
-        )
+    if found := re.search(_UNKNOWN_KEY, message, re.MULTILINE):
+        return _unknown(found[1])
+    if found := re.search(_UNKNOWN_OPTION, message):
+        return _misplaced(found[1]) or _unknown(found[1])
     if found := re.search(_UNKNOWN_IN_PART, message, re.DOTALL):
         return f"{found[1]} has no setting {found[2]}. Its class must be named first, as in --model.{found[1]} CLASS."
-    if found := re.search(r"There is no setting '[^']*' here\.( Did you mean [^?]*\?)?", message):
+    if found := re.search(r"There is no setting '[^']*' here\..*", message):
         return found[0]
     lines = [line.strip(" -") for line in message.splitlines()]
     text = " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(_NOISE)))
     text = re.sub(r"<class '([\w.]+)'>", r"\1", re.sub(r'Parser key "([^"]+)":', r"\1:", text))
     if found := re.search(r"import path.*?: (\w+)\b", text):
-        return f"{text:.300}{suggest(found[1], names)}"
+        if near := suggest(found[1], names):
+            return f"There is no algorithm {found[1]!r}.{near}"
+        return f"{text:.300}"
     return f"{text:.400}"

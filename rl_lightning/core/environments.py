@@ -97,6 +97,8 @@ class EnvSource:
             reason = f"it needs the extra {extra}. {install_hint(str(extra))}" if missing else str(error)
             if isinstance(error, gym.error.NameNotFound) and re.fullmatch(r"\w+(\.\w+)+", str(self.env)):
                 reason = f"no such id. For a class, write {{class_path: {self.env}}}."
+            elif isinstance(error, gym.error.NameNotFound) and ":" not in str(self.env):
+                reason += f" If a module of yours registers it, write MODULE:{self.env}."
             raise SettingError(f"Cannot make the environment {self.env!r}: {reason}") from error
 
     def _make(self) -> gym.Env:

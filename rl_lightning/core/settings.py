@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rl_lightning import checks, parts
@@ -40,6 +40,23 @@ _OTHERS = {
     widths: "net_arch critic_net_arch tier_net_arch",
 }
 _RULES = {name: rule for rule, names in (COUNTS | _OTHERS).items() for name in names.split()}
+
+_ELSEWHERE = {  # Stable-Baselines3's settings that have another place here
+    "policy": "The network follows the observation space.",
+    "policy_kwargs": "Give net_arch, activation, network or optimizer directly.",
+    "activation_fn": "Give activation.",
+    "n_steps": "For n-step returns in replay, give memory=ReplayMemory(n_steps=...).",
+    "replay_buffer_class": "Give memory=ReplayMemory(...), with hindsight=True for HerReplayBuffer.",
+    "seed": "Seed with lightning.seed_everything, or --seed_everything.",
+    "device": "That is the Trainer's accelerator.",
+    "tensorboard_log": "That is the Trainer's default_root_dir.",
+    "verbose": "That is the Trainer's enable_progress_bar.",
+}
+
+
+def advice(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, on what to give in place of an unknown setting; empty if there is none."""
+    return f" {_ELSEWHERE[name]}" if name in _ELSEWHERE else suggest(name, known)
 
 
 class Unsaved:
@@ -83,17 +100,18 @@ def check(classes: Sequence[type], args: tuple[Any, ...], kwargs: dict[str, Any]
     known = parameters(classes)
     positional = [name for name, (parameter, _) in known.items() if parameter.kind is not parameter.KEYWORD_ONLY]
     if len(args) > len(positional) or kwargs.keys() & set(positional[: len(args)]):
-        raise SettingError(f"{agent} takes only {', '.join(positional)} by position. Name its other settings.")
+        hint = f" {_ELSEWHERE['policy']}" if str(args[0]).endswith("Policy") else ""
+        raise SettingError(f"{agent} takes only {', '.join(positional)} by position. Name its other settings.{hint}")
     given = dict(zip(positional, args, strict=False)) | kwargs
     for name, value in given.items():
         if name not in known:
-            raise SettingError(f"{agent} has no setting {name!r}.{suggest(name, known)}")
+            raise SettingError(f"{agent} has no setting {name!r}.{advice(name, known)}")
         parameter, ours = known[name]
         optional = value is None and type(None) in typing.get_args(parameter.annotation)
         a_word = isinstance(value, str) and any(
             value in typing.get_args(k) for k in typing.get_args(parameter.annotation)
         )
-        if ours and not optional and (words := _only_words(parameter.annotation)):
+        if ours and not optional and name not in _RULES and (words := _only_words(parameter.annotation)):
             given[name] = checks.one_of(*words)(name, value)
         elif ours and name in _RULES and not optional and not a_word and not isinstance(value, Unsaved):
             given[name] = _RULES[name](name, value)

@@ -233,6 +233,36 @@ def test_counts_in_exponent_form_and_typed_mistakes(capsys):
     assert "line" not in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--model PPO --env CartPole-v1", "Did you mean --model.env?"),
+        ("--config tiny.yaml --max_epochs 1", "Did you mean --trainer.max_epochs?"),
+        ("--config tiny.yaml --model.policy_kwargs.net_arch [8]", "Give net_arch"),
+        ("--config tiny.yaml --model.n_steps 3", "ReplayMemory(n_steps="),
+        ("--model ppo", "error: There is no algorithm 'ppo'. Did you mean PPO?"),
+        ("--model PPO --model.env Boat-v0", "write MODULE:Boat-v0"),
+    ],
+)
+def test_a_setting_in_the_wrong_place_is_pointed_to_the_right_one(options, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run(f"fit {options}")
+    assert message in capsys.readouterr().err
+
+
+def test_a_resume_lists_its_changes_and_test_plays_as_training_evaluated(capsys):
+    run("fit --config tiny.yaml --trainer.max_epochs 1 --model.eval_deterministic false --model.memory.n_steps 2")
+    run(f"fit --ckpt_path {LAST} --trainer.max_epochs 2")
+    assert "Changed" not in capsys.readouterr().out
+    run(f"fit --ckpt_path {LAST} --trainer.max_epochs 3 --model.gamma 0.5")
+    assert "Changed from here on: gamma 0.99 to 0.5.\n" in capsys.readouterr().out
+    reports = []
+    for option in ("", "--deterministic false", "--deterministic true"):
+        run(f"test --ckpt_path {LAST} --episodes 20 {option}")
+        reports.append(capsys.readouterr().out)
+    assert reports[0] == reports[1] != reports[2]
+
+
 def test_own_code_needs_trust_when_a_checkpoint_names_it(capsys):
     run("fit --config tiny.yaml --model.env tests.toys:toys/Guess-v0")
     with pytest.raises(SystemExit):

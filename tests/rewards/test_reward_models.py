@@ -102,8 +102,8 @@ def test_from_the_command_line_on_dialogues(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("RL_LIGHTNING_DATA", str(tmp_path))
     tiny_multiwoz.write(tmp_path)
     short = ["--model.total_timesteps=1280", "--model.encoder_timesteps=640", "--model.eval_episodes=3"]
-    main(["fit", "--config=multilevelgan/dialogue", "--model.demonstrations=env:train,without_domain=hotel", *short])
-    main(["fit", "--config=offlinegan/dialogue", *short])
+    main(["fit", "--config=multi-level-gan/dialogue", "--model.demonstrations=env:train,without_domain=hotel", *short])
+    main(["fit", "--config=offline-gan/dialogue", *short])
     multi, single = (f"lightning_logs/version_{i}/checkpoints/best.ckpt" for i in (0, 1))
     capsys.readouterr()
     main(["test", "--ckpt_path", multi])

@@ -32,8 +32,8 @@ GENERAL = ("compile=false", "total_timesteps=500_000")
 METHODS = {
     "cmae": Method("CMAE", "cmae", timed=True),
     "repeat": Method("CMAE, repeating", "cmae", REPEATING),
-    "plain": Method("Q-learning", "qlearning", seeds=range(1, 4)),
-    "bonus": Method("Q-learning, count bonus", "qlearning", ("count_bonus=0.05",), range(1, 4)),
+    "plain": Method("Q-learning", "q-learning", seeds=range(1, 4)),
+    "bonus": Method("Q-learning, count bonus", "q-learning", ("count_bonus=0.05",), range(1, 4)),
     "general": Method("CMAE, `compile=false`", "cmae", GENERAL, range(1, 2), timed=True),
     "general-4": Method("CMAE, `compile=false`, `n_envs=4`", "cmae", (*GENERAL, "n_envs=4"), range(1, 2), timed=True),
 }

@@ -81,7 +81,7 @@ def simulator(runs: DialogueRuns) -> bool:
 def models(runs: DialogueRuns) -> bool:
     from rl_lightning.rewards import compare
 
-    bars = {"multilevelgan/dialogue": 0.93, "offlinegan/dialogue": 0.82}
+    bars = {"multi-level-gan/dialogue": 0.93, "offline-gan/dialogue": 0.82}
     made = {preset: runs.model(preset) for preset in bars}
     paths = dict(zip(("Multi-level", "Single-level"), (run["best"] for run in made.values()), strict=True))
     figures = compare(paths, "env:test", output=runs.out / "rewards.png")
@@ -137,7 +137,7 @@ def from_scratch(runs: DialogueRuns, seed: int, model: dict | None, to_the_end: 
 
 
 def scratch(runs: DialogueRuns) -> bool:
-    learned = [from_scratch(runs, seed, runs.model("multilevelgan/dialogue")) for seed in FIVE]
+    learned = [from_scratch(runs, seed, runs.model("multi-level-gan/dialogue")) for seed in FIVE]
     plain = [from_scratch(runs, seed, None) for seed in FIVE]
     rows = [
         [
@@ -181,7 +181,7 @@ def imitation(runs: DialogueRuns) -> bool:
 
 
 def table(runs: DialogueRuns) -> bool:
-    single, multi = (runs.model(f"{kind}/dialogue") for kind in ("offlinegan", "multilevelgan"))
+    single, multi = (runs.model(f"{kind}/dialogue") for kind in ("offline-gan", "multi-level-gan"))
     rewards = {
         "Hand-crafted": "null",
         "Single-level": reward("FrozenReward", model=single["best"]),
@@ -210,8 +210,8 @@ def table(runs: DialogueRuns) -> bool:
 
 
 def transfer(runs: DialogueRuns) -> bool:
-    blind = runs.model("multilevelgan/dialogue", demonstrations="env:train,without_domain=hotel")
-    choices = {"Hand-crafted": None, "Without hotels": blind, "With hotels": runs.model("multilevelgan/dialogue")}
+    blind = runs.model("multi-level-gan/dialogue", demonstrations="env:train,without_domain=hotel")
+    choices = {"Hand-crafted": None, "Without hotels": blind, "With hotels": runs.model("multi-level-gan/dialogue")}
     rows = []
     for name, model in choices.items():
         each = [from_scratch(runs, seed, model, model is not blind) for seed in THREE]
