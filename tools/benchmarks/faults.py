@@ -120,15 +120,21 @@ class Run:
 def kills(root: Path, count: int) -> Iterator[dict]:
     rng, unbroken, seconds = random.Random(1), {}, {}
     for preset in SMALL:
-        for _ in range(2):  # the first fills caches
-            run = Run(root, preset)
-            unbroken[preset] = run.weights()
-            seconds[preset] = run.last.stat().st_mtime - run.process.create_time()
+        unbroken[preset], run = Run(root, preset).weights(), Run(root, preset)  # the second, with full caches, is timed
+        moments = [time.time()]
+        run.start()
+        run.wait_for(run.last.exists)
+        moments.append(time.time())
+        run.finish()
+        seconds[preset] = moments[1] - moments[0], run.last.stat().st_mtime - moments[1]
     done = 0
     while done < count:
         preset, in_save = list(SMALL)[done % len(SMALL)], done % 2 == 1
         run = Run(root, preset)
-        moment = run.start().create_time() + rng.uniform(0, seconds[preset])
+        run.start()
+        if late := done >= len(SMALL):  # each preset's first kill comes before its first checkpoint
+            run.wait_for(run.last.exists)
+        moment = time.time() + rng.uniform(0, seconds[preset][late])
         run.wait_for(lambda: time.time() > moment and (not in_save or run.saving()))  # noqa: B023
         with suppress(psutil.NoSuchProcess):
             run.process.kill()
