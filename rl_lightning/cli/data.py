@@ -68,7 +68,7 @@ def _download_multiwoz(url: str, folder: Path) -> None:
                 content = _fetch(f"{url}/{name}")
                 if fault := _fault(folder, name, content):
                     raise Error(f"{url}/{name} is not the expected file: {fault}. It was not saved.")
-                with replacing(path) as file:
+                with replacing(path, Error) as file:
                     file.write(content)
         except OSError as error:
             raise Error(f"Cannot store {path}: {error}. RL_LIGHTNING_DATA chooses another folder.") from None

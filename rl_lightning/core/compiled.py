@@ -166,8 +166,15 @@ class _Program:
             tensors[i] = tensors[i].detach().requires_grad_()
         batch = self._layout.map(lambda _: next(fields))
         values = dict(zip(self._value_names, numbers.unbind()[len(numbers) - len(self._value_names) :], strict=True))
+        # Each module once: torch would swap a shared one's weights twice, and leave the traced ones in it.
+        swapped = {
+            name: tensors[self._index[id(tensor)]]
+            for prefix, module in self._caller.named_modules()
+            for members in (module.named_parameters, module.named_buffers)
+            for name, tensor in members(prefix, recurse=False, remove_duplicate=False)
+        }
         result = torch.func.functional_call(
-            self._caller, dict(zip(self._named, tensors, strict=True)), (lambda: self.updater.loss(batch, **values),)
+            self._caller, swapped, (lambda: self.updater.loss(batch, **values),), tie_weights=False
         )
         loss, scalars, others = split_outputs(result)
         self.scalar_names, self.other_names = list(scalars), list(others)

@@ -44,7 +44,7 @@ class DemonstrationSource:
             self._expert.open(agent.facts, agent.run.trusted)
 
     def open(self, agent: Agent) -> Demonstrations:
-        """Read them, or record them, alike on every rank."""
+        """Read them, or record them."""
         if self._opened is None and self._choice is None and self._expert is not None:
             policy = self._expert.open(agent.facts, agent.run.trusted)
             source, seed = agent.source.for_evaluation(None, None), _FIRST_RECORDING_SEED + agent.run.seed // 4
@@ -52,6 +52,11 @@ class DemonstrationSource:
         elif self._opened is None:
             self._opened = open_demonstrations(self._choice, agent.source)
         return self._opened
+
+    def agree(self, agent: Agent) -> None:
+        """Take rank 0's recording on every rank, since an expert or an environment need not repeat itself."""
+        if not self.given and (ranks := agent.run.ranks).size > 1:
+            self._opened = Demonstrations.from_arrays(ranks.gather(None if ranks.rank else self.open(agent).arrays())[0])
 
     def shared_state(self, agent: Agent) -> dict[str, Any]:
         """What was recorded, so that a resume needs no expert."""
@@ -131,6 +136,7 @@ class FixedDataAgent(GradientAgent):
         return super().train_dataloader()
 
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
+        self.demonstrations.agree(self)
         if self._epoch_is_a_pass:
             self.epoch_timesteps = self._batches_per_pass * self.timesteps_per_cycle
         if self._epochs is not None:

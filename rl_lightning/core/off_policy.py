@@ -96,8 +96,9 @@ class OffPolicyAgent(GradientAgent):
         if self.expert is not None:
             self.expert.open(self.facts, self.run.trusted)
         if not self.num_timesteps:
-            steps = 0 if self.warmup_episodes else self.learning_starts / trainer.world_size
-            self._require_room(steps + len(self._read_demonstrations() or ()))
+            shown = len(self._read_demonstrations() or ())
+            if shown or self.expert is not None:  # random steps may be overwritten before they are learned from
+                self._require_room(shown + (0 if self.warmup_episodes else self.learning_starts / trainer.world_size))
 
     def _require_room(self, transitions: float) -> None:
         if transitions > self.memory.rows * self.n_envs:

@@ -146,7 +146,7 @@ def test_the_parallel_api_passes_pettingzoos_checks_and_plays_the_same_game(task
 
 
 def test_a_missing_pettingzoo_gives_the_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "rl_lightning.envs.parallel", None)
+    monkeypatch.setitem(sys.modules, "pettingzoo", None)
     with pytest.raises(rl.SettingError, match=r'pip install "\.\[pettingzoo\]"'):
         rl.envs.parallel_env("rl_lightning/Pass-v0")
 

@@ -13,7 +13,8 @@ MIDDLE = tensor([False, True, False])
 
 @pytest.mark.parametrize("module", [returns, schedules])
 def test_docstring_examples(module):
-    assert doctest.testmod(module)[:2] == (0, 1)
+    results = doctest.testmod(module)
+    assert results.failed == 0 < results.attempted
 
 
 @pytest.mark.parametrize("length", [1, 2, 7, 64, 100])

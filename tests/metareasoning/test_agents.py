@@ -87,7 +87,7 @@ def test_bmps_comes_close_to_the_optimum():
 def test_search_over_preference_policies_keeps_its_best():
     settings = {"policy_class": "preference", "path_features": True, "rescored_candidates": 1}
     agent = fit(rl.BMPS(MOUSELAB, n_candidates=12, **BRIEF, **settings))
-    point, _ = max(agent.candidates, key=lambda each: each[1])
+    point, _ = max(reversed(agent.candidates), key=lambda each: each[1])
     assert rl.load(saved(agent)).policy.weights == pytest.approx({"cost": 0, "stop_value": 0} | agent.weights_at(point))
     assert len(point) == 8
 

@@ -33,7 +33,7 @@ def stored(agent):
 
 
 def taught(cls, continuous):
-    reward = rl.FrozenReward(guess_model(continuous), env_weight=0, transform="logit")
+    reward = rl.FrozenReward(guess_model(continuous), env_weight=0, transform="d" if continuous else "logit")
     own = {"n_steps": 8} if issubclass(cls, rl.A2C) else {"batch_size": 32, "buffer_size": 1000, "learning_rate": 5e-3}
     kwargs = {"continuous": continuous}
     return fit(cls(GUESS, env_kwargs=kwargs, reward=reward, gamma=0.0, total_timesteps=640, **FAST | own))
