@@ -56,7 +56,9 @@ class DemonstrationSource:
     def agree(self, agent: Agent) -> None:
         """Take rank 0's recording on every rank, since an expert or an environment need not repeat itself."""
         if not self.given and (ranks := agent.run.ranks).size > 1:
-            self._opened = Demonstrations.from_arrays(ranks.gather(None if ranks.rank else self.open(agent).arrays())[0])
+            self._opened = Demonstrations.from_arrays(
+                ranks.gather(None if ranks.rank else self.open(agent).arrays())[0]
+            )
 
     def shared_state(self, agent: Agent) -> dict[str, Any]:
         """What was recorded, so that a resume needs no expert."""

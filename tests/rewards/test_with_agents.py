@@ -33,8 +33,12 @@ def stored(agent):
 
 
 def taught(cls, continuous):
-    reward = rl.FrozenReward(guess_model(continuous), env_weight=0, transform="d" if continuous else "logit")
+    shape = {"transform": "d", "weight": 10} if continuous else {"transform": "logit"}
+    reward = rl.FrozenReward(guess_model(continuous), env_weight=0, **shape)
     own = {"n_steps": 8} if issubclass(cls, rl.A2C) else {"batch_size": 32, "buffer_size": 1000, "learning_rate": 5e-3}
+    if continuous:  # the peak is narrow, and an actor that outruns its critic saturates past it
+        own |= {"net_arch": [32, 32], "learning_starts": 320, "gradient_steps": 4}
+        own |= {"learning_rate": 3e-4, "critic_learning_rate": 1e-2}
     kwargs = {"continuous": continuous}
     return fit(cls(GUESS, env_kwargs=kwargs, reward=reward, gamma=0.0, total_timesteps=640, **FAST | own))
 
@@ -46,7 +50,7 @@ def test_a_frozen_reward_alone_teaches_discrete_actions(cls):
 
 @pytest.mark.parametrize("cls", [rl.SAC, rl.TD3, rl.DDPG])
 def test_a_frozen_reward_alone_teaches_continuous_actions(cls):
-    assert taught(cls, continuous=True).act([[1, 0], [-1, 0]]).ravel() == pytest.approx([0.5, 0.5], abs=0.35)
+    assert taught(cls, continuous=True).act([[1, 0], [-1, 0]]).ravel() == pytest.approx([0.5, 0.5], abs=0.1)
 
 
 def test_stored_rewards_follow_the_formula_and_the_two_rewards_are_logged_apart():
