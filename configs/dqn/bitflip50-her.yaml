@@ -9,17 +9,19 @@ model:
     env: rl_lightning/BitFlip-v0
     env_kwargs: {n_bits: 50}
     n_envs: 16
-    total_timesteps: 1_000_000
-    epoch_timesteps: 100_000
+    total_timesteps: 1_200_000
+    epoch_timesteps: 200_000
     eval_episodes: 50
     memory: {hindsight: true}
     network:
       class_path: rl_lightning.networks.PerKey
       init_args: {keys: [observation, desired_goal]}
     net_arch: [256]
-    learning_rate: 1.0e-3
+    learning_rate: 5.0e-4
     batch_size: 128
-    gamma: 0.9
+    gamma: 0.98
+    double: true
+    dueling: true
     reward_range: [-1, 0]
     learning_starts: 500
     train_freq: 1

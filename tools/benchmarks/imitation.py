@@ -17,7 +17,7 @@ TASKS = {
     "dagger/loan": Task("success", 0.98, episodes=2000),
     "bc/loan": Task("success", None, episodes=2000),
     "ppo/loan": Task("success", None, episodes=2000),
-    "dqn/bitflip50-her": Task("success", None, seeds=(1,)),
+    "dqn/bitflip50-her": Task("success", None, seeds=(1, 2)),
     "ddpg/fetchpush-her": Task("success", None, seeds=(1,)),
 }
 
