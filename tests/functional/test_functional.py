@@ -11,10 +11,9 @@ NO = torch.zeros(3, dtype=torch.bool)
 MIDDLE = tensor([False, True, False])
 
 
-@pytest.mark.parametrize("module", [returns, schedules])
-def test_docstring_examples(module):
-    results = doctest.testmod(module)
-    assert results.failed == 0 < results.attempted
+@pytest.mark.parametrize(("module", "examples"), [(returns, 2), (schedules, 1)])
+def test_docstring_examples(module, examples):
+    assert doctest.testmod(module)[:2] == (0, examples)
 
 
 @pytest.mark.parametrize("length", [1, 2, 7, 64, 100])
