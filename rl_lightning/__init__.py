@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from rl_lightning.agents.reinforce import REINFORCE
     from rl_lightning.agents.sac import SAC
     from rl_lightning.agents.td3 import TD3
-    from rl_lightning.core.agent import Agent
-    from rl_lightning.core.demonstrations import record
-    from rl_lightning.core.exporting import export
-    from rl_lightning.core.loading import load
-    from rl_lightning.core.off_policy import OffPolicyAgent
-    from rl_lightning.core.on_policy import OnPolicyAgent
-    from rl_lightning.core.progress import ProgressBar
-    from rl_lightning.core.video.films import film
+    from rl_lightning.core.bases.agent import Agent
+    from rl_lightning.core.bases.off_policy import OffPolicyAgent
+    from rl_lightning.core.bases.on_policy import OnPolicyAgent
+    from rl_lightning.core.data.demonstrations import record
+    from rl_lightning.core.loop.progress import ProgressBar
+    from rl_lightning.core.output.exporting import export
+    from rl_lightning.core.output.video import film
+    from rl_lightning.core.store.loading import load
     from rl_lightning.exploration import CMAE, QLearning
     from rl_lightning.hierarchy import Counterfactual, MetaTeleporter, Teleporter
     from rl_lightning.imitation import BC, DAgger
@@ -98,18 +98,18 @@ _HOMES = {
     **_ALGORITHMS,
     **dict.fromkeys(("AIRL", "GAIL", "FineTunedReward", "FrozenReward"), "rewards"),
     "ActionNoise": "agents.noise",
-    "Agent": "core.agent",
+    "Agent": "core.bases.agent",
     "Demonstrations": "memory",
     "GaussianNoise": "agents.noise",
-    "OffPolicyAgent": "core.off_policy",
-    "OnPolicyAgent": "core.on_policy",
+    "OffPolicyAgent": "core.bases.off_policy",
+    "OnPolicyAgent": "core.bases.on_policy",
     "OrnsteinUhlenbeckNoise": "agents.noise",
-    "ProgressBar": "core.progress",
+    "ProgressBar": "core.loop.progress",
     "ReplayMemory": "memory",
-    "export": "core.exporting",
-    "film": "core.video.films",
-    "load": "core.loading",
-    "record": "core.demonstrations",
+    "export": "core.output.exporting",
+    "film": "core.output.video",
+    "load": "core.store.loading",
+    "record": "core.data.demonstrations",
 }
 _FAMILIES = ("exploration", "hierarchy", "imitation", "metareasoning", "rewards")
 _PUBLIC_PACKAGES = ("envs", "functional", "memory", "networks", *_FAMILIES)

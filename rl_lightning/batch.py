@@ -1,32 +1,49 @@
 """Named arrays that share a leading dimension. An observation is one array, or a flat dictionary of arrays."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+Leaf = TypeVar("Leaf")
+Mapped = TypeVar("Mapped")
+Array = TypeVar("Array", np.ndarray, torch.Tensor)
+Tree = Leaf | dict[str, Leaf]  # an observation is a Tree[np.ndarray] until it is drawn, and then a Tree[Tensor]
+Index = int | slice | Sequence[int] | np.ndarray | torch.Tensor
 
-def map_leaves(function: Callable[..., Any], value: Any, *others: Any) -> Any:
+
+def map_leaves(function: Callable[..., Mapped], value: Tree[Leaf], *others: Any) -> Tree[Mapped]:
     """Apply a function to an array, or to each array of a dictionary, along with the matching arrays of `others`."""
     if isinstance(value, dict):
-        return {key: map_leaves(function, item, *[other[key] for other in others]) for key, item in value.items()}
+        return {key: map_leaves(function, item, *[other[key] for other in others]) for key, item in value.items()}  # type: ignore[misc]
     return function(value, *others)
 
 
-def named_leaves(value: Any) -> dict[str, Any]:
+def named_leaves(value: Tree[Leaf]) -> dict[str, Leaf]:
     """An observation's arrays by key. A lone array has the key ""."""
     return value if isinstance(value, dict) else {"": value}
 
 
-def to_tensor(array: Any, device: torch.device) -> torch.Tensor:
+def only_leaf(value: Tree[Array]) -> Array:
+    """The array of an observation whose space is known not to be a Dict or a Tuple."""
+    assert not isinstance(value, dict)
+    return value
+
+
+def batch_size(value: Tree[Array]) -> int:
+    """The leading dimension."""
+    return len(next(iter(value.values())) if isinstance(value, dict) else value)
+
+
+def to_tensor(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
     """The array on the device, without a copy where possible."""
     tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
     return tensor if device.type == "cpu" else tensor.to(device)
 
 
 class Batch(dict[str, Any]):
-    """A dictionary of fields that also read as attributes: `batch.reward`."""
+    """A dictionary of fields that also read and write as attributes: `batch.reward`."""
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -34,11 +51,24 @@ class Batch(dict[str, Any]):
         except KeyError:
             raise AttributeError(f"The batch has no field {name!r}. It has {', '.join(self)}.") from None
 
-    def map(self, function: Callable[[Any], Any]) -> "Batch":
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(Batch, name):
+            raise AttributeError(f"{name} is a method of a batch. For a field of that name, write batch[{name!r}].")
+        self[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        del self[name]
+
+    @classmethod
+    def join(cls, batches: Sequence["Batch"]) -> "Batch":
+        """The rows of several batches of NumPy arrays, one after another."""
+        return cls(named_leaves(map_leaves(lambda *arrays: np.concatenate(arrays), *batches)))
+
+    def map(self, function: Callable[[Any], Mapped]) -> "Batch":
         """The batch with a function applied to each array."""
         return Batch({k: map_leaves(function, v) if type(v) is dict else function(v) for k, v in self.items()})
 
-    def take(self, index: Any) -> "Batch":
+    def take(self, index: Index) -> "Batch":
         """The rows at an index or slice."""
         return self.map(lambda array: array[index])
 

@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 
 class Error(Exception):
@@ -36,7 +36,7 @@ def install_hint(extra: str) -> str:
     return f'Install it from a checkout of rl_lightning with: {sys.executable} -m pip install ".[{extra}]"'
 
 
-def require_extra(module: str, extra: str, user: str) -> Any:
+def require_extra(module: str, extra: str, user: str) -> ModuleType:
     """An optional module, or else an error that says who needs it and how to install it."""
     try:
         return import_module(module)
@@ -44,6 +44,6 @@ def require_extra(module: str, extra: str, user: str) -> Any:
         raise SettingError(f"{user} needs the package {module}. {install_hint(extra)}") from None
 
 
-def tell(message: str) -> None:
+def warn(message: str) -> None:
     """Say one line that the user should know. It goes to the `rl_lightning` logger, and so by default to stderr."""
     logging.getLogger("rl_lightning").warning(message)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.on_policy import OnPolicyAgent
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.bases.on_policy import OnPolicyAgent
 from rl_lightning.functional import Schedule, policy_gradient_loss, standardize, value_loss
 
 

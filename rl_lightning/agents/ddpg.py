@@ -10,9 +10,9 @@ from torch import Tensor
 from rl_lightning import parts
 from rl_lightning.agents.noise import ActionNoise, GaussianNoise
 from rl_lightning.batch import Batch
-from rl_lightning.core.actor_critic import ActorCritic
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.off_policy import OffPolicyAgent
+from rl_lightning.core.bases.actor_critic import ActorCritic
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.bases.off_policy import OffPolicyAgent
 from rl_lightning.functional import Schedule, clip_return, scheduled, td_target, weighted_mean
 from rl_lightning.networks.heads import DeterministicHead, epsilon_random
 

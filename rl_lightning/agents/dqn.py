@@ -8,8 +8,8 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.off_policy import OffPolicyAgent
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.bases.off_policy import OffPolicyAgent
 from rl_lightning.functional import Schedule, clip_return, greedy_value, q_learning_loss, scheduled, td_target
 from rl_lightning.networks.heads import GreedyHead, epsilon_random
 

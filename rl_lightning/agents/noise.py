@@ -1,13 +1,13 @@
 """Noise that deterministic policies explore with. It is added to actions that span [-1, 1]."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from rl_lightning import checks
 from rl_lightning.functional import Schedule, scheduled
 from rl_lightning.parts import Part
+from rl_lightning.state import State
 
 
 class ActionNoise(Part):
@@ -58,8 +58,8 @@ class OrnsteinUhlenbeckNoise(ActionNoise):
         if len(self._position) == len(ended):
             self._position = self._position * ~ended[:, None]
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"position": self._position}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._position = np.array(state["position"])

@@ -6,8 +6,8 @@ import numpy as np
 
 from rl_lightning.agents.a2c import A2C
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.on_policy import OnPolicyAgent
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.bases.on_policy import OnPolicyAgent
 from rl_lightning.functional import Schedule
 
 

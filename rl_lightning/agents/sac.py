@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.actor_critic import ActorCritic
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.off_policy import OffPolicyAgent
+from rl_lightning.core.bases.actor_critic import ActorCritic
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.bases.off_policy import OffPolicyAgent
 from rl_lightning.functional import td_target, weighted_mean
 from rl_lightning.networks import SquashedGaussianHead
 

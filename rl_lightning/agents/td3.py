@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rl_lightning.agents.ddpg import DDPG
-from rl_lightning.core.agent import EnvChoice
+from rl_lightning.core.bases.agent import EnvChoice
 
 
 class TD3(DDPG):

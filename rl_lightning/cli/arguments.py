@@ -11,10 +11,12 @@ from typing import Any
 
 import yaml
 
+from rl_lightning import settings
 from rl_lightning.cli import config_files, presets
-from rl_lightning.core import checkpoints, settings
-from rl_lightning.core.trust import require_trusted
+from rl_lightning.core.store import checkpoints
+from rl_lightning.core.store.trust import require_trusted
 from rl_lightning.errors import CheckpointError, SettingError
+from rl_lightning.state import State
 
 
 @dataclass
@@ -22,7 +24,7 @@ class Request:
     """The parser's arguments, and the checkpoint that they name, if any."""
 
     args: list[str]
-    checkpoint: dict[str, Any] | None = None
+    checkpoint: State | None = None
     typed: set[str] = field(default_factory=set)
     beyond_text: dict[str, Any] = field(default_factory=dict)  # saved settings that the parser cannot carry
 

@@ -20,10 +20,10 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from rl_lightning import checks, parts
 from rl_lightning.cli import arguments, config_files, predict, prerequisites, presets, run_folder
 from rl_lightning.cli.parser import Parser, algorithms
-from rl_lightning.core import checkpoints, loading
-from rl_lightning.core.agent import Agent
-from rl_lightning.core.progress import ProgressBar
-from rl_lightning.core.trust import foreign_name
+from rl_lightning.core.bases.agent import Agent
+from rl_lightning.core.loop.progress import ProgressBar
+from rl_lightning.core.store import checkpoints, loading
+from rl_lightning.core.store.trust import foreign_name
 from rl_lightning.errors import SettingError
 
 

@@ -7,8 +7,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
 import rl_lightning
-from rl_lightning import networks
-from rl_lightning.core import settings
+from rl_lightning import networks, settings
 from rl_lightning.errors import SettingError, suggest
 
 _UNKNOWN_KEY = r"(?:[Kk]ey|[Oo]ption|accept(?: option)?) '([^']+)'(?: is not (?:expected|accepted))?$"

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from rl_lightning import checks
-from rl_lightning.core import evaluation
-from rl_lightning.core.agent import Agent
-from rl_lightning.core.demonstrations import record_policy
-from rl_lightning.core.experts import expert_policy
-from rl_lightning.core.video import camera, films, window
+from rl_lightning.core.bases.agent import Agent
+from rl_lightning.core.collect import evaluation
+from rl_lightning.core.data.demonstrations import record_policy
+from rl_lightning.core.data.experts import expert_policy
+from rl_lightning.core.output import camera, video, window
 from rl_lightning.errors import SettingError
 from rl_lightning.files import check_output
 from rl_lightning.memory import minari_sets
@@ -73,8 +73,8 @@ def predict(agent: Agent, options: dict[str, Any]) -> None:
             raise SettingError("Give either --window or --output.")
         with closing(window.Window()) as screen, suppress(window.Closed):
             print(f"Showed {_Player(agent, options, 10).show(screen)}")
-    elif output.lower().endswith(films.ENDINGS):
-        path, film = films.check_video_output(output, overwrite), films.Film()
+    elif output.lower().endswith(video.ENDINGS):
+        path, film = video.check_video_output(output, overwrite), video.Film()
         played = _Player(agent, options, 1).show(film)
         film.save(path)
         print(f"Filmed {played} in {output}")
@@ -82,5 +82,5 @@ def predict(agent: Agent, options: dict[str, Any]) -> None:
         if output.startswith(minari_sets.PREFIX):
             minari_sets.check_new(output.removeprefix(minari_sets.PREFIX))
         else:
-            check_output(output, (".npz", *films.ENDINGS), overwrite)
+            check_output(output, (".npz", *video.ENDINGS), overwrite)
         print(f"Recorded {_Player(agent, options, 10).record(output)} in {output}")

@@ -11,10 +11,11 @@ from typing import Any
 import lightning.pytorch as pl
 from lightning.pytorch.callbacks import Checkpoint
 
-from rl_lightning.core import checkpoints
-from rl_lightning.core.progress import ProgressBar
-from rl_lightning.errors import CheckpointError, SettingError, tell
+from rl_lightning.core.loop.progress import ProgressBar
+from rl_lightning.core.store import checkpoints
+from rl_lightning.errors import CheckpointError, SettingError, warn
 from rl_lightning.files import replacing, shown
+from rl_lightning.state import State
 
 
 def claim(root: Path) -> Path:
@@ -82,14 +83,14 @@ class RunFolder(Checkpoint):
             (folder / "checkpoints").mkdir(exist_ok=True)
             if self.is_new and self._path("best").exists():
                 kept = self._path("best").rename(self._path(f"best-{self._path('best').stat().st_mtime:.0f}"))
-                tell(f"Without a last.ckpt the run starts anew. Its earlier best.ckpt is now {kept}.")
+                warn(f"Without a last.ckpt the run starts anew. Its earlier best.ckpt is now {kept}.")
         except OSError as error:
             raise SettingError(f"Cannot write to {folder}: {error.strerror}.") from None
 
     def setup(self, trainer: pl.Trainer, agent: Any, stage: str) -> None:
         self.folder, self.is_new = trainer.strategy.broadcast((self.folder, self.is_new))
 
-    def on_load_checkpoint(self, trainer: pl.Trainer, agent: Any, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, trainer: pl.Trainer, agent: Any, checkpoint: State) -> None:
         checkpoint.get("callbacks", {}).pop("Timer", None)  # max_time limits each command, as a cluster's queue does
 
     def on_train_start(self, trainer: pl.Trainer, agent: Any) -> None:
@@ -105,7 +106,7 @@ class RunFolder(Checkpoint):
     def on_validation_end(self, trainer: pl.Trainer, agent: Any) -> None:
         if self.monitor not in trainer.callback_metrics:
             if trainer.is_global_zero:
-                tell(f"No best.ckpt yet: --monitor {self.monitor} is not among {', '.join(trainer.callback_metrics)}.")
+                warn(f"No best.ckpt yet: --monitor {self.monitor} is not among {', '.join(trainer.callback_metrics)}.")
             return
         score = trainer.strategy.broadcast(float(trainer.callback_metrics[self.monitor]))
         if score >= self.best_score:  # of two that tie, the one that trained longer is usually the steadier
@@ -140,7 +141,7 @@ class RunFolder(Checkpoint):
         command = f"rl-lightning fit --ckpt_path {_quoted(self._path('last'))}{self.resume_options}"
         return f" Resume with:\n  {command}" if self.saving else ""
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"monitor": self.monitor, "best_score": self.best_score, "best_step": self.best_step}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -10,9 +10,9 @@ import lightning.pytorch as pl
 import numpy as np
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.trainer_checks import check_memory
-from rl_lightning.errors import tell
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.loop.trainer_checks import check_memory
+from rl_lightning.errors import warn
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.counters import Counters
 from rl_lightning.exploration.memory import EpisodeRing
@@ -25,6 +25,7 @@ from rl_lightning.exploration.updates import Rule, learn
 from rl_lightning.exploration.variables import Variables
 from rl_lightning.functional import Schedule
 from rl_lightning.kernels import new_stream
+from rl_lightning.state import State
 
 
 class CMAE(TabularAgent):
@@ -190,7 +191,7 @@ class CMAE(TabularAgent):
         self.record("train/steps_to_goal", len(path) - 1)
         if len(path) > 100 and not self._warned and not self.exploration[steps.key[path[-1]]].any():
             self._warned = True
-            tell(
+            warn(
                 f"A goal lies {len(path) - 1} steps from the start, and its value vanishes on the way back. "
                 "Raise exploration_learning_rate or gamma."
             )
@@ -222,19 +223,19 @@ class CMAE(TabularAgent):
     def memories(self) -> dict[str, Any]:
         return super().memories() | {"memory": self.memory, "selection": self.selection}
 
-    def shared_state(self) -> dict[str, Any]:
+    def shared_state(self) -> State:
         return super().shared_state() | {
-            "exploration": self.exploration.save(),
+            "exploration": self.exploration.state_dict(),
             "goal": dict(self.goal),
             "success": self.success._asdict(),
             "success_return": self.success_return,
             "rewarded": self._rewarded,
         }
 
-    def load_shared_state(self, state: dict[str, Any]) -> None:
+    def load_shared_state(self, state: State) -> None:
         super().load_shared_state(state)
         if "variables" in vars(self):
             self.selection.start(self.variables)
-        self.exploration.load(state["exploration"])
+        self.exploration.load_state_dict(state["exploration"])
         self.success = Steps(**{name: array.copy() for name, array in state["success"].items()})
         self.goal, self.success_return, self._rewarded = dict(state["goal"]), state["success_return"], state["rewarded"]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from rl_lightning.errors import SettingError
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, Table, find, find_or_add, key_weights
 from rl_lightning.kernels import below, inlined, kernel
+from rl_lightning.state import Shared, State
 
 Space = tuple[int, ...]
 
@@ -108,7 +108,7 @@ def _rarest(
     return -1, -1
 
 
-class Counters:
+class Counters(Shared):
     """For each restricted space, a subset of the variables: how often each projected state met each joint action."""
 
     def __init__(self, ranges: np.ndarray, action_counts: np.ndarray, count_actions: bool = True) -> None:
@@ -171,13 +171,13 @@ class Counters:
         ]
         return slot, np.array([options[below(stream, len(options))] for options in legal])
 
-    def save(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Views of the counts."""
-        return {"spaces": list(self.spaces), "sums": self._sums, "table": self.table.save()}
+        return {"spaces": list(self.spaces), "sums": self._sums, "table": self.table.state_dict()}
 
-    def load(self, state: dict[str, Any]) -> None:
-        """Become a copy of what `save` returned."""
+    def load_state_dict(self, state: State) -> None:
+        """Become a copy of what `state_dict` returned."""
         self.clear()
         self.add_spaces([tuple(space) for space in state["spaces"]])
         self._sums[:] = state["sums"]
-        self.table.load(state["table"])
+        self.table.load_state_dict(state["table"])

@@ -11,9 +11,9 @@ from numba import types
 from numba.core.errors import NumbaError
 from numba.core.types.function_type import CompileResultWAP
 
-from rl_lightning.core.collector import Collector, Episode
-from rl_lightning.core.environments import EnvSource
-from rl_lightning.core.evaluation import STEPS_WITHOUT_LIMIT
+from rl_lightning.core.collect.collector import Collector, Episode
+from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect.evaluation import STEPS_WITHOUT_LIMIT
 from rl_lightning.envs.compiled import CompiledEnv
 from rl_lightning.errors import SettingError
 from rl_lightning.exploration import acting

@@ -14,7 +14,7 @@ class Lookup(nn.Module):
 
     def __init__(self, policy: Any) -> None:
         super().__init__()
-        kept, table = policy.kept.save(), policy.table.save()
+        kept, table = policy.kept.state_dict(), policy.table.state_dict()
         keys, rows = np.unique(np.concatenate([kept["keys"], table["keys"]]), return_index=True)
         self.halvings, self.actions = len(keys).bit_length(), policy.actions
         spare = 2**self.halvings - len(keys)

@@ -1,6 +1,6 @@
 """A ring of whole episodes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from rl_lightning.errors import CheckpointError
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, Table, find, find_or_add
 from rl_lightning.kernels import below, inlined, kernel
+from rl_lightning.state import Shared, State
 
 
 class Ring(NamedTuple):
@@ -111,7 +112,7 @@ def _earliest_visit(index: Rows, previous: np.ndarray, ring: Ring, linked: int, 
     return (known[row, 1] - 1) % capacity
 
 
-class EpisodeRing:
+class EpisodeRing(Shared):
     """The latest episodes of a team, in one ring. Its methods return slots, which index `steps`."""
 
     def __init__(self, capacity: int) -> None:
@@ -168,14 +169,14 @@ class EpisodeRing:
         slot = _earliest_visit(self._index.reserve(end - first), self._previous, self._ring, first, key)
         return np.arange(slot, slot - self.steps.time[slot] - 1, -1) % self.capacity if slot >= 0 else np.arange(0)
 
-    def save(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Views of the slots that have been written."""
         steps, span, drawable, drawable_span = self._ring
         used = {"steps": steps.take(slice(span[1]))._asdict(), "drawable": drawable[: drawable_span[1]]}
         return {"capacity": self.capacity, "span": span, "drawable_span": drawable_span, **used}
 
-    def load(self, state: dict[str, Any]) -> None:
-        """Become a copy of what `save` returned."""
+    def load_state_dict(self, state: State) -> None:
+        """Become a copy of what `state_dict` returned."""
         if state["capacity"] != self.capacity:
             raise CheckpointError(
                 f"The saved memory has capacity {state['capacity']}, so it cannot go on with {self.capacity}. "

@@ -14,6 +14,7 @@ from rl_lightning.exploration.table import Table, key_weights
 from rl_lightning.exploration.updates import Rule
 from rl_lightning.kernels import new_stream
 from rl_lightning.networks.policy import Policy
+from rl_lightning.state import State
 
 
 def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -88,14 +89,14 @@ class TablePolicy(Policy):
 
     def merge_kept(self) -> None:
         """Move the kept rows into the table."""
-        for key, values in zip(*self.kept.save().values(), strict=True):
+        for key, values in zip(*self.kept.state_dict().values(), strict=True):
             self.table[key] = values
         self.kept.clear()
 
-    def get_extra_state(self) -> dict[str, Any]:
-        return map_leaves(torch.from_numpy, {"table": self.table.save(), "kept": self.kept.save()})
+    def get_extra_state(self) -> State:
+        return map_leaves(torch.from_numpy, {"table": self.table.state_dict(), "kept": self.kept.state_dict()})
 
-    def set_extra_state(self, state: dict[str, Any]) -> None:
+    def set_extra_state(self, state: State) -> None:
         arrays = map_leaves(lambda tensor: tensor.numpy(force=True), state)
-        self.table.load(arrays["table"])
-        self.kept.load(arrays["kept"])
+        self.table.load_state_dict(arrays["table"])
+        self.kept.load_state_dict(arrays["kept"])

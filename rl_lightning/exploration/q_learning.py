@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
+from rl_lightning.core.bases.agent import EnvChoice
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Table

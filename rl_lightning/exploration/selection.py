@@ -12,6 +12,7 @@ from rl_lightning.exploration.counters import Counters, Space
 from rl_lightning.exploration.memory import EpisodeRing
 from rl_lightning.exploration.variables import Variables
 from rl_lightning.kernels import uniform
+from rl_lightning.state import Shared, State
 
 _KINDS = ("tree", "levels", "pairs", "full")
 _TREE_CANDIDATES = 10
@@ -58,7 +59,7 @@ def probabilities(entropies: Any, levels: Any, inverse_temperature: float, level
 
 
 @dataclass
-class Selection:
+class Selection(Shared):
     """Chooses among the counters' spaces by their entropy, and grows the tree from each winner."""
 
     counters: Counters
@@ -114,17 +115,17 @@ class Selection:
     def _settings(self) -> str:
         return f"restricted_spaces={self.kind!r} and count_actions={self.counters.count_actions}"
 
-    def save(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """The spaces, and views of their counts."""
         own = {"chosen": self.chosen, "scores": list(self.scores), "wins": list(self.wins)}
-        return {"settings": self._settings(), "counters": self.counters.save(), **own}
+        return {"settings": self._settings(), "counters": self.counters.state_dict(), **own}
 
-    def load(self, state: dict[str, Any]) -> None:
-        """Become a copy of what `save` returned."""
+    def load_state_dict(self, state: State) -> None:
+        """Become a copy of what `state_dict` returned."""
         if state["settings"] != self._settings():
             raise CheckpointError(
                 f"The saved counters have {state['settings']}, so they cannot go on with {self._settings()}. "
                 "Keep the saved settings, or start a new run from these weights with init_from."
             )
-        self.counters.load(state["counters"])
+        self.counters.load_state_dict(state["counters"])
         self.chosen, self.scores, self.wins = state["chosen"], list(state["scores"]), list(state["wins"])

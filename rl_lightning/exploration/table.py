@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_lightning.kernels import inlined, kernel
+from rl_lightning.state import Shared, State
 
 
 def key_weights(ranges: Sequence[int]) -> np.ndarray:
@@ -72,7 +73,7 @@ def _index(slots: np.ndarray, keys: np.ndarray) -> None:
         slots[_slot(slots, keys, keys[row])] = row
 
 
-class Table:
+class Table(Shared):
     """Owns `rows`, and lets them grow between kernels."""
 
     def __init__(self, width: int, dtype: type = np.float64) -> None:
@@ -109,7 +110,7 @@ class Table:
     def reserve(self, extra: int) -> Rows:
         """The rows, with room for so many more."""
         if len(self) + extra > len(self.rows.keys):
-            self._allocate(**self.save(), extra=extra)
+            self._allocate(**self.state_dict(), extra=extra)
         return self.rows
 
     def clear(self) -> None:
@@ -118,10 +119,10 @@ class Table:
             self.rows.slots.fill(-1)
             self.rows.values[:size] = self.rows.size[0] = 0
 
-    def save(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Views of the rows in use."""
         return {"keys": self.rows.keys[: len(self)], "values": self.rows.values[: len(self)]}
 
-    def load(self, state: dict[str, Any]) -> None:
-        """Become a copy of what `save` returned."""
+    def load_state_dict(self, state: State) -> None:
+        """Become a copy of what `state_dict` returned."""
         self._allocate(state["keys"], state["values"], 0)

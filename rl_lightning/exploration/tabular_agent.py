@@ -10,9 +10,9 @@ from gymnasium import spaces
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import Agent, EnvChoice
-from rl_lightning.core.collector import Episode
-from rl_lightning.errors import TrainingError, tell
+from rl_lightning.core.bases.agent import Agent, EnvChoice
+from rl_lightning.core.collect.collector import Episode
+from rl_lightning.errors import TrainingError, warn
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.episodes import Player
 from rl_lightning.exploration.policy import TablePolicy
@@ -20,6 +20,7 @@ from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.variables import Variables
 from rl_lightning.exploration.visits import Visits
 from rl_lightning.functional import Schedule
+from rl_lightning.state import State
 
 SHARED_CYCLE_STEPS = 256  # over so many steps, what a cycle itself costs no longer shows
 _MOST_STEPS_PER_ROUND = 10_000
@@ -143,18 +144,18 @@ class TabularAgent(Agent):
             for name, text in self.notes().items():
                 board.experiment.add_text(name, text, self.num_timesteps)
 
-    def shared_state(self) -> dict[str, Any]:
-        memories = {name: part.save() for name, part in self.memories().items()} if self.save_memory else None
+    def shared_state(self) -> State:
+        memories = {name: part.state_dict() for name, part in self.memories().items()} if self.save_memory else None
         return {"num_episodes": self.num_episodes, "memories": memories}
 
-    def load_shared_state(self, state: dict[str, Any]) -> None:
+    def load_shared_state(self, state: State) -> None:
         self.num_episodes = state["num_episodes"]
         if state["memories"] is not None:
             for name, part in self.memories().items():
-                part.load(state["memories"][name])
+                part.load_state_dict(state["memories"][name])
         elif self._remembered_at != self.num_timesteps:  # otherwise this very agent goes on, and still has them
             for part in self.memories().values():
                 part.clear()
             if self.run.ranks.rank == 0:
-                tell("The run goes on, but not exactly as an unbroken one would: the checkpoint holds no memory.")
+                warn("The run goes on, but not exactly as an unbroken one would: the checkpoint holds no memory.")
         self._remembered_at = self.num_timesteps

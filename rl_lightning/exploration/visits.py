@@ -1,13 +1,13 @@
 """What has been visited: states, state-action pairs, and maps of the cells."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, Table, find_or_add, key_weights
 from rl_lightning.kernels import kernel
+from rl_lightning.state import Shared, State
 
 _MOST_CELLS = 128  # along each side of a map; a wider variable is binned
 _PICTURE_SIZE = 256
@@ -37,7 +37,7 @@ def _mark(cells: np.ndarray, axes: np.ndarray, states: np.ndarray) -> None:
             cells[k, y % _MOST_CELLS, x % _MOST_CELLS] += 1
 
 
-class Visits:
+class Visits(Shared):
     """Counts every step, whether a memory keeps it or not."""
 
     def __init__(self, ranges: np.ndarray, action_counts: np.ndarray) -> None:
@@ -84,13 +84,13 @@ class Visits:
         self.pairs.clear()
         self.cells[:] = 0
 
-    def save(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Views of the counts."""
-        return {"states": self.states.save(), "pairs": self.pairs.save(), "cells": self.cells}
+        return {"states": self.states.state_dict(), "pairs": self.pairs.state_dict(), "cells": self.cells}
 
-    def load(self, state: dict[str, Any]) -> None:
-        """Become a copy of what `save` returned."""
-        self.states.load(state["states"])
-        self.pairs.load(state["pairs"])
+    def load_state_dict(self, state: State) -> None:
+        """Become a copy of what `state_dict` returned."""
+        self.states.load_state_dict(state["states"])
+        self.pairs.load_state_dict(state["pairs"])
         if len(self._axes) in (0, len(state["cells"])):
             self.cells = state["cells"].copy()

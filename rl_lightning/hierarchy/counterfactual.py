@@ -8,12 +8,13 @@ from lightning.pytorch import Trainer
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.collector import Collector
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.collect.collector import Collector
 from rl_lightning.hierarchy import protocol
 from rl_lightning.hierarchy.policy import values_of
 from rl_lightning.hierarchy.teleporter import Teleporter
 from rl_lightning.hierarchy.tiers import Decisions
+from rl_lightning.state import State
 
 EditScore = Literal["easy", "balanced", "easy_relevant", "balanced_relevant", "relevant", "random"]
 _RATE_WINDOW = 10_000  # steps of the vector environment
@@ -41,10 +42,10 @@ class Games:
         self.starting, self.edited = np.ones(n, bool), np.zeros(n, bool)
         self.ended = np.zeros(_RATE_WINDOW, np.float32)  # the share of boards, for each recent step
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {name: array.copy() for name, array in vars(self).items()}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         if len(state["edited"]) == len(self.edited):
             vars(self).update({name: np.array(state[name]) for name in vars(self)})
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rl_lightning.core.collector import Collector
-from rl_lightning.core.environments import EnvSource
+from rl_lightning.core.collect.collector import Collector
+from rl_lightning.core.collect.environments import EnvSource
 from rl_lightning.errors import SettingError, TrainingError
 
 

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from torch import nn
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.collector import Collector
-from rl_lightning.core.gradient_agent import GradientAgent
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.bases.gradient_agent import GradientAgent
+from rl_lightning.core.collect.collector import Collector
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import Schedule, scheduled
 from rl_lightning.hierarchy import protocol

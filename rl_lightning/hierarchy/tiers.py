@@ -8,9 +8,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.gradient_agent import GradientAgent
+from rl_lightning.core.bases.gradient_agent import GradientAgent
 from rl_lightning.functional import greedy_value, q_learning_loss, td_target
 from rl_lightning.memory import ReplayMemory
+from rl_lightning.state import State
 
 
 class Decisions:
@@ -31,10 +32,10 @@ class Decisions:
         self.steps += 1
         self.reward += reward
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {name: array.copy() for name, array in vars(self).items()}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         if state["cell"].shape == self.cell.shape:
             vars(self).update({name: np.array(state[name]) for name in vars(self)})
 

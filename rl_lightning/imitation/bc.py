@@ -1,7 +1,7 @@
 """Behavioural cloning (Pomerleau, 1991)."""
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.fixed_data import FixedDataAgent
+from rl_lightning.core.bases.fixed_data import FixedDataAgent
 from rl_lightning.imitation.cloning import Cloning
 
 

@@ -6,8 +6,8 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.gradient_agent import GradientAgent
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.bases.gradient_agent import GradientAgent
 from rl_lightning.functional import Schedule, weighted_mean
 from rl_lightning.networks import CategoricalHead, DeterministicHead, GaussianHead, Head
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.off_policy import OffPolicyAgent
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.bases.off_policy import OffPolicyAgent
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import Schedule, scheduled
 from rl_lightning.imitation.cloning import Cloning

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from rl_lightning.errors import SettingError
+from rl_lightning.state import State
 
 # From this size, finding an observation's frames costs less than keeping it twice.
 _LARGE_BYTES = 1024
@@ -54,11 +55,11 @@ class Pairs(_Store):
     def read(self, slots: np.ndarray, count: int, after: bool) -> Any:
         return self.take(self._after if after else self._before, slots)
 
-    def state_dict(self, count: int) -> dict[str, Any]:
+    def state_dict(self, count: int) -> State:
         filled = count * self.n_envs
         return {"before": self.numpy(self._before[:filled]), "after": self.numpy(self._after[:filled])}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._before[: len(state["before"])] = self.native(state["before"])
         self._after[: len(state["after"])] = self.native(state["after"])
 
@@ -110,7 +111,7 @@ class Frames(_Store):
             stacks[i, : len(older)] = self.native(older)
         return stacks.reshape(len(slots), *self.shape)
 
-    def state_dict(self, count: int) -> dict[str, Any]:
+    def state_dict(self, count: int) -> State:
         return {
             "frames": self.numpy(self._frames[: count * self.n_envs]),
             "age": self._age[: count * self.n_envs],
@@ -120,7 +121,7 @@ class Frames(_Store):
             "next_age": self._next_age,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._frames[: len(state["frames"])] = self.native(state["frames"])
         self._age[: len(state["age"])] = state["age"]
         self._whole = {at: np.array(stack) for at, stack in zip(state["whole_at"], state["whole"], strict=True)}

@@ -7,10 +7,11 @@ import torch
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.errors import SettingError, tell
+from rl_lightning.errors import SettingError, warn
 from rl_lightning.functional import Schedule, scheduled
 from rl_lightning.memory.hindsight import ACHIEVED, DESIRED, EpisodeBounds, Goals
 from rl_lightning.memory.ring import Memory
+from rl_lightning.state import State
 
 if TYPE_CHECKING:
     from rl_lightning.memory.priorities import SumTree
@@ -69,7 +70,7 @@ class ReplayMemory(Memory):
         """Give hindsight the environment whose `compute_reward` and `compute_terminated` it calls."""
         self._goals = Goals(env)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         return vars(self) | {"_goals": None}  # a copy gets no live environment
 
     def nbytes(self, step: Batch) -> int:
@@ -194,13 +195,13 @@ class ReplayMemory(Memory):
             self._tree.assign(slots, priorities)
             self._highest = max(self._highest, float(priorities.max()))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         state = super().state_dict()
         if self._tree is not None:
             state.update(priorities=self._tree.priorities[: self.filled], highest=self._highest)
         return state
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         if self._bounds is not None:
             oldest = max(self.count - self.rows, 0)
@@ -218,7 +219,7 @@ def _compare_rewards(step: Batch, goals: Goals) -> None:
     achieved, desired = goals.newest(step["next_observation"][ACHIEVED]), goals.newest(step["observation"][DESIRED])
     computed = goals.reward(achieved, desired, step["truncated"])
     if not np.allclose(computed, step["reward"], atol=1e-4):
-        tell(
+        warn(
             f"A step paid {step['reward'][0]:g}, where compute_reward gives {computed[0]:g}. Hindsight uses the "
             "latter, so a wrapper that changes rewards needs a compute_reward of its own."
         )

@@ -10,6 +10,7 @@ from rl_lightning.batch import Batch, named_leaves
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.memory.observations import Frames, Pairs, bytes_per_row, store_for
 from rl_lightning.parts import Part
+from rl_lightning.state import State
 
 
 class Memory(Part):
@@ -114,7 +115,7 @@ class Memory(Part):
     def _layout(self) -> dict[str, int]:
         return {"capacity": self.rows * self.n_envs, "n_envs": self.n_envs, "frame_stack": self.frame_stack}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """The contents, as views of the filled part."""
         return {
             **self._layout(),
@@ -124,7 +125,7 @@ class Memory(Part):
             "observations": {key: store.state_dict(self.count) for key, store in self._observations.items()},
         }
 
-    def require_same_layout(self, state: dict[str, Any]) -> None:
+    def require_same_layout(self, state: State) -> None:
         """Refuse the state of a memory of another size or shape."""
         for name, value in self._layout().items():
             if state[name] != value:
@@ -134,7 +135,7 @@ class Memory(Part):
                     f"{setting}, or start a new run from these weights with init_from."
                 )
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         """Restore the contents of a memory of the same layout."""
         self.require_same_layout(state)
         self.clear()

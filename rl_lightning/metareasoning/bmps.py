@@ -13,17 +13,18 @@ from gymnasium import spaces
 from lightning.pytorch import Trainer
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import Agent, EnvChoice
-from rl_lightning.core.collector import Collector, Episode
-from rl_lightning.core.environments import EnvSource
-from rl_lightning.core.evaluation import isolated_randomness
-from rl_lightning.core.settings import Unsaved
+from rl_lightning.core.bases.agent import Agent, EnvChoice
+from rl_lightning.core.collect.collector import Collector, Episode
+from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect.evaluation import isolated_randomness
 from rl_lightning.envs.deliberation.arms import Bandit, Stopping
 from rl_lightning.envs.deliberation.env import BeliefEnv, belief_env
 from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.metareasoning import simulation
 from rl_lightning.metareasoning.policies import INFORMATION, PATH, THETA, LinearPolicy
+from rl_lightning.settings import Unsaved
+from rl_lightning.state import State
 
 _FIRST_INSTANCE_SEED = 2**32  # above those of evaluations
 _PROBLEMS: dict[str, Any] = {kind.__name__: kind for kind in (Tree, Bandit, Stopping)}
@@ -235,7 +236,7 @@ class BMPS(Agent):
             played = simulation.play(env.problem, simulation.policy_for(env, self), *env.instances(episodes, seed), rng)
         return [Episode(0, *each, None) for each in zip(played.returns.tolist(), played.lengths.tolist(), strict=True)]
 
-    def structure(self) -> dict[str, Any]:
+    def structure(self) -> State:
         return {"kind": type(self.policy.problem).__name__, "fields": dataclasses.asdict(self.policy.problem)}
 
     def _search(self) -> dict[str, Any]:
@@ -248,8 +249,8 @@ class BMPS(Agent):
             if saved != self._search()[name]:
                 raise CheckpointError(f"The saved candidates were scored with another {name}. Start a new run.")
 
-    def shared_state(self) -> dict[str, Any]:
+    def shared_state(self) -> State:
         return {"candidates": list(self.candidates), "search": self._search()}
 
-    def load_shared_state(self, state: dict[str, Any]) -> None:
+    def load_shared_state(self, state: State) -> None:
         self.candidates = list(state["candidates"])

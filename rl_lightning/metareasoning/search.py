@@ -10,11 +10,12 @@ from gymnasium import spaces
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import Agent, EnvChoice
-from rl_lightning.core.collector import Collector
+from rl_lightning.core.bases.agent import Agent, EnvChoice
+from rl_lightning.core.collect.collector import Collector
 from rl_lightning.errors import SettingError
 from rl_lightning.metareasoning.policies import best_action
 from rl_lightning.networks.policy import Policy
+from rl_lightning.state import State
 
 _PRIOR_MEAN = np.array([1.0, 0.0])  # uniform-cost search
 
@@ -49,10 +50,10 @@ class Searches:
     def __init__(self, n: int) -> None:
         self.rows: list[list[list[float]]] = [[] for _ in range(n)]
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"rows": [list(some) for some in self.rows]}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         if len(state["rows"]) == len(self.rows):
             self.rows = [list(some) for some in state["rows"]]
 
@@ -118,8 +119,8 @@ class LearnedSearch(Agent):
         for name, weight in zip(("return", "distance"), self.policy.weights.tolist(), strict=True):
             self.record(f"train/weights/{name}", weight)
 
-    def shared_state(self) -> dict[str, Any]:
+    def shared_state(self) -> State:
         return {"data": self.data}
 
-    def load_shared_state(self, state: dict[str, Any]) -> None:
+    def load_shared_state(self, state: State) -> None:
         self.data = np.array(state["data"])

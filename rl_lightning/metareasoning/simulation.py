@@ -6,8 +6,8 @@ import numpy as np
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.environments import EnvFacts
-from rl_lightning.core.experts import expert_policy
+from rl_lightning.core.collect.environments import EnvFacts
+from rl_lightning.core.data.experts import expert_policy
 from rl_lightning.envs.deliberation.env import belief_env
 from rl_lightning.envs.deliberation.problem import Problem
 from rl_lightning.errors import SettingError

@@ -16,6 +16,7 @@ from rl_lightning.metareasoning.branches import Arms, Classes, Subtrees
 from rl_lightning.metareasoning.policies import ScoringPolicy
 from rl_lightning.metareasoning.simulation import MAX_BELIEFS
 from rl_lightning.parts import Part
+from rl_lightning.state import State
 
 _BRANCH_BELIEF_COST = 50  # a belief about one branch takes about so many times the memory of a whole one
 
@@ -147,10 +148,10 @@ class Solution(ScoringPolicy):
         """The optimal action, so that the policy can also be called as a function."""
         return self.act(observation, action_mask=action_mask)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         return {**super().__getstate__(), "_values": None}  # numba's dictionaries cannot be copied
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: State) -> None:
         super().__setstate__({**state, "_values": _new_values()})
 
 

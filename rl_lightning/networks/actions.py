@@ -4,17 +4,55 @@ Networks, memories and losses see only the own form: indices from 0, or flat flo
 dimension spans [-1, 1].
 """
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from rl_lightning.errors import SettingError
 
 
-class DiscreteActions:
+class Actions(ABC):
+    """Converts the actions of one space. All arrays have a leading batch dimension."""
+
+    space: spaces.Space
+
+    @abstractmethod
+    def to_env(self, action: np.ndarray) -> np.ndarray:
+        """Actions that the environment accepts: within its bounds, and of its dtype."""
+
+    @abstractmethod
+    def from_env(self, action: ArrayLike, name: str) -> np.ndarray:
+        """The inverse of `to_env`, which likewise clips to a Box's bounds. Errors call the actions `name`."""
+
+    @abstractmethod
+    def to_env_tensor(self, action: Tensor) -> Tensor:
+        """`to_env` in torch, for export."""
+
+    @abstractmethod
+    def random(self, n: int, rng: np.random.Generator, action_mask: np.ndarray | None = None) -> np.ndarray:
+        """Uniform draws among the legal actions."""
+
+    @property
+    def discrete(self) -> "DiscreteActions":
+        """These actions, for what needs them to be discrete."""
+        if not isinstance(self, DiscreteActions):
+            raise SettingError(f"An action mask, or a value for each action, needs discrete actions, not {self.space}.")
+        return self
+
+    @property
+    def continuous(self) -> "ContinuousActions":
+        """These actions, for what needs them to be continuous."""
+        if not isinstance(self, ContinuousActions):
+            raise SettingError(f"A Gaussian or deterministic policy, or a Q-critic, needs a Box, not {self.space}.")
+        return self
+
+
+class DiscreteActions(Actions):
     """Discrete actions as indices [batch]; MultiDiscrete and MultiBinary ones as indices [batch, choices].
 
     A mask is boolean, [batch, width] or [batch, choices, width], where `width` is the largest number of options.
@@ -34,13 +72,11 @@ class DiscreteActions:
         self._unchanged = self._shape == self.sizes.shape and not self._start.any() and space.dtype == np.int64
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
-        """A batch of actions that the environment accepts."""
         if self._unchanged:
             return action
         return (action + self._start).reshape(-1, *self._shape).astype(self.space.dtype)
 
-    def from_env(self, action: Any, name: str) -> np.ndarray:
-        """The inverse of `to_env`. Errors call the actions `name`."""
+    def from_env(self, action: ArrayLike, name: str) -> np.ndarray:
         given = _batch_of(action, self._shape, name)
         index = given.reshape(len(given), *self.sizes.shape) - self._start
         if (wrong := ((index < 0) | (index >= self.sizes) | (index % 1 != 0)).reshape(len(given), -1).any(1)).any():
@@ -52,15 +88,13 @@ class DiscreteActions:
         return np.asarray(np.take_along_axis(action_mask, action[..., None], -1).reshape(len(action), -1).all(1))
 
     def to_env_tensor(self, action: Tensor) -> Tensor:
-        """`to_env` in torch, for export."""
         return (action + torch.as_tensor(self._start, device=action.device)).reshape(-1, *self._shape)
 
     def random(self, n: int, rng: np.random.Generator, action_mask: np.ndarray | None = None) -> np.ndarray:
-        """Uniform draws among the legal actions."""
         legal = self.exists if action_mask is None else action_mask
         return np.where(legal, rng.random((n, *self.exists.shape)), -1).argmax(-1)
 
-    def convert_mask(self, raw: Any, n: int) -> np.ndarray:
+    def convert_mask(self, raw: ArrayLike, n: int) -> np.ndarray:
         """The mask of `n` environments.
 
         With several choices, each environment gives one mask per choice, as Gymnasium's `sample` takes them, or
@@ -96,8 +130,10 @@ def _flatten(raw: Any) -> np.ndarray:
     return np.asarray(raw).ravel() != 0
 
 
-class ContinuousActions:
+class ContinuousActions(Actions):
     """Box actions as float32 vectors [batch, size]. A dimension with an infinite bound keeps its own scale."""
+
+    space: spaces.Box
 
     def __init__(self, space: spaces.Box) -> None:
         self.space = space
@@ -111,31 +147,23 @@ class ContinuousActions:
         self._whole = space.low.dtype.kind != "f"
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
-        """A batch of actions that the environment accepts: scaled, within bounds and of its dtype."""
         scaled = np.minimum(np.maximum(self._centre + self._radius * action, self._low), self._high)
         return (np.rint(scaled) if self._whole else scaled).astype(self.space.dtype).reshape(-1, *self.space.shape)
 
-    def from_env(self, action: Any, name: str) -> np.ndarray:
-        """The inverse of `to_env`, which likewise clips to the bounds. Errors call the actions `name`."""
+    def from_env(self, action: ArrayLike, name: str) -> np.ndarray:
         given = _batch_of(action, self.space.shape, name).reshape(-1, self.size).clip(self._low, self._high)
         return ((given - self._centre) / np.where(self._radius, self._radius, 1)).astype(np.float32)
 
     def to_env_tensor(self, action: Tensor) -> Tensor:
-        """`to_env` in torch, for export."""
         centre, radius, low, high = map(action.new_tensor, (self._centre, self._radius, self._low, self._high))
         scaled = torch.clamp(centre + radius * action, low, high)
         return (scaled.round().long() if self._whole else scaled).reshape(-1, *self.space.shape)
 
     def random(self, n: int, rng: np.random.Generator, action_mask: np.ndarray | None = None) -> np.ndarray:
-        """Uniform draws."""
         return rng.uniform(-1, 1, (n, self.size)).astype(np.float32)
 
-    def convert_mask(self, raw: Any, n: int) -> np.ndarray:
-        """Continuous actions have no mask."""
-        raise SettingError(f"An action mask needs discrete actions, not {self.space}.")
 
-
-def actions_of(space: spaces.Space) -> Any:
+def actions_of(space: spaces.Space) -> Actions:
     """The converter for an action space."""
     if isinstance(space, spaces.Box):
         return ContinuousActions(space)

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import map_leaves, named_leaves, to_tensor
+from rl_lightning.batch import Tree, map_leaves, named_leaves, to_tensor
 from rl_lightning.errors import SettingError
 from rl_lightning.networks.actions import actions_of
 from rl_lightning.networks.heads import Head, SquashedGaussianHead
@@ -17,6 +17,7 @@ from rl_lightning.networks.models import Network
 from rl_lightning.networks.numpy_views import Step, numpy_forward
 from rl_lightning.networks.observations import Observations, advance_window, start_window
 from rl_lightning.networks.preprocessing import Preprocessor
+from rl_lightning.state import State
 
 
 def outputs_for_acting(forward: Callable[[Any], Tensor], network: nn.Module, observation: Any) -> np.ndarray:
@@ -61,7 +62,9 @@ class Policy(nn.Module):
         self._window: Any = None
         self._rng = np.random.default_rng(torch.initial_seed())
 
-    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(
+        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
         """A batch of actions, all in the library's own form: sampled, or without `rng` deterministic."""
         raise NotImplementedError
 
@@ -105,7 +108,7 @@ class Policy(nn.Module):
         observation, batched = self.observations.convert_checked(observation)
         n = len(next(iter(named_leaves(observation).values())))
         if action_mask is not None:
-            action_mask = self.actions.convert_mask(action_mask, n)
+            action_mask = self.actions.discrete.convert_mask(action_mask, n)
             if not action_mask.any(-1).all():
                 raise SettingError("The action mask leaves no legal action.")
         self.begin(episode_start := np.broadcast_to(np.asarray(episode_start, bool), n))
@@ -139,7 +142,7 @@ class NetworkPolicy(Policy):
         self.preprocess, self.network, self.head = preprocess, network, head
         self._shortcut: tuple[Step, Any, int] | None = None
 
-    def forward(self, observation: Any, action_mask: Tensor | None = None) -> Tensor:
+    def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None) -> Tensor:
         """Deterministic actions in the environment's scale, from tensors of raw values: the function to export."""
         return self.actions.to_env_tensor(self.head(self.outputs(observation), action_mask))
 
@@ -160,7 +163,9 @@ class NetworkPolicy(Policy):
         """The network's outputs for a batch of stored observations."""
         return self.network(self.preprocess(observation))
 
-    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(
+        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
         if self._shortcut is not None:
             forward, choose, largest = self._shortcut
             if len(next(iter(observation.values())) if type(observation) is dict else observation) <= largest:
@@ -177,5 +182,5 @@ class NetworkPolicy(Policy):
         finally:
             self._shortcut = before
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> State:
         return {**super().__getstate__(), "_shortcut": None}  # a copy must not act with the original's weights

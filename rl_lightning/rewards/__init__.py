@@ -1,6 +1,6 @@
 """Rewards that are learned from demonstrations."""
 
-from rl_lightning.core.learned_reward import LearnedReward
+from rl_lightning.core.bases.learned_reward import LearnedReward
 from rl_lightning.rewards.airl import AIRL
 from rl_lightning.rewards.comparison import compare
 from rl_lightning.rewards.gail import GAIL

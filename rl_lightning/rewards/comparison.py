@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from rl_lightning import checks
-from rl_lightning.core.evaluation import require_same_spaces
-from rl_lightning.core.loading import load
+from rl_lightning.core.collect.evaluation import require_same_spaces
+from rl_lightning.core.store.loading import load
 from rl_lightning.errors import CheckpointError
 from rl_lightning.rewards import formulas, validation
 from rl_lightning.rewards.reward_model import RewardModel

@@ -1,12 +1,11 @@
 """Where an offline discriminator's fake pairs come from: a generator, and a pool of its earlier output."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rl_lightning.rewards.inputs import ActionCode, mlp
+from rl_lightning.state import State
 
 _NOISE = 128
 
@@ -43,8 +42,8 @@ class Pool:
             return batch
         return tuple(tensor.to(batch[0].device) for tensor in earlier)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         return {"batches": list(self._batches)}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._batches = [tuple(tensor.clone() for tensor in batch) for batch in state["batches"]]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
+from rl_lightning.core.bases.agent import EnvChoice
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import Schedule
 from rl_lightning.rewards import formulas
@@ -18,6 +18,7 @@ from rl_lightning.rewards.formulas import Combination
 from rl_lightning.rewards.inputs import mlp
 from rl_lightning.rewards.reward_model import RewardModel
 from rl_lightning.rewards.scorers import LATENT
+from rl_lightning.state import State
 
 
 class MultiLevelGAN(RewardModel):
@@ -77,7 +78,7 @@ class MultiLevelGAN(RewardModel):
             raise SettingError(f"action_labels must be {wanted}.")
         return labels
 
-    def scorer_structure(self) -> dict[str, Any]:
+    def scorer_structure(self) -> State:
         if self.saved_structure:
             structure = self.saved_structure["scorer"]
         else:

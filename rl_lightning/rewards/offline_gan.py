@@ -8,12 +8,13 @@ from torch import Tensor, nn
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.agent import EnvChoice
+from rl_lightning.core.bases.agent import EnvChoice
 from rl_lightning.errors import SettingError
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.inputs import binary_code, mlp
 from rl_lightning.rewards.reward_model import RewardModel
 from rl_lightning.rewards.scorers import LATENT
+from rl_lightning.state import State
 
 
 class OfflineGAN(RewardModel):
@@ -36,7 +37,7 @@ class OfflineGAN(RewardModel):
         self.encoder_kind = checks.one_of("vae", "autoencoder", "none")("encoder", encoder)
         self.action_code = checks.one_of("one_hot", "segmented", "binary")("action_code", action_code)
 
-    def scorer_structure(self) -> dict[str, Any]:
+    def scorer_structure(self) -> State:
         structure = {"encoder": self.encoder_kind, "action_table": None, "combination": 0}
         if self.action_code == "one_hot":
             return structure

@@ -10,16 +10,17 @@ from torch import Tensor, nn
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch, map_leaves
-from rl_lightning.core.demonstrations import Transitions
-from rl_lightning.core.fixed_data import DemonstrationSource
-from rl_lightning.core.learned_reward import LearnedReward
-from rl_lightning.core.on_policy import OnPolicyAgent
-from rl_lightning.core.optimizers import Optimization
-from rl_lightning.core.updater import Clipping
-from rl_lightning.errors import SettingError, tell
+from rl_lightning.core.bases.fixed_data import DemonstrationSource
+from rl_lightning.core.bases.learned_reward import LearnedReward
+from rl_lightning.core.bases.on_policy import OnPolicyAgent
+from rl_lightning.core.data.demonstrations import Transitions
+from rl_lightning.core.update.optimizers import Optimization
+from rl_lightning.core.update.updater import Clipping
+from rl_lightning.errors import SettingError, warn
 from rl_lightning.functional import Schedule
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Transform
+from rl_lightning.state import State
 
 _ADAM = functools.partial(torch.optim.Adam, betas=(0.5, 0.999))
 
@@ -28,7 +29,7 @@ def warn_of_one_sign(reward: LearnedReward, transform: str, remedy: str) -> None
     """Say so if the length of an episode, and nothing else, decides whether it is paid or charged."""
     if transform != "logit" and not (reward.env_weight or reward.center_window):
         bias = "negative, which pays for ending" if transform == "log_d" else "positive, which pays for prolonging"
-        tell(f"The reward {transform} is always {bias} an episode, whatever the demonstrations show. {remedy}")
+        warn(f"The reward {transform} is always {bias} an episode, whatever the demonstrations show. {remedy}")
 
 
 class OnlineReward(LearnedReward):
@@ -190,18 +191,18 @@ class OnlineReward(LearnedReward):
                 rows = slice(start, start + self.batch_size)
                 self.take_step(Batch({name: torch.cat([real[name][rows], fake[name][rows]]) for name in real}))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         latest = None if self._latest is None else dict(self._latest)
         return super().state_dict() | {"latest": latest, "ends_and_steps": self._ends_and_steps}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self._latest = None if state["latest"] is None else Batch(state["latest"]).map(np.array)
         self._ends_and_steps = np.array(state["ends_and_steps"])
 
-    def shared_state(self) -> dict[str, Any]:
+    def shared_state(self) -> State:
         return self.demonstrations.shared_state(self.agent)
 
-    def load_shared_state(self, state: dict[str, Any]) -> None:
+    def load_shared_state(self, state: State) -> None:
         self.demonstrations.load_shared_state(state)
         self._transitions = None

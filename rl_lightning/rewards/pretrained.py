@@ -7,15 +7,16 @@ from torch import Tensor, nn
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core import checkpoints, loading
-from rl_lightning.core.evaluation import require_same_spaces
-from rl_lightning.core.learned_reward import LearnedReward
+from rl_lightning.core.bases.learned_reward import LearnedReward
+from rl_lightning.core.collect.evaluation import require_same_spaces
+from rl_lightning.core.store import checkpoints, loading
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Combination, Transform
 from rl_lightning.rewards.online import OnlineReward, warn_of_one_sign
 from rl_lightning.rewards.reward_model import RewardModel
 from rl_lightning.rewards.scorers import Scorer, build_scorer
+from rl_lightning.state import State
 
 
 class _Pretrained(LearnedReward):
@@ -33,7 +34,7 @@ class _Pretrained(LearnedReward):
         arguments: dict[str, Any] = {**self.init_args, "model": self._model}
         return type(self)(**arguments)
 
-    def structure(self) -> dict[str, Any]:
+    def structure(self) -> State:
         return {"scorer": self.scorer.structure, "model": self.init_args["model"]}
 
     def _load_scorer(self) -> Scorer:

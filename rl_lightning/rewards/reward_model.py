@@ -10,13 +10,12 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor, nn
 
-from rl_lightning import checks
+from rl_lightning import checks, settings
 from rl_lightning.batch import Batch
-from rl_lightning.core import settings
-from rl_lightning.core.agent import EnvChoice
-from rl_lightning.core.demonstrations import Transitions, open_demonstrations
-from rl_lightning.core.fixed_data import FixedDataAgent
-from rl_lightning.core.optimizers import Optimization
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.bases.fixed_data import FixedDataAgent
+from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations
+from rl_lightning.core.update.optimizers import Optimization
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import Schedule
 from rl_lightning.memory import Demonstrations
@@ -25,6 +24,7 @@ from rl_lightning.rewards.fakes import Generator, Pool
 from rl_lightning.rewards.formulas import AdversarialLoss, Combination
 from rl_lightning.rewards.inputs import clip_weights, random_actions
 from rl_lightning.rewards.scorers import Scorer, build_scorer
+from rl_lightning.state import State
 
 _WASSERSTEIN_LIMIT, _CRITIC_STEPS = 0.03, 3
 _UNUSED = ("network", "net_arch", "activation", "gamma", "normalize_rewards", "max_episodes", "eval_max_steps")
@@ -104,7 +104,7 @@ class RewardModel(FixedDataAgent):
 
     # What a subclass writes.
 
-    def scorer_structure(self) -> dict[str, Any]:
+    def scorer_structure(self) -> State:
         """What `build_scorer` needs."""
         raise NotImplementedError
 
@@ -147,7 +147,7 @@ class RewardModel(FixedDataAgent):
             every = self.total_timesteps / self.encoder_timesteps
             self.update_encoder = self.make_updater("encoder", self.encoder_loss, *trained, every=every)
 
-    def structure(self) -> dict[str, Any]:
+    def structure(self) -> State:
         return {"scorer": self.policy.structure, "scores_from": self.encoder_timesteps}
 
     def policy_settings(self) -> dict[str, Any]:

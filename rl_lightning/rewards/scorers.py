@@ -18,6 +18,7 @@ from rl_lightning.networks.policy import Policy
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Combination
 from rl_lightning.rewards.inputs import ActionCode, StateVector, mlp
+from rl_lightning.state import State
 
 LATENT = 64
 _CANDIDATES = 64
@@ -32,7 +33,7 @@ class Scorer(Policy):
     encoder: nn.Module
     discriminator: nn.Module
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, structure: dict[str, Any]) -> None:
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, structure: State) -> None:
         super().__init__(observation_space, action_space)
         self.structure = structure
         self.preprocess = StateVector(self.observations, *structure["normalization"])
@@ -91,7 +92,7 @@ def _through(layers: Any, values: Tensor, dropout: float) -> Tensor:
 class SingleLevelScorer(Scorer):
     """One discriminator over the mean of a VAE, the code of an autoencoder, or the state itself (Li et al., 2020)."""
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, structure: dict[str, Any]) -> None:
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, structure: State) -> None:
         super().__init__(observation_space, action_space, structure)
         self.kind, width = structure["encoder"], self.preprocess.size
         self.embedding_size = width if self.kind == "none" else LATENT
@@ -116,7 +117,7 @@ class SingleLevelScorer(Scorer):
 class MultiLevelScorer(Scorer):
     """An encoder and a discriminator for each of an action's labels (Hou et al., 2021)."""
 
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, structure: dict[str, Any]) -> None:
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, structure: State) -> None:
         super().__init__(observation_space, action_space, structure)
         self.classes: list[int] = structure["classes"]  # the code is one one-hot label after another
         self.levels, self.embedding_size = len(self.classes), LATENT * len(self.classes)
@@ -142,7 +143,7 @@ class MultiLevelScorer(Scorer):
         return torch.cat(logits, -1)
 
 
-def build_scorer(observation_space: spaces.Space, action_space: spaces.Space, structure: dict[str, Any]) -> Scorer:
+def build_scorer(observation_space: spaces.Space, action_space: spaces.Space, structure: State) -> Scorer:
     """The scorer that a `structure` describes, with new weights."""
     return (MultiLevelScorer if "classes" in structure else SingleLevelScorer)(
         observation_space, action_space, structure

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_lightning.core.demonstrations import Transitions
+from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.errors import SettingError
 from rl_lightning.files import replacing
 from rl_lightning.memory import Demonstrations

@@ -13,9 +13,9 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rl_lightning as rl
+from rl_lightning import settings
 from rl_lightning.cli import main
 from rl_lightning.cli.presets import presets
-from rl_lightning.core import settings
 from rl_lightning.parts import import_path
 from tests import tiny_multiwoz
 from tests.conformance.cases import make

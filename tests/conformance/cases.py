@@ -121,4 +121,4 @@ def stored(agent):
     """The steps that an agent holds; Q-learning only counts them."""
     if isinstance(agent, rl.LearnedSearch):
         return sum(map(len, agent.searches.rows))
-    return len(agent.memory) if hasattr(agent, "memory") else agent.visits.pairs.save()["values"].sum()
+    return len(agent.memory) if hasattr(agent, "memory") else agent.visits.pairs.state_dict()["values"].sum()

@@ -96,7 +96,7 @@ def test_arrays_among_settings_survive():
         {"wrappers": ["stranger.wrap"]},
         {"network": {"class_path": "stranger.Net"}},
         {"optimizer": {"class_path": "torch.load"}},
-        {"network": {"class_path": "rl_lightning.core.checkpoints.Path"}},
+        {"network": {"class_path": "rl_lightning.core.store.checkpoints.Path"}},
         {"network": {"class_path": "rl_lightning.networks.Recurrent", "init_args": {"encoder": "stranger.Net"}}},
     ],
 )

@@ -8,8 +8,8 @@ from gymnasium import spaces
 from torch import nn, optim
 
 import rl_lightning as rl
-from rl_lightning.core import updater
-from rl_lightning.core.update_rules import RULES
+from rl_lightning.core.update import updater
+from rl_lightning.core.update.update_rules import RULES
 from tests import toys
 from tests.conformance.cases import make
 from tests.helpers import assert_same, fit, saved, weights

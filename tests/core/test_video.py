@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rl_lightning as rl
 from rl_lightning.cli import main
-from rl_lightning.core.video import films
+from rl_lightning.core.output import video
 from tests import toys
 from tests.conformance.cases import make
 from tests.helpers import assert_same, fit, saved, weights
@@ -65,7 +65,7 @@ def test_a_film_of_a_hierarchy_shows_its_targets():
     settings = {"vectorization_mode": "vector_entry_point", "eval_max_steps": 2}
     agent = rl.Teleporter("rl_lightning/Puzzle-v0", **settings)
     flat = rl.DQN("rl_lightning/Puzzle-v0", **settings)
-    colours = [[len(frame.getcolors()) for frame in films.shoot(each, 1, 0, True)._frames()] for each in (agent, flat)]
+    colours = [[len(frame.getcolors()) for frame in video.render(each, 1, 0, True)._frames()] for each in (agent, flat)]
     assert colours[0][1] > colours[1][1]
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rl_lightning as rl
-from rl_lightning.core.checkpoints import encode
+from rl_lightning.core.store.checkpoints import encode
 from rl_lightning.kernels import new_stream
 from tests import toys
 from tests.exploration.builders import Line, Lock, episode, ready
@@ -102,7 +102,7 @@ def test_small_rewards_are_learned_but_steer_only_after_a_success_or_the_schedul
 
 def test_the_visit_threshold_stops_storage_and_not_counting():
     agent = ready(*[episode([0, 1, 2], 1)] * 5, visit_threshold=3)
-    assert (len(agent.memory), agent.counters.table.save()["values"].sum()) == (6, 10)
+    assert (len(agent.memory), agent.counters.table.state_dict()["values"].sum()) == (6, 10)
 
 
 @pytest.mark.parametrize("task", [{"pay": 0.01}, {"report": False}])
@@ -114,7 +114,7 @@ def test_cmae_walks_a_line_that_chance_would_not_whatever_it_pays_or_reports(tas
 def test_cmae_solves_push_box_and_it_stays_solved_after_the_ring_has_turned():
     agent = trained(rl.CMAE, PUSH_BOX, 200_000, repeat_probability=0.9, mixing_episodes=1500, buffer_size=30_000)
     assert (agent.mixing, agent.evaluate()["success"]) == (1, 1)
-    assert agent.memory.save()["span"][0] > 100_000
+    assert agent.memory.state_dict()["span"][0] > 100_000
 
 
 def test_three_agents_open_a_lock_through_pettingzoos_api():

@@ -63,8 +63,8 @@ def test_it_agrees_with_a_list_of_episodes(seed):
         while sum(map(len, model)) > capacity:
             model.pop(0)
         if rng.random() < 0.1:
-            state, memory = memory.save(), EpisodeRing(capacity)
-            memory.load(state)
+            state, memory = memory.state_dict(), EpisodeRing(capacity)
+            memory.load_state_dict(state)
         held = [state for states in model for state in states]
         assert keys(memory, memory.slots()) == keys(memory, memory.sample(99, new_stream(0), replace=False)) == held
         for goal in rng.integers(15, size=rng.integers(4)):

@@ -77,7 +77,7 @@ def test_a_table_agrees_with_a_dictionary_as_it_grows_and_after_saving():
     for key in rng.choice(keys, 1500):
         model[key] = rng.random(2)
         put(table, key, model[key])
-    copy.load(table.save())
+    copy.load_state_dict(table.state_dict())
     table.clear()
     assert (len(copy), len(table)) == (len(model), 0)
     assert all((copy[key] == model.get(key, 0)).all() and not table[key].any() for key in keys)

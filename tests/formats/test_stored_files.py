@@ -12,7 +12,7 @@ import rl_lightning as rl
 from rl_lightning import metareasoning as meta
 from rl_lightning.cli import config_files, main
 from rl_lightning.cli.sweep import ledger
-from rl_lightning.core import checkpoints
+from rl_lightning.core.store import checkpoints
 from rl_lightning.memory import demonstrations
 from rl_lightning.metareasoning import rollouts
 from tests.formats.write import SWEEP, contents

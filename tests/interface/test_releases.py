@@ -27,7 +27,7 @@ def today():
 def breaks(released, now):
     """The arguments by which a call that fitted the released signature would now fail, or mean something else."""
     old, new = (text.split("; ") if text else [] for text in (released, now))
-    positional = [word for word in old[: (old + ["*"]).index("*")] if word != "**"]
+    positional = [word for word in old[: ([*old, "*"]).index("*")] if word != "**"]
     moved = [word for i, word in enumerate(positional) if new[i : i + 1] != [word]]
     lost = [word for word in old if word not in new and word != "*"]
     required = [word for word in new if word not in old and "=" not in word and "*" not in word]

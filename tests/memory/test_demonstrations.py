@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import rl_lightning as rl
 from rl_lightning.batch import Batch
-from rl_lightning.core.demonstrations import Transitions
+from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.imitation import LoanExpert
 from rl_lightning.memory import EpisodeMemory
 from tests.toys import Count, Strict

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 import rl_lightning as rl
-from rl_lightning.core.evaluation import isolated_randomness
+from rl_lightning.core.collect.evaluation import isolated_randomness
 from tests import toys
 
 GUESS = "toys/Guess-v0"

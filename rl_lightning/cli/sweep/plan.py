@@ -15,8 +15,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from rl_lightning import checks
 from rl_lightning.cli import arguments, commands, config_files, presets
 from rl_lightning.cli.run_folder import folder_name
-from rl_lightning.core.settings import COUNTS
 from rl_lightning.errors import Error, SettingError
+from rl_lightning.settings import COUNTS
 
 Point = dict[str, str]  # options of `fit` without their dashes, and their values as typed
 

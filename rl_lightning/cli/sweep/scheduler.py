@@ -14,7 +14,7 @@ from rl_lightning.cli.report.tables import printable
 from rl_lightning.cli.sweep.job import Job, folders_of
 from rl_lightning.cli.sweep.ledger import Ledger
 from rl_lightning.cli.sweep.plan import Plan
-from rl_lightning.core.signals import StopRequests
+from rl_lightning.core.loop.signals import StopRequests
 from rl_lightning.errors import SettingError, TrainingError
 from rl_lightning.files import shown
 

@@ -9,7 +9,7 @@ from rl_lightning.envs.dialogue.acts import Exchange, exchanges
 from rl_lightning.envs.dialogue.database import Database
 from rl_lightning.envs.dialogue.goals import Goal, domains_of, usable_goal
 from rl_lightning.envs.dialogue.vocabulary import Vocabulary
-from rl_lightning.errors import tell
+from rl_lightning.errors import warn
 
 SPLITS = ("train", "val", "test")
 
@@ -52,7 +52,7 @@ class Corpus:
         path = self.folder / f"{split}.json"
         if split == "train" and not files.find(path) and files.find(self.folder / "val.json"):
             dialogues = self.dialogues("val")
-            tell(
+            warn(
                 f"{self.folder} has no training split, so the validation split stands in for it. "
                 "`rl-lightning data multiwoz` downloads it."
             )

@@ -13,6 +13,7 @@ from gymnasium.vector.utils import batch_space
 from rl_lightning import checks
 from rl_lightning.envs.puzzle import pictures
 from rl_lightning.envs.puzzle.game import Game, open_level
+from rl_lightning.state import State
 
 _RENDERERS = {"rgb_array": pictures.picture, "ansi": pictures.text}
 _METADATA = {"render_modes": list(_RENDERERS), "render_fps": 4}
@@ -117,12 +118,12 @@ class PuzzleVectorEnv(VectorEnv):
     def render(self) -> Any:
         return self.render_mode and tuple(map(_RENDERERS[self.render_mode], self._game.boards, self.targets))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """All running games."""
         arrays = {name: getattr(self._game, name).copy() for name in ("boards", "steps", "streams")}
         return {"game": arrays, "rngs": [rng.bit_generator.state for rng in self._rngs]}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         """Go on with the games of `state_dict`."""
         for name, saved in state["game"].items():
             getattr(self._game, name)[:] = saved

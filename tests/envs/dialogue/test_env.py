@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import check_env
 
 import rl_lightning as rl
 from rl_lightning import parts
-from rl_lightning.core.recording import Recorder
+from rl_lightning.core.collect.restoring import EpisodeRestorer
 from rl_lightning.envs.dialogue import RulePolicy
 from tests.envs.dialogue.helpers import make, play, random_policy
 from tests.helpers import ROOT
@@ -60,7 +60,7 @@ def test_an_episode_depends_on_the_random_state_alone():
 
 
 def test_a_running_episode_can_be_restored():
-    first, second, expert = Recorder(make()), Recorder(make()), RulePolicy()
+    first, second, expert = EpisodeRestorer(make()), EpisodeRestorer(make()), RulePolicy()
     play(first, expert, seed=3)
     observation = first.step(expert(first.reset()[0]))[0]
     second.resume_from = first.snapshot()

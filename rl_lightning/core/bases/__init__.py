@@ -1,0 +1,1 @@
+"""The classes that algorithms start from."""

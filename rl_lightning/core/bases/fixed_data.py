@@ -1,0 +1,201 @@
+"""The cycle of learners from fixed data, and the settings that say where those data come from."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, Literal
+
+import numpy as np
+from lightning.pytorch import Trainer
+
+from rl_lightning import checks
+from rl_lightning.batch import Batch
+from rl_lightning.core.bases.agent import Agent, EnvChoice
+from rl_lightning.core.bases.gradient_agent import GradientAgent
+from rl_lightning.core.collect.collector import Collector
+from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations, record_policy
+from rl_lightning.core.data.experts import Expert
+from rl_lightning.errors import SettingError
+from rl_lightning.memory import Demonstrations
+from rl_lightning.state import State
+
+_EPOCHS = 100  # unless the Trainer says otherwise
+_FIRST_RECORDING_SEED = 3 * 2**29  # above those of evaluations
+
+
+class DemonstrationSource:
+    """The settings `demonstrations`, `expert` and `expert_episodes`. Nothing is read until training needs it."""
+
+    def __init__(self, demonstrations: Any, expert: Any, expert_episodes: int) -> None:
+        self._choice, self._expert = demonstrations, None if expert is None else Expert(expert)
+        self._episodes = checks.count("expert_episodes", expert_episodes)
+        self._opened: Demonstrations | None = None
+
+    @property
+    def given(self) -> bool:
+        """Whether they exist already, and need no recording."""
+        return self._choice is not None
+
+    def check(self, agent: Agent, owner: str) -> None:
+        """Refuse what cannot be read, or does not fit the agent's spaces."""
+        if self.given:
+            Transitions(self.open(agent), agent.policy)
+        elif self._expert is None:
+            raise SettingError(f"{owner} needs demonstrations, or an expert to record them from.")
+        elif not agent.num_timesteps:
+            self._expert.open(agent.facts, agent.run.trusted)
+
+    def open(self, agent: Agent) -> Demonstrations:
+        """Read them, or record them."""
+        if self._opened is None and self._choice is None and self._expert is not None:
+            policy = self._expert.open(agent.facts, agent.run.trusted)
+            source, seed = agent.source.for_evaluation(None, None), _FIRST_RECORDING_SEED + agent.run.seed // 4
+            self._opened = record_policy(policy, source, self._episodes, seed, True, None)
+        elif self._opened is None:
+            self._opened = open_demonstrations(self._choice, agent.source)
+        return self._opened
+
+    def agree(self, agent: Agent) -> None:
+        """Take rank 0's recording on every rank, since an expert or an environment need not repeat itself."""
+        if not self.given and (ranks := agent.run.ranks).size > 1:
+            self._opened = Demonstrations.from_arrays(
+                ranks.gather(None if ranks.rank else self.open(agent).arrays())[0]
+            )
+
+    def shared_state(self, agent: Agent) -> State:
+        """What was recorded, so that a resume needs no expert."""
+        kept = self._opened if self._choice is None and agent.save_memory else None
+        return {} if kept is None else {"recorded": kept.arrays()}
+
+    def load_shared_state(self, state: State) -> None:
+        """Restore `shared_state`."""
+        if self._choice is None and "recorded" in state:
+            self._opened = Demonstrations.from_arrays(state["recorded"])
+
+
+class FixedDataAgent(GradientAgent):
+    """Learns from shuffled demonstrations, one batch a cycle. The environment only gives the spaces, and evaluates.
+
+    A batch has `observation`, `action` and any `action_mask`; a whole episode is padded, and has `weight`.
+    An epoch is one pass over the demonstrations, and `num_timesteps` counts the steps that were learned from.
+    """
+
+    learns_from_rewards = False
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        demonstrations: Any = None,
+        expert: Any = None,
+        expert_episodes: int = 200,
+        batch_size: int | Literal["episode"] = 128,
+        total_timesteps: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            demonstrations: A file, "minari:ID", or "env" for the environment's own.
+            expert: Without demonstrations, they are first recorded from this: a function of the observation, its
+                import path, or a checkpoint.
+            expert_episodes: How many episodes are recorded.
+            batch_size: Shuffled steps in each rank's update, or "episode" for one whole episode.
+            total_timesteps: The budget, in demonstrated steps learned from. Default: the Trainer's max_epochs, or
+                else 100 epochs.
+        """
+        super().__init__(env, total_timesteps=total_timesteps or 1, **kwargs)
+        self.demonstrations, self.batch_size = DemonstrationSource(demonstrations, expert, expert_episodes), batch_size
+        self._epochs = _EPOCHS if total_timesteps is None else None
+        self._epoch_is_a_pass = kwargs.get("epoch_timesteps") is None
+        self._transitions: Transitions | None = None
+        self._order: tuple[tuple[int, int], np.ndarray] | None = None
+
+    def check_fit(self, trainer: Trainer) -> None:
+        super().check_fit(trainer)
+        if self._epochs is not None:
+            self._epochs = trainer.max_epochs if (trainer.max_epochs or -1) > 0 else _EPOCHS
+        self.demonstrations.check(self, type(self).__name__)
+
+    @property
+    def finished(self) -> bool:
+        return super().finished if self._epochs is None else self.run.epochs >= self._epochs
+
+    @property
+    def budget_setting(self) -> str:
+        return super().budget_setting if self._epochs is None else "trainer.max_epochs"
+
+    def for_training(self, demonstrations: Demonstrations) -> Demonstrations:
+        """The episodes to learn from."""
+        return demonstrations
+
+    @property
+    def transitions(self) -> Transitions:
+        """The demonstrations, which are read or recorded on first use."""
+        if self._transitions is None:
+            self._transitions = Transitions(self.for_training(self.demonstrations.open(self)), self.policy)
+        return self._transitions
+
+    def train_dataloader(self) -> Any:
+        self.run.open()  # the length of an epoch follows from the demonstrations
+        return super().train_dataloader()
+
+    def start_run(self, collector: Collector, opened: ExitStack) -> None:
+        self.demonstrations.agree(self)
+        if self._epoch_is_a_pass:
+            self.epoch_timesteps = self._batches_per_pass * self.timesteps_per_cycle
+        if self._epochs is not None:
+            done = self.num_timesteps // self.epoch_timesteps
+            self.total_timesteps = (done + self._epochs - self.run.epochs) * self.epoch_timesteps
+        if self.normalize_observations and not self.num_timesteps:
+            for observations in self.transitions.in_chunks():
+                self.policy.preprocess.update(observations, lambda sums: sums)  # every rank sees them all
+
+    @property
+    def _batches_per_pass(self) -> int:
+        items, each = (
+            (len(self.transitions.length), 1)
+            if self.batch_size == "episode"
+            else (len(self.transitions), self.batch_size)
+        )
+        return -(-items // (each * self.run.ranks.size))
+
+    @property
+    def timesteps_per_cycle(self) -> int:
+        each = round(self.transitions.length.mean()) if self.batch_size == "episode" else self.batch_size
+        return each * self.run.ranks.size
+
+    def _draw(self, items: int, each: int) -> np.ndarray:
+        """This rank's part of the present batch. A pass's order follows from its number, and so needs no saving."""
+        ranks = self.run.ranks
+        number, batch = divmod(self.num_timesteps // self.timesteps_per_cycle, self._batches_per_pass)
+        if self._order is None or self._order[0] != (self.run.seed, number):
+            self._order = (
+                (self.run.seed, number),
+                np.random.default_rng([self.run.seed, number, 1, 1]).permutation(items),
+            )
+        first = (batch * ranks.size + ranks.rank) * each
+        return self._order[1].take(np.arange(first, first + each), mode="wrap")  # a last batch fills up from the start
+
+    def complete(self, batch: Batch) -> Batch:
+        """Add to a batch of arrays what the loss needs."""
+        return batch
+
+    def experience(self) -> Iterator[Batch]:
+        transitions = self.transitions
+        if self.batch_size == "episode":
+            # Padded to the longest, so that all batches have one shape.
+            (episode,), time = self._draw(len(transitions.length), 1), np.arange(transitions.length.max())
+            length = transitions.length[episode]
+            batch = transitions.read(transitions.first_step[episode] + time % length, outcomes=False)
+            batch["weight"] = ((time < length) * len(time) / length).astype(np.float32)
+        else:
+            batch = transitions.read(self._draw(len(transitions), self.batch_size), outcomes=False)
+        self.num_timesteps += self.timesteps_per_cycle
+        yield self.complete(batch).to(self.device)
+
+    def shared_state(self) -> State:
+        return super().shared_state() | self.demonstrations.shared_state(self)
+
+    def load_shared_state(self, state: State) -> None:
+        super().load_shared_state(state)
+        self.demonstrations.load_shared_state(state)
+        self._transitions = None

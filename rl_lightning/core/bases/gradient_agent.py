@@ -1,0 +1,304 @@
+"""The base of agents that train networks: their settings, and the helpers that build networks and updaters."""
+
+import copy
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from gymnasium import spaces
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from rl_lightning import parts
+from rl_lightning.batch import Batch
+from rl_lightning.core.bases.agent import Agent, EnvChoice
+from rl_lightning.core.bases.learned_reward import LearnedReward
+from rl_lightning.core.bases.normalization import ObservationTracker, ReturnTracker, RewardScaler
+from rl_lightning.core.collect.collector import Collector
+from rl_lightning.core.update.optimizers import Optimization, ParameterGroup
+from rl_lightning.core.update.updater import Clipping, Loss, Target, Updater
+from rl_lightning.errors import CheckpointError, SettingError
+from rl_lightning.functional import Schedule
+from rl_lightning.memory import Memory
+from rl_lightning.networks.actions import actions_of
+from rl_lightning.networks.encoders import Activation, EncoderFactory, build_encoder, history_of
+from rl_lightning.networks.heads import Head
+from rl_lightning.networks.models import Features, Network
+from rl_lightning.networks.observations import Observations
+from rl_lightning.networks.policy import NetworkPolicy
+from rl_lightning.networks.preprocessing import Preprocessor
+from rl_lightning.state import State
+
+OptimizerFactory = Callable[[Iterable], Optimizer]
+SchedulerFactory = Callable[[Optimizer], LRScheduler]
+Trained = nn.Module | Iterable[nn.Parameter]
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+
+class GradientAgent(Agent):
+    """An agent whose policy is a network, and which keeps its steps in `self.memory`."""
+
+    default_net_arch: ClassVar[list[int]] = [64, 64]
+    default_activation: ClassVar[Activation] = "relu"
+    default_optimizer: ClassVar[Any] = torch.optim.Adam
+    learns_from_rewards: ClassVar[bool] = True
+
+    policy: NetworkPolicy
+    memory: Memory
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        learning_rate: Schedule = 3e-4,
+        gamma: float = 0.99,
+        max_grad_norm: float | None = None,
+        clip_each_tensor: bool = False,
+        network: EncoderFactory | None = None,
+        net_arch: list[int] | None = None,
+        activation: Activation | None = None,
+        optimizer: OptimizerFactory | None = None,
+        lr_scheduler: SchedulerFactory | None = None,
+        normalize_observations: bool = False,
+        clip_obs: float = 10.0,
+        min_obs_std: float = 0.0,
+        normalize_rewards: bool = False,
+        reward: LearnedReward | None = None,
+        cuda_graphs: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            learning_rate: A number, or [start, end] over the budget.
+            gamma: The discount of one step.
+            max_grad_norm: Clips the norm of each update's gradient.
+            clip_each_tensor: Apply max_grad_norm to each weight tensor by itself.
+            network: The encoder, built as network(observation_space). Default: chosen from the space.
+            net_arch: Widths of the hidden layers that follow the encoder. Default: the algorithm's own.
+            activation: Follows each hidden layer. Default: the algorithm's own.
+            optimizer: Built as optimizer(parameters); its rate is learning_rate. Default: the algorithm's own.
+            lr_scheduler: Built as lr_scheduler(optimizer), and stepped after every update.
+            normalize_observations: Standardise Box observations by running statistics.
+            clip_obs: The limit of standardised observations.
+            min_obs_std: The least deviation that they are divided by.
+            normalize_rewards: Scale rewards by the running deviation of the return. Logs stay raw.
+            reward: A learned reward: FrozenReward, FineTunedReward, GAIL or AIRL. Default: the environment's alone.
+            cuda_graphs: Replay the compiled update as a CUDA graph.
+        """
+        super().__init__(env, **kwargs)
+        self.gamma, self.max_grad_norm, self.cuda_graphs = gamma, max_grad_norm, cuda_graphs
+        self.net_arch = self.default_net_arch if net_arch is None else net_arch
+        self.activation = activation or self.default_activation
+        self.optimization = Optimization(optimizer or self.default_optimizer, learning_rate, lr_scheduler)
+        self.clip_each_tensor = clip_each_tensor
+        self.normalize_observations, self.clip_obs, self.min_obs_std = normalize_observations, clip_obs, min_obs_std
+        scaler = RewardScaler(gamma) if normalize_rewards else None
+        self.reward_scaler: Any = scaler
+        self.return_tracker: ReturnTracker | None = None if scaler is None else scaler.tracker
+        self.observation_tracker: ObservationTracker | None = None
+        self.updaters: list[Updater] = []
+        self.targets: list[Target] = []
+        self.obstacles_told: set[str] = set()
+        self.encoder_choices = {"network": network}  # in a dictionary, so that a ready module is no child
+        if cuda_graphs and self.compile_mode is False:
+            raise SettingError("cuda_graphs replays the compiled update, so compile cannot be False.")
+        if reward is not None and not self.learns_from_rewards:
+            raise SettingError(f"{type(self).__name__} learns from demonstrated actions, so a reward has no effect.")
+        if isinstance(reward, str | os.PathLike) and str(reward).endswith(".ckpt"):
+            raise SettingError(f"Give a reward model as reward=rl_lightning.FrozenReward({str(reward)!r}).")
+        self.reward: Any = None if reward is None else parts.instance("reward", reward, LearnedReward)
+        self._unpaid: list[Batch] = []
+
+    @property
+    def actions(self) -> Any:
+        """The action space in the library's own form, from which heads are built."""
+        return actions_of(self.action_space)
+
+    def require_bounded_actions(self) -> None:
+        """Refuse a Box with an infinite bound, which a squashed policy cannot span."""
+        if isinstance(self.action_space, spaces.Box) and not self.actions.bounded:
+            raise SettingError(f"{type(self).__name__} needs finite action bounds, not {self.action_space}.")
+
+    def make_policy(self, head: Head, dueling: bool = False) -> NetworkPolicy:
+        """A policy that follows the settings `network`, `net_arch`, `activation` and `normalize_observations`."""
+        preprocess = Preprocessor(
+            Observations(self.observation_space), self.normalize_observations, self.clip_obs, self.min_obs_std
+        )
+        encoder = build_encoder(self.encoder_choices["network"], preprocess.space)
+        history = history_of(encoder)
+        network = Network(
+            Features(encoder, preprocess.space, history), self.net_arch, self.activation, head.size, dueling
+        )
+        return NetworkPolicy(self.observation_space, self.action_space, preprocess, network, head, history)
+
+    def make_target(self, source: ModuleT, tau: float = 1.0) -> ModuleT:
+        """A frozen copy of a network, which `update_target` or an updater moves `tau` of the way towards it."""
+        self.targets.append(Target(source, frozen := copy.deepcopy(source).requires_grad_(False).eval(), tau))
+        return frozen
+
+    def update_target(self, target: nn.Module, times: int = 1) -> None:
+        """Move a target network towards its source."""
+        found = self._target(target)
+        found.update(1 - (1 - found.tau) ** times)
+
+    def _target(self, module: nn.Module) -> Target:
+        return next(target for target in self.targets if target.copy is module)
+
+    def make_updater(
+        self,
+        name: str,
+        loss: Loss,
+        *trained: Trained | tuple[Trained, Optimization],
+        targets: Iterable[nn.Module] = (),
+        every: float = 1,
+        clipping: Clipping | None = None,
+    ) -> Updater:
+        """What takes a gradient step on `loss` when called with a batch.
+
+        Args:
+            name: The loss is logged as `loss/NAME`.
+            loss: A function of the batch without side effects. It returns a scalar, or a dictionary with one
+                under "loss" beside other outputs.
+            *trained: Modules or parameters, each with optimiser settings of its own if given as a pair.
+            targets: Target networks that move after each step.
+            every: It is called once in so many of the cycle's updates, which `compile="auto"` takes into account.
+            clipping: Of its gradients. Default: by the agent's `max_grad_norm`.
+        """
+        groups: dict[int, ParameterGroup] = {}
+        seen: set[int] = set()
+        for entry in trained:
+            part, chosen = entry if isinstance(entry, tuple) else (entry, self.optimization)
+            for parameter in part.parameters() if isinstance(part, nn.Module) else part:
+                if parameter.requires_grad and id(parameter) not in seen:
+                    seen.add(id(parameter))
+                    groups.setdefault(id(chosen), ParameterGroup([], chosen)).parameters.append(parameter)
+        self.updaters.append(Updater(self, name, loss, list(groups.values()), list(map(self._target, targets)), every))
+        self.updaters[-1].own_clipping = clipping
+        return self.updaters[-1]
+
+    def after_build(self) -> None:
+        if self.normalize_observations:
+            self.observation_tracker = ObservationTracker(self.policy)
+        if self.reward is not None:
+            self.reward_model = self.reward.attach(self)
+
+    def structure(self) -> State:
+        return {} if self.reward is None else self.reward.structure()
+
+    def reserve_memory(self, capacity: int) -> None:
+        self.memory.reserve(capacity, self.n_envs, self.policy.history or self.facts.frame_stack)
+
+    def policy_settings(self) -> dict[str, Any]:
+        names = ("net_arch", "activation", "normalize_observations", "clip_obs", "min_obs_std")
+        squash = getattr(getattr(self.policy, "head", None), "squash", False)
+        stated = {name: self.hparams[name] for name in ("network", "dueling") if name in self.hparams}
+        return {name: getattr(self, name) for name in names} | stated | {"squash_output": squash}
+
+    def start_run(self, collector: Collector, opened: ExitStack) -> None:
+        if self.observation_tracker is not None:
+            self.observation_tracker.align(self.run.ranks)
+
+    def start_from(self, path: str) -> None:
+        super().start_from(path)
+        for target in self.targets:
+            target.update(1.0)
+
+    def remember(self, step: Batch) -> None:
+        if self.reward is None:
+            self._keep(step)
+        else:
+            self._unpaid.append(step)
+
+    def pay_learned_rewards(self) -> None:
+        """Store the steps that wait for a learned reward. Scoring them together costs little more than one does."""
+        steps, self._unpaid = self._unpaid, []
+        for step, reward in zip(steps, self.reward.pay(steps) if steps else (), strict=True):
+            self._keep(Batch(step, reward=reward))
+
+    def _keep(self, step: Batch) -> None:
+        self.memory.add(step)
+        if self.observation_tracker is not None:
+            self.observation_tracker.add(step)
+        if self.return_tracker is not None:
+            self.return_tracker.add(step)
+
+    def collect(self, steps: int) -> None:
+        super().collect(steps)
+        if self.reward is not None:
+            self.pay_learned_rewards()
+        if self.return_tracker is not None:
+            self.reward_scaler.update(self.run.ranks)
+
+    def for_learning(self, batch: Batch) -> Batch:
+        """Stored transitions as tensors on the device, with their rewards scaled."""
+        batch = batch.to(self.device)
+        if self.return_tracker is not None:
+            batch["reward"] = self.reward_scaler(batch["reward"])
+        return batch
+
+    def end_cycle(self) -> None:
+        if self.reward is not None:
+            self.reward.learn()
+        if self.observation_tracker is not None:
+            self.observation_tracker.update(self.run.ranks)
+
+    def end_round(self) -> None:
+        for updater in self.updaters:
+            updater.end_round()
+        self.record("train/learning_rate", self.updaters[0].groups[0].optimizer.param_groups[0]["lr"])
+        if self.run.ranks.size > 1:
+            for module in self.modules():
+                if isinstance(module, nn.modules.batchnorm._BatchNorm):  # each rank saw other batches
+                    for buffer in module.buffers():
+                        self.run.ranks.share_(buffer)
+
+    def check_fit(self, trainer: Trainer) -> None:
+        super().check_fit(trainer)
+        if self.reward is not None:
+            self.reward.check_fit()
+        if self.cuda_graphs and trainer.strategy.root_device.type != "cuda":
+            raise SettingError(f"cuda_graphs needs a CUDA device, not {trainer.strategy.root_device}.")
+        for updater in self.updaters:
+            for group in updater.groups:
+                ParameterGroup([nn.Parameter(torch.zeros_like(p)) for p in group.parameters], group.settings).start()
+
+    def configure_optimizers(self) -> list[Optimizer]:
+        trainer, hook = self.trainer, "on_before_optimizer_step"
+        callbacks = [c for c in trainer.callbacks if is_overridden(hook, c, Callback)]
+
+        def before_step(optimizer: Optimizer) -> None:
+            for callback in callbacks:
+                callback.on_before_optimizer_step(trainer, self, optimizer)
+            self.on_before_optimizer_step(optimizer)
+
+        hooked = callbacks or is_overridden(hook, self, LightningModule)
+        for updater in self.updaters:
+            updater.start(getattr(trainer.precision_plugin, "scaler", None), before_step if hooked else None)
+        return [group.optimizer for updater in self.updaters for group in updater.groups]
+
+    def _plan(self) -> list[Any]:
+        return [self.compile_mode, self.total_timesteps]
+
+    def shared_state(self) -> State:
+        started = [updater for updater in self.updaters if hasattr(updater.groups[0], "optimizer")]
+        reward = {} if self.reward is None else {"reward": self.reward.shared_state()}
+        return {"updaters": {updater.name: updater.save() for updater in started}, "plan": self._plan(), **reward}
+
+    def load_shared_state(self, state: State) -> None:
+        if self.reward is not None:
+            self.reward.load_shared_state(state["reward"])
+        for updater in self.updaters:
+            saved = state["updaters"].get(updater.name)
+            if saved is None or not hasattr(updater.groups[0], "optimizer"):
+                continue
+            if len(saved["groups"]) != len(updater.groups):
+                raise CheckpointError(
+                    "A run cannot go on with the critic's optimiser joined to, or split from, the actor's. "
+                    "To start a new run from these weights, use init_from."
+                )
+            updater.restore(saved, keep_choice=state["plan"] == self._plan())

@@ -1,0 +1,167 @@
+"""The cycle of agents that learn from fresh rollouts."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from rl_lightning.batch import Batch, map_leaves
+from rl_lightning.core.bases.actor_critic import ActorCritic
+from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.collect.evaluation import STEPS_WITHOUT_LIMIT
+from rl_lightning.errors import SettingError
+from rl_lightning.functional import generalized_advantage, value_loss
+from rl_lightning.memory import Memory
+from rl_lightning.networks.heads import CategoricalHead, GaussianHead
+from rl_lightning.networks.models import Network
+
+# Rows in one pass over a rollout, which bounds the memory that activations take.
+_ROWS_AT_ONCE = 2048
+
+
+class OnPolicyAgent(ActorCritic):
+    """Collects `n_steps`, then learns from them once.
+
+    The batch has `observation`, `action`, `log_prob`, `value`, `advantage` and `value_target`, and with masks
+    `action_mask`. It always has `n_steps * n_envs` rows, so that all ranks make equally many updates.
+    """
+
+    memory_lasts = False
+    default_activation = "tanh"
+    default_optimizer: ClassVar[Any] = functools.partial(torch.optim.Adam, eps=1e-5)
+
+    gae_lambda = 1.0
+    n_epochs = 1
+    batch_size = 0  # the whole rollout
+    critic: Network | None
+
+    def __init__(
+        self,
+        env: EnvChoice | None = None,
+        *,
+        n_steps: int = 128,
+        ortho_init: bool = True,
+        log_std_init: float = 0.0,
+        squash_output: bool = False,
+        critic_warmup_timesteps: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        """
+        Args:
+            n_steps: Steps of the vector environment in each rollout.
+            ortho_init: Initialise the library's own layers orthogonally.
+            log_std_init: The first log-deviation of continuous actions, which span [-1, 1].
+            squash_output: Pass their mean through tanh, as a cloned policy does.
+            critic_warmup_timesteps: Environment steps in which only the critic learns, as a cloned start needs.
+        """
+        super().__init__(env, **kwargs)
+        self.cycle_steps, self.ortho_init, self.log_std_init = n_steps, ortho_init, log_std_init
+        self.squash_output, self.critic_warmup_timesteps = squash_output, critic_warmup_timesteps
+        self.memory = Memory()
+
+    def build_networks(self, critic: bool = True) -> list[Any]:
+        """Create `policy` and `critic`, and return them as `make_updater` takes them."""
+        if isinstance(self.action_space, spaces.Box):
+            self.policy = self.make_policy(GaussianHead(self.actions, self.log_std_init, self.squash_output))
+        else:
+            self.policy = self.make_policy(CategoricalHead(self.actions))
+        self.critic = self.make_value_critic() if critic else None
+        if self.ortho_init:
+            self.policy.network.init_orthogonal(0.01, encoder=self.encoder_choices["network"] is None)
+            if self.critic is not None:
+                self.critic.init_orthogonal(1.0, encoder=self.encoder_choices["critic_network"] is None)
+        return [self.policy] if self.critic is None else [self.policy, (self.critic, self.critic_optimization)]
+
+    def after_build(self) -> None:
+        super().after_build()
+        # Learning from whole episodes also needs the earlier steps of those that end in this rollout.
+        earlier = (self.facts.time_limit or STEPS_WITHOUT_LIMIT) if self.memory_lasts else 0
+        self.reserve_memory((self.cycle_steps + earlier) * self.n_envs)
+        if self.critic_warmup_timesteps:
+            if self.critic is None:
+                raise SettingError("critic_warmup_timesteps needs a critic. Leave it out, or set baseline.")
+            alone = self.critic.layers if self.share_features_extractor else self.critic
+            every = self.total_timesteps / self.critic_warmup_timesteps
+            self.warm_critic = self.make_updater(
+                "value", self._critic_loss, (alone, self.critic_optimization), every=every
+            )
+
+    def _critic_loss(self, batch: Batch) -> Tensor:
+        return value_loss(self.assess(batch)[2], batch.value_target)
+
+    def train_on(self, batch: Batch) -> None:
+        if self.num_timesteps - self.timesteps_per_cycle >= self.critic_warmup_timesteps:
+            self.learn_from(batch)
+            return
+        for _ in range(self.n_epochs):
+            for minibatch in self.minibatches(batch, self.batch_size or len(batch.action)):
+                self.warm_critic(minibatch)
+
+    def assess(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """log π(a|s), the policy's entropy and V(s) for a batch, each [batch]. Without a critic, V is 0."""
+        policy, critic = self.policy, self.critic
+        observation = policy.preprocess(batch["observation"])
+        features = policy.network.features(observation)
+        outputs = policy.network.layers(features).float()
+        log_prob, entropy = policy.head.log_prob_and_entropy(outputs, batch["action"], batch.get("action_mask"))
+        if critic is None:
+            return log_prob, entropy, torch.zeros_like(log_prob)
+        features = features if self.share_features_extractor else critic.features(observation)
+        return log_prob, entropy, critic.layers(features).float().squeeze(-1)
+
+    def minibatches(self, rollout: Batch, batch_size: int) -> Iterator[Batch]:
+        """One pass over a rollout, in random order."""
+        order = torch.from_numpy(self.rng.permutation(len(rollout["action"]))).to(self.device)
+        shuffled = rollout.map(lambda tensor: tensor.index_select(0, order))
+        for start in range(0, len(order), batch_size):
+            yield shuffled.take(slice(start, start + batch_size))
+
+    def experience(self) -> Iterator[Batch]:
+        self.collect(self.cycle_steps)
+        if self.reward is not None and self.num_timesteps // self.timesteps_per_cycle % self.reward.policy_delay:
+            return  # only the reward learns from this rollout
+        steps = self.memory.latest(self.memory.rows)
+        usable = self.usable(steps)
+        if first := usable.argmax() // self.n_envs * self.n_envs:  # earlier steps enter no usable return
+            steps, usable = steps.take(slice(first, None)), usable[first:]
+        if self.run.ranks.any(bool(usable.any())):
+            yield self._fill(self._with_advantages(self.for_learning(steps), usable), usable.nonzero()[0])
+
+    def usable(self, steps: Batch) -> np.ndarray:
+        """Which of the memory's steps, oldest first, to learn from."""
+        return steps["valid"] if "valid" in steps else np.ones(len(steps["action"]), bool)
+
+    @torch.no_grad()
+    def _with_advantages(self, steps: Batch, usable: np.ndarray) -> Batch:
+        rows, n = len(usable), self.n_envs
+        chunks = [self.assess(steps.take(slice(i, i + _ROWS_AT_ONCE))) for i in range(0, rows, _ROWS_AT_ONCE)]
+        log_prob, _, value = (torch.cat(column) for column in zip(*chunks, strict=True))
+        # Within an episode, the next value is that of the next row. The others take a pass of their own.
+        next_value = value.roll(-n)
+        if self.critic is not None:
+            apart = steps["truncated"].clone()
+            apart[-n:] = True
+            for index in apart.nonzero().squeeze(1).split(_ROWS_AT_ONCE):
+                observation = map_leaves(lambda tensor, index=index: tensor[index], steps["next_observation"])
+                next_value[index] = self.critic(self.policy.preprocess(observation)).squeeze(-1)
+        by_time: Any = (
+            t.view(-1, n) for t in (steps["reward"], value, next_value, steps["terminated"], steps["truncated"])
+        )
+        advantage = generalized_advantage(*by_time, self.gamma, self.gae_lambda).flatten()  # type: ignore[call-arg]
+        ignored = ("reward", "terminated", "truncated", "valid", "next_observation", "next_action_mask")
+        kept = {name: field for name, field in steps.items() if name not in ignored}
+        return Batch(kept, log_prob=log_prob, value=value, advantage=advantage, value_target=advantage + value)
+
+    def _fill(self, rollout: Batch, usable: np.ndarray) -> Batch:
+        """`n_steps * n_envs` rows, among which each usable one is equally likely and as evenly present as can be."""
+        size = self.cycle_steps * self.n_envs
+        if len(usable) == size == len(rollout["action"]):
+            return rollout
+        if not len(usable):  # this rank only keeps the others company, with a policy gradient of zero
+            rollout.update(advantage=torch.zeros_like(rollout["advantage"]), value_target=rollout["value"])
+            usable = np.arange(len(rollout["action"]))
+        return rollout.take(torch.from_numpy(np.resize(self.rng.permutation(usable), size)).to(self.device))

@@ -1,0 +1,1 @@
+"""Demonstrations and experts, as agents use them."""

@@ -1,0 +1,144 @@
+"""Demonstrations as an agent meets them: recorded from a policy, checked against its spaces, read as transitions."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+
+from rl_lightning import checks
+from rl_lightning.batch import Batch, map_leaves, named_leaves
+from rl_lightning.core.collect import evaluation
+from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.data import env_demonstrations
+from rl_lightning.core.data.experts import expert_policy
+from rl_lightning.errors import SettingError
+from rl_lightning.memory import Demonstrations
+from rl_lightning.networks.actions import DiscreteActions
+from rl_lightning.networks.policy import Policy
+from rl_lightning.settings import Unsaved
+
+
+def record(
+    expert: Any,
+    env: Any,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    deterministic: bool = True,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: list[Any] | None = None,
+    max_steps: int | None = None,
+    trust: bool = False,
+) -> Demonstrations:
+    """Play episodes, and keep them. Episode i starts from `reset(seed=seed + i)`.
+
+    Args:
+        expert: A function of one observation, its import path, an agent, or a checkpoint's path.
+        env: As an agent takes it, with `env_kwargs` and `wrappers`.
+        episodes: How many.
+        seed: Of the first episode.
+        deterministic: An agent takes its best action instead of sampling one.
+        env_kwargs: Arguments for making the environment.
+        wrappers: Applied to it, innermost first.
+        max_steps: Cuts an episode. Default: the environment's time limit, or else 10,000.
+        trust: Allow a checkpoint to name code of its own.
+    """
+    source = EnvSource(env, env_kwargs or {}, wrappers or ())
+    policy = expert_policy(expert, source.inspect(), trust)
+    limit = None if max_steps is None else checks.count("max_steps", max_steps)
+    episodes, seed = checks.count("episodes", episodes), checks.whole(0)("seed", seed)
+    return record_policy(policy, source, episodes, seed, deterministic, limit)
+
+
+def record_policy(
+    policy: Policy, source: EnvSource, episodes: int, seed: int, deterministic: bool, max_steps: int | None
+) -> Demonstrations:
+    """`record`, for a policy."""
+    with evaluation.isolated_randomness(torch.device("cpu")):
+        played = evaluation.play(policy, source, episodes, seed, deterministic, max_steps, keep_steps=True)
+    reported = any(episode.success is not None for episode in played)
+    recorded = []
+    for episode in played:
+        steps: Any = episode.steps
+        seen = {name: _with_last(steps, name) for name in ("observation", "action_mask") if name in steps}
+        if policy.history is not None:
+            seen["observation"] = map_leaves(lambda window: window[:, -1], seen["observation"])
+        if "action_mask" in seen:
+            seen["action_mask"] = seen["action_mask"][:, policy.actions.exists]
+        outcome = {"terminated": steps.terminated[-1], "success": bool(episode.success) if reported else None}
+        recorded.append({**seen, **outcome, "action": policy.actions.to_env(steps.action), "reward": steps.reward})
+    return Demonstrations.from_episodes(recorded)
+
+
+def _with_last(steps: Batch, name: str) -> Any:
+    return map_leaves(lambda before, after: np.concatenate([before, after[-1:]]), steps[name], steps[f"next_{name}"])
+
+
+def open_demonstrations(choice: Any, source: EnvSource) -> Demonstrations:
+    """What the setting `demonstrations` names."""
+    if isinstance(choice, Unsaved):
+        choice()
+    if isinstance(choice, Demonstrations):
+        return choice
+    if env_demonstrations.names_env(choice):
+        return env_demonstrations.read(choice, source)
+    if not isinstance(choice, str | os.PathLike):
+        raise checks.refuse("demonstrations", choice, 'a file\'s path, "minari:ID", "env" or a Demonstrations')
+    return Demonstrations.load(choice)
+
+
+class Transitions:
+    """The steps of demonstrations, in the form in which a policy's collector would have given them."""
+
+    def __init__(self, demonstrations: Demonstrations, policy: Policy) -> None:
+        self.demonstrations, self._history = demonstrations, policy.history
+        self.observation = policy.observations.checked(demonstrations.observation, "The demonstrations' observation")
+        self._action = policy.actions.from_env(demonstrations.action, "The demonstrations' action")
+        self.length = demonstrations.length
+        self.first_step = self.length.cumsum() - self.length
+        self._episode = np.repeat(np.arange(len(self.length)), self.length)
+        self._mask, mask = None, demonstrations.action_mask
+        if mask is not None and isinstance(policy.actions, DiscreteActions):
+            if mask[0].size != policy.actions.exists.sum():
+                raise SettingError(
+                    f"The demonstrations' action_mask has shape {mask.shape[1:]}, "
+                    f"and the environment's has {(int(policy.actions.exists.sum()),)}."
+                )
+            self._mask = policy.actions.convert_mask(mask, len(mask))
+            legal = policy.actions.is_legal(self._action, self._mask[np.arange(len(self)) + self._episode])
+            if not legal.all():
+                raise SettingError(f"The demonstrations' action in row {legal.argmin()} is masked out.")
+            self._mask[~self._mask.any(-1).reshape(len(mask), -1).all(-1)] = policy.actions.exists  # after an end
+
+    def __len__(self) -> int:
+        return len(self._action)
+
+    def read(self, steps: np.ndarray, outcomes: bool = True) -> Batch:
+        """Some steps by number: `observation`, `action`, any `action_mask`, and with `outcomes` all that followed."""
+        episode = self._episode[steps]
+        at = steps + episode  # each earlier episode has one observation more than it has steps
+        batch = Batch(observation=self._observations(at, episode), action=self._action[steps])
+        if self._mask is not None:
+            batch["action_mask"] = self._mask[at]
+        if outcomes:
+            last = steps == self.first_step[episode] + self.length[episode] - 1
+            reward, ended = self.demonstrations.reward, self.demonstrations.terminated[episode]
+            batch["reward"] = (np.zeros(len(steps)) if reward is None else reward[steps]).astype(np.float32)
+            batch.update(terminated=last & ended, truncated=last & ~ended)
+            batch["next_observation"] = self._observations(at + 1, episode)
+            if self._mask is not None:
+                batch["next_action_mask"] = self._mask[at + 1]
+        return batch
+
+    def _observations(self, at: np.ndarray, episode: np.ndarray) -> Any:
+        if self._history is not None:  # a window repeats the episode's first observation
+            at = np.maximum(
+                at[:, None] + np.arange(1 - self._history, 1), (self.first_step[episode] + episode)[:, None]
+            )
+        return map_leaves(lambda array: array[at], self.observation)
+
+    def in_chunks(self, size: int = 1024) -> Any:
+        """All observations, a few at a time."""
+        for start in range(0, len(next(iter(named_leaves(self.observation).values()))), size):
+            yield map_leaves(lambda array, start=start: array[start : start + size], self.observation)

@@ -1,0 +1,105 @@
+"""An expert, whether a function, an import path, a checkpoint or an agent, as a policy that labels observations."""
+
+import copy
+import functools
+import inspect
+import os
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rl_lightning import parts
+from rl_lightning.batch import map_leaves, named_leaves
+from rl_lightning.core.collect.environments import EnvFacts
+from rl_lightning.core.collect.evaluation import require_same_spaces
+from rl_lightning.core.store.loading import load
+from rl_lightning.errors import SettingError
+from rl_lightning.networks.observations import advance_window, start_window
+from rl_lightning.networks.policy import Policy
+from rl_lightning.settings import Unsaved
+from rl_lightning.state import State
+
+
+class FunctionPolicy(Policy):
+    """Asks a function for the action at each raw observation. It gets `action_mask` too if it names that argument."""
+
+    def __init__(self, function: Any, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        super().__init__(observation_space, action_space)
+        self._function = functools.partial(function)  # so that a module does not become a child
+        try:
+            self._takes_mask = "action_mask" in inspect.signature(function).parameters
+        except ValueError:
+            self._takes_mask = False
+
+    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
+        actions = []
+        for i in range(len(next(iter(named_leaves(observation).values())))):
+            raw = self.observations.restore(map_leaves(lambda array, i=i: array[i], observation))
+            mask = None if action_mask is None else action_mask[i][self.actions.exists]
+            answer = self._function(raw, action_mask=mask) if self._takes_mask else self._function(raw)
+            actions.append(self.actions.from_env([answer], "The expert's action"))
+        action = np.concatenate(actions)
+        if action_mask is not None and not (legal := self.actions.is_legal(action, action_mask)).all():
+            raise SettingError(f"The expert's action {self.actions.to_env(action)[legal.argmin()]} is masked out.")
+        return action
+
+
+def expert_policy(choice: Any, facts: EnvFacts, trust: bool = False) -> Policy:
+    """The policy that the setting `expert` names, for an environment with these spaces."""
+    if isinstance(choice, Unsaved):
+        choice()
+    if isinstance(choice, os.PathLike) or (isinstance(choice, str) and _is_checkpoint(choice)):
+        choice = load(choice, trust=trust)
+    policy = getattr(choice, "policy", choice)
+    if isinstance(policy, Policy):
+        require_same_spaces(policy, facts, "the environment", "The expert")
+        return policy
+    function = parts.factory("expert", choice)
+    if inspect.isclass(getattr(function, "func", function)):
+        function = function()
+    if isinstance(getattr(function, "policy", None), Policy):
+        return expert_policy(function, facts)
+    if not callable(function):
+        raise SettingError(f"An expert is called with an observation, and {type(function).__name__} has no __call__.")
+    return FunctionPolicy(function, facts.observation_space, facts.action_space)
+
+
+def _is_checkpoint(text: str) -> bool:
+    return text.endswith(".ckpt") or os.sep in text or os.path.isfile(text)
+
+
+class Expert:
+    """Labels the observations of a training run. It is opened only for training, so a loaded agent acts without it."""
+
+    def __init__(self, choice: Any) -> None:
+        self._choice = choice
+        self._policy: Policy | None = None
+        self._window: Any = None  # of a recurrent expert
+        self._recall: Any = None  # of a hierarchical one
+
+    def open(self, facts: EnvFacts, trust: bool) -> Policy:
+        if self._policy is None:
+            self._policy = expert_policy(self._choice, facts, trust)
+        return self._policy
+
+    def label(self, observation: Any, action_mask: np.ndarray | None, episode_start: np.ndarray) -> np.ndarray:
+        """Its deterministic actions for the newest observation of each environment."""
+        policy: Any = self._policy
+        if policy.history is not None:
+            fits = self._window is not None and len(next(iter(named_leaves(self._window).values()))) == len(
+                episode_start
+            )
+            window = self._window if fits else start_window(observation, policy.history)
+            observation = self._window = advance_window(window, observation, episode_start)
+        own, policy.recall = policy.recall, self._recall
+        policy.begin(episode_start)
+        action = policy.choose(observation, action_mask, None)
+        self._recall, policy.recall = policy.recall, own
+        return action
+
+    def state_dict(self) -> State:
+        return {"window": self._window, "recall": copy.deepcopy(self._recall)}
+
+    def load_state_dict(self, state: State) -> None:
+        self._window, self._recall = state["window"], copy.deepcopy(state["recall"])

@@ -1,0 +1,1 @@
+"""A run on the Trainer: its counters, rounds, signals, logs and progress bar."""

@@ -1,0 +1,82 @@
+"""All contact with what Lightning keeps private. `tests/conformance` fails if a release of Lightning moves it."""
+
+import warnings
+
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from rl_lightning.state import State
+
+# Advice that does not apply to an environment-backed dataset, and that users cannot act on.
+_BESIDE_THE_POINT = (
+    r".*does not have many workers",
+    r"Your `IterableDataset` has `__len__` defined",
+    r"The number of training batches .* is smaller than the logging interval",
+    r"Found \d+ module\(s\) in eval mode",
+    r"Using ModelCheckpoint with manual optimization",
+    r"Total length of .* across ranks is zero",
+    r"`LightningModule.configure_optimizers` returned `None`",
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated",
+    r"Detected call of `lr_scheduler.step\(\)` before",
+)
+
+
+def silence_needless_warnings() -> None:
+    """Hide those warnings, and no others."""
+    for message in _BESIDE_THE_POINT:
+        warnings.filterwarnings("ignore", message)
+
+
+def lift_epoch_limit(trainer: Trainer) -> None:
+    """Let the budget end the run, not the 1,000 epochs that a bare Trainer assumes."""
+    if trainer.fit_loop.max_epochs is None:
+        trainer.fit_loop.max_epochs = -1
+
+
+def count_round(trainer: Trainer) -> None:
+    """Advance `global_step` by one. Lightning counts steps of its own optimisers, and saves nothing without them."""
+    progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+    progress.increment_ready()
+    progress.increment_completed()
+
+
+def take_over_restart(checkpoint: State) -> None:
+    """Keep Lightning from restoring its loops and optimisers.
+
+    It would skip or repeat batches by its own count, and bring back learning rates that the user has overridden.
+    """
+    checkpoint.pop("loops", None)
+    checkpoint["optimizer_states"], checkpoint["lr_schedulers"] = [], []
+
+
+def set_progress(trainer: Trainer, rounds: int, epochs: int) -> None:
+    """Put the Trainer's counters where a resumed run left them. The rest of a broken epoch runs as a short one."""
+    loop = trainer.fit_loop
+    for progress, count in (
+        (loop.epoch_progress, epochs),
+        (loop.epoch_loop.manual_optimization.optim_step_progress, rounds),
+    ):
+        for tracker in (progress.total, progress.current):
+            vars(tracker).update(dict.fromkeys(vars(tracker), count))
+    set_logging_step(trainer, rounds)
+
+
+def set_logging_step(trainer: Trainer, step: int) -> None:
+    """Set what `self.log` is plotted against."""
+    trainer.fit_loop.epoch_loop._batches_that_stepped = step
+
+
+def bring_last_checkpoints_up_to_date(trainer: Trainer) -> None:
+    """Save the run's end for `ModelCheckpoint(save_last=True)`, which itself writes only along with its other files."""
+    for saver in trainer.checkpoint_callbacks:
+        if (
+            isinstance(saver, ModelCheckpoint)
+            and saver.save_last is True
+            and not saver._should_skip_saving_checkpoint(trainer)
+        ):
+            saver._save_last_checkpoint(trainer, saver._monitor_candidates(trainer))
+
+
+def saves_by_time(trainer: Trainer) -> bool:
+    """Whether a `ModelCheckpoint` has a `train_time_interval`, which Lightning ignores under manual optimisation."""
+    return any(getattr(callback, "_train_time_interval", None) for callback in trainer.checkpoint_callbacks)

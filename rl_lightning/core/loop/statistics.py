@@ -1,0 +1,71 @@
+"""What a run reports: gathered cheaply as it goes, and reduced over the ranks only when it is written."""
+
+import time
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torchmetrics import Metric
+
+from rl_lightning.core.collect.collector import Episode
+
+
+class EpisodeMeans(Metric):
+    """Mean return, length and success of finished episodes. A rank that finished none still takes part."""
+
+    full_state_update = False
+    totals: torch.Tensor
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.add_state("totals", torch.zeros(5), dist_reduce_fx="sum")
+
+    def update(self, episodes: list[Episode]) -> None:
+        rows = [(1, e.total_reward, e.length, bool(e.success), e.success is not None) for e in episodes]
+        self.totals += self.totals.new_tensor([sum(column) for column in zip(*rows, strict=True)] or [0] * 5)
+
+    def compute(self) -> dict[str, float]:
+        count, total_reward, length, successes, reported = self.totals.tolist()
+        means = {"return": total_reward, "length": length, **({"success": successes} if reported else {})}
+        return {name: total / count for name, total in means.items()} if count else {}
+
+
+class Statistics:
+    """Means of the values recorded since the last `flush`."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, list[float]] = defaultdict(_empty_sum)
+        self.start(0, torch.device("cpu"), distributed=False)
+
+    def start(self, timesteps: int, device: torch.device, distributed: bool) -> None:
+        """Begin a run's clock."""
+        self._episodes = EpisodeMeans(sync_on_compute=distributed).to(device)
+        self.flushed_at = timesteps
+        self._started = self._flush_time = time.perf_counter()
+
+    def record(self, name: str, value: float, count: int = 1) -> None:
+        """Add a value, or the sum of `count` of them, to the mean that is logged under `name`."""
+        entry = self._sums[name]
+        entry[0] += value
+        entry[1] += count
+
+    def flush(self, timesteps: int, episodes: list[Episode]) -> dict[str, float]:
+        """The scalars to write. Every rank must call it."""
+        self._episodes.update(episodes)
+        for episode in episodes:
+            for name, value in episode.metrics.items():
+                self.record(f"train/{name}", value)
+        scalars = {f"train/{name}": float(value) for name, value in self._episodes.compute().items()}
+        scalars |= {name: float(total / count) for name, (total, count) in self._sums.items() if count}
+        now = time.perf_counter()
+        scalars["time/steps_per_second"] = (timesteps - self.flushed_at) / (now - self._flush_time)
+        scalars["time/elapsed_seconds"] = now - self._started
+        self._episodes.reset()
+        self._sums.clear()
+        episodes.clear()
+        self.flushed_at, self._flush_time = timesteps, now
+        return scalars
+
+
+def _empty_sum() -> list[float]:
+    return [0.0, 0]

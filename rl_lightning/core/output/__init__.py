@@ -1,0 +1,1 @@
+"""What a trained policy becomes: an exported file, a video, or a window."""

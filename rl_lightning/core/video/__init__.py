@@ -1,1 +1,0 @@
-"""Episodes as moving pictures: in a file, in a window, or in TensorBoard."""
