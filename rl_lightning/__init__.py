@@ -18,14 +18,13 @@ if TYPE_CHECKING:
     from rl_lightning.agents.reinforce import REINFORCE
     from rl_lightning.agents.sac import SAC
     from rl_lightning.agents.td3 import TD3
-    from rl_lightning.core.bases.agent import Agent
+    from rl_lightning.core.bases.agent import Agent, load
     from rl_lightning.core.bases.off_policy import OffPolicyAgent
     from rl_lightning.core.bases.on_policy import OnPolicyAgent
     from rl_lightning.core.data.demonstrations import record
     from rl_lightning.core.loop.progress import ProgressBar
     from rl_lightning.core.output.exporting import export
-    from rl_lightning.core.output.video import film
-    from rl_lightning.core.store.loading import load
+    from rl_lightning.core.output.video import film, record_video
     from rl_lightning.exploration import CMAE, QLearning
     from rl_lightning.hierarchy import Counterfactual, MetaTeleporter, Teleporter
     from rl_lightning.imitation import BC, DAgger
@@ -75,6 +74,7 @@ __all__ = [
     "film",
     "load",
     "record",
+    "record_video",
 ]
 
 _ALGORITHMS = {
@@ -108,8 +108,9 @@ _HOMES = {
     "ReplayMemory": "memory",
     "export": "core.output.exporting",
     "film": "core.output.video",
-    "load": "core.store.loading",
+    "load": "core.bases.agent",
     "record": "core.data.demonstrations",
+    "record_video": "core.output.video",
 }
 _FAMILIES = ("exploration", "hierarchy", "imitation", "metareasoning", "rewards")
 _PUBLIC_PACKAGES = ("envs", "functional", "memory", "networks", *_FAMILIES)

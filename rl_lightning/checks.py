@@ -2,21 +2,34 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from rl_lightning.errors import SettingError
 
-Rule = Callable[[str, Any], Any]
+Plain = TypeVar("Plain")
+Check = Callable[[str, Any], Plain]
+
+
+@dataclass(frozen=True, repr=False)
+class Rule(Generic[Plain]):
+    """A check that can also stand in a signature, as in `tau: Annotated[float, checks.fraction]`."""
+
+    check: Check[Plain]
+
+    def __call__(self, name: str, value: Any) -> Plain:
+        return self.check(name, value)
 
 
 def refuse(name: str, value: Any, wanted: str) -> SettingError:
     """The error for a setting that is not what is wanted."""
-    return SettingError(f"{name} must be {wanted}, not {value!r}.")
+    return SettingError(f"{name} must be {wanted}, not {value!r}.", key=name)
 
 
-def _number(wanted: str, holds: Callable[[float], bool], convert: type = float) -> Rule:
-    def rule(name: str, value: Any) -> Any:
+def _number(wanted: str, holds: Callable[[float], bool], convert: Callable[[Any], Plain]) -> Rule[Plain]:
+    @Rule
+    def rule(name: str, value: Any) -> Plain:
         if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
             raise refuse(name, value, wanted)
         if not holds(float(value)):
@@ -26,18 +39,19 @@ def _number(wanted: str, holds: Callable[[float], bool], convert: type = float) 
     return rule
 
 
-def whole(least: int) -> Rule:
+def whole(least: int) -> Rule[int]:
     """A whole number from `least` up. `1e5` counts as one."""
     return _number(f"a whole number of at least {least}", lambda x: x >= least and x.is_integer(), int)
 
 
 count = whole(1)
-number = _number("a finite number", lambda x: True)
-positive = _number("a number above 0", lambda x: x > 0)
-non_negative = _number("a number of at least 0", lambda x: x >= 0)
-fraction = _number("a number from 0 to 1", lambda x: 0 <= x <= 1)
+number = _number("a finite number", lambda x: True, float)
+positive = _number("a number above 0", lambda x: x > 0, float)
+non_negative = _number("a number of at least 0", lambda x: x >= 0, float)
+fraction = _number("a number from 0 to 1", lambda x: 0 <= x <= 1, float)
 
 
+@Rule
 def flag(name: str, value: Any) -> bool:
     """True or false."""
     if value not in (True, False):
@@ -45,6 +59,7 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+@Rule
 def mapping(name: str, value: Any) -> dict[str, Any]:
     """A dictionary of keyword arguments."""
     if not isinstance(value, dict):
@@ -52,10 +67,11 @@ def mapping(name: str, value: Any) -> dict[str, Any]:
     return dict(value)
 
 
-def one_of(*options: Any) -> Rule:
+def one_of(*options: Plain) -> Rule[Plain]:
     """One of a few values."""
 
-    def rule(name: str, value: Any) -> Any:
+    @Rule
+    def rule(name: str, value: Plain) -> Plain:
         if value not in options:
             raise refuse(name, value, f"one of {', '.join(map(repr, options))}")
         return options[options.index(value)]
@@ -63,10 +79,11 @@ def one_of(*options: Any) -> Rule:
     return rule
 
 
-def list_of(item: Rule) -> Rule:
+def list_of(item: Check[Plain]) -> Rule[list[Plain]]:
     """A list whose entries each obey a rule."""
 
-    def rule(name: str, value: Any) -> list[Any]:
+    @Rule
+    def rule(name: str, value: list[Plain]) -> list[Plain]:
         if not isinstance(value, list | tuple):
             raise refuse(name, value, "a list")
         return [item(f"Each entry of {name}", entry) for entry in value]
@@ -74,19 +91,21 @@ def list_of(item: Rule) -> Rule:
     return rule
 
 
-def interval(name: str, value: Any) -> tuple[float, float]:
+@Rule
+def interval(name: str, value: tuple[float, float]) -> tuple[float, float]:
     """`[lowest, highest]`."""
     if not isinstance(value, list | tuple) or len(value) != 2 or number(name, value[0]) > number(name, value[1]):
         raise refuse(name, value, "[lowest, highest]")
     return float(value[0]), float(value[1])
 
 
-def schedule(item: Rule) -> Rule:
+def schedule(item: Check[float]) -> Rule[float | tuple[float, float]]:
     """A number, or `[start, end]` for a straight line over the budget."""
 
-    def rule(name: str, value: Any) -> Any:
+    @Rule
+    def rule(name: str, value: float | tuple[float, float]) -> float | tuple[float, float]:
         if isinstance(value, list | tuple) and len(value) == 2:
-            return tuple(item(name, end) for end in value)
+            return item(name, value[0]), item(name, value[1])
         if isinstance(value, list | tuple) or callable(value):
             raise refuse(name, value, "a number, or [start, end] for a straight line")
         return item(name, value)

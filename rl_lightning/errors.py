@@ -3,7 +3,8 @@
 import difflib
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
@@ -13,7 +14,11 @@ class Error(Exception):
 
 
 class SettingError(Error, ValueError):
-    """A setting, space or input that cannot work."""
+    """A setting, space or input that cannot work. `key` is the setting at fault, such as "memory.n_steps", if known."""
+
+    def __init__(self, message: str = "", key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
 
 
 class CheckpointError(Error, ValueError):
@@ -22,6 +27,16 @@ class CheckpointError(Error, ValueError):
 
 class TrainingError(Error, RuntimeError):
     """A fault during a run, such as a non-finite observation or loss."""
+
+
+@contextmanager
+def about(key: str) -> Iterator[None]:
+    """A `SettingError` from within concerns this setting, or one inside it."""
+    try:
+        yield
+    except SettingError as error:
+        error.key = f"{key}.{error.key}".rstrip(".")
+        raise
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -4,18 +4,28 @@ import functools
 import inspect
 import os
 import sys
-from importlib import import_module
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from rl_lightning.errors import SettingError, suggest
+from rl_lightning import settings
+from rl_lightning.errors import SettingError, about
+from rl_lightning.settings import Settings
+from rl_lightning.trust import Untrusted, import_path
+
+Kind = TypeVar("Kind")
+# A part as a setting: a class or function, its import path, or a `class_path` dictionary.
+Choice = Callable[..., Any] | str | Settings
 
 # A public class is stored under its public name, so that moving it between files breaks no checkpoint.
 _PUBLIC_MODULES = (
     "rl_lightning",
     "rl_lightning.networks",
+    "rl_lightning.memory",
     "rl_lightning.imitation",
+    "rl_lightning.rewards",
+    "rl_lightning.metareasoning",
     "rl_lightning.envs",
     "rl_lightning.envs.dialogue",
     "torch.nn",
@@ -25,14 +35,22 @@ _PUBLIC_MODULES = (
 
 
 class Part:
-    """An object that remembers its constructor's arguments, so that a checkpoint can hold them."""
+    """An object whose settings are checked by the rules in its signature, and kept so that a checkpoint holds them."""
 
-    init_args: dict[str, Any]
+    init_args: Settings
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        settings.check_constructor(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         part = super().__new__(cls)
         signature = inspect.signature(cls.__init__)
-        bound = signature.bind_partial(None, *args, **kwargs)
+        try:
+            bound = signature.bind_partial(None, *args, **kwargs)
+        except TypeError:
+            settings.check(cls.__mro__, args, kwargs, cls.__name__)  # it can say what may have been meant
+            raise
         bound.apply_defaults()
         part.init_args = {}
         for name, value in list(bound.arguments.items())[1:]:
@@ -55,7 +73,7 @@ def is_spec(value: Any) -> bool:
     return isinstance(value, dict) and "class_path" in value
 
 
-def path_of(target: Any) -> str:
+def path_of(target: Callable[..., Any]) -> str:
     """The import path of a class or function."""
     module, name = getattr(target, "__module__", None), getattr(target, "__qualname__", "")
     for home in (*_PUBLIC_MODULES, module or ""):
@@ -64,24 +82,12 @@ def path_of(target: Any) -> str:
     raise NotStorable
 
 
-def import_path(path: str) -> Any:
-    """The object at an import path."""
-    module, _, name = str(path).rpartition(".")
-    if not module:
-        raise SettingError(f"{path!r} is not an import path. Write it in full, such as torch.optim.AdamW.")
-    try:
-        home = import_module(module)
-    except ImportError as error:
-        raise SettingError(f"Cannot import {path}: {error}.") from None
-    if not hasattr(home, name):
-        raise SettingError(f"{module} has no {name}.{suggest(name, dir(home))}")
-    return getattr(home, name)
-
-
 def describe(value: Any) -> Any:
     """The plain form of a setting: numbers, text, arrays, lists, dictionaries and `class_path` dictionaries."""
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if isinstance(value, Untrusted):
+        return str(value)
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
@@ -101,7 +107,18 @@ def describe(value: Any) -> Any:
     raise NotStorable
 
 
-def factory(name: str, value: Any) -> Any:
+def describe_all(given: Settings) -> Settings:
+    """Settings in the form that files hold. One that has no such form is marked as unsaved."""
+    described = {}
+    for name, value in given.items():
+        try:
+            described[str(name)] = describe(value)
+        except NotStorable:
+            described[str(name)] = {"unsaved": type(value).__name__}
+    return described
+
+
+def factory(name: str, value: Any) -> Callable[..., Any]:
     """What builds a part, from a class or function, its import path, or a `class_path` dictionary."""
     if isinstance(value, str):
         value = {"class_path": value}
@@ -122,13 +139,14 @@ def factory(name: str, value: Any) -> Any:
     return value
 
 
-def instance(name: str, value: Any, kind: type) -> Any:
+def instance(name: str, value: Kind | Choice, kind: type[Kind]) -> Kind:
     """A new part of the given kind, from one like it, a class or a dictionary."""
     if isinstance(value, dict) and not is_spec(value):
         value = {"class_path": path_of(kind), "init_args": value.get("init_args", value)}
-    part = value.fresh() if isinstance(value, Part) else factory(name, value)()
-    if not isinstance(part, kind):
-        raise SettingError(f"{name} must be a {kind.__name__}, not a {type(part).__name__}.")
+    with about(name):
+        part = value.fresh() if isinstance(value, Part) else factory(name, value)()
+        if not isinstance(part, kind):
+            raise SettingError(f"{name} must be a {kind.__name__}, not a {type(part).__name__}.")
     return part
 
 

@@ -1,20 +1,30 @@
 """The few things that ranks tell each other. Every rank must make the same calls, in the same order."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
+Value = TypeVar("Value")
 
-@dataclass(frozen=True)
+
+@dataclass
 class Ranks:
     """This process among `size` of them. With one rank, every call returns at once."""
 
     rank: int = 0
     size: int = 1
     device: torch.device = torch.device("cpu")  # noqa: RUF009
+
+    def join(self, rank: int, size: int, device: torch.device) -> None:
+        """Take a place among the Trainer's processes. Parts are handed this object long before that is known."""
+        self.rank, self.size, self.device = rank, size, device
+
+    def share_of(self, items: int) -> range:
+        """This rank's part of some work."""
+        return range(items * self.rank // self.size, items * (self.rank + 1) // self.size)
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """The sum of an array over the ranks."""
@@ -39,7 +49,7 @@ class Ranks:
         if self.size > 1:
             dist.broadcast(tensor, 0)
 
-    def gather(self, value: Any, everywhere: bool = True) -> list[Any]:
+    def gather(self, value: Value, everywhere: bool = True) -> list[Value]:
         """Every rank's value, on every rank or on rank 0 alone."""
         values = [value] * self.size
         if self.size > 1 and everywhere:

@@ -1,45 +1,32 @@
-"""The shared vocabulary: one rule for each setting's name, whichever agent takes it."""
+"""Settings are a constructor's arguments, and each one's rule stands in its annotation: `tau: Fraction = 0.005`."""
 
+import functools
 import inspect
-import typing
-from collections.abc import Iterable, Sequence
-from typing import Any
+import types
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from inspect import Parameter
+from typing import Annotated, Any, Literal, NamedTuple, NoReturn, TypeVar, Union, get_args, get_origin
 
-from rl_lightning import checks, parts
+from rl_lightning import checks
 from rl_lightning.errors import SettingError, suggest
-from rl_lightning.networks.encoders import activation_name, widths
 
-COUNTS = {
-    checks.count: "n_envs total_timesteps epoch_timesteps round_timesteps eval_max_steps batch_size buffer_size "
-    "train_freq n_steps n_epochs target_update_interval policy_delay n_critics "
-    "max_episodes warmup_episodes warmup_max_steps expert_episodes "
-    "success_copies visit_threshold space_episodes goal_candidates mixing_episodes "
-    "tier_batch_size tier_delay editor_delay abandon_decay_timesteps top_n "
-    "n_candidates random_candidates n_instances rescored_candidates rescoring_instances",
-    checks.whole(0): "eval_episodes learning_starts critic_warmup_timesteps encoder_timesteps pool_size max_level "
-    "eval_video_interval local_candidates",
-    checks.whole(-1): "gradient_steps",
-}
-_OTHERS = {
-    checks.fraction: "gamma gae_lambda tau exploration_fraction exploration_initial_eps exploration_final_eps "
-    "dropout random_action_share exploration_learning_rate repeat_probability "
-    "mover_gamma temperature_fraction abandon_probability epsilon",
-    checks.positive: "max_grad_norm target_kl clip_obs initial_temperature final_temperature prior_precision",
-    checks.non_negative: "vf_coef target_policy_noise target_noise_clip action_l2 min_obs_std "
-    "count_bonus inverse_temperature level_penalty",
-    checks.interval: "reward_range",
-    checks.number: "log_std_init",
-    checks.schedule(checks.non_negative): "learning_rate critic_learning_rate clip_range clip_range_vf",
-    checks.flag: "save_memory normalize_observations normalize_rewards normalize_advantage ortho_init double dueling "
-    "share_features_extractor baseline cuda_graphs clip_each_tensor squash_output "
-    "count_actions range_free keep_solution eval_deterministic path_features",
-    checks.mapping: "env_kwargs eval_env_kwargs",
-    checks.list_of(lambda name, wrapper: wrapper): "wrappers",
-    checks.one_of(True, False, "auto"): "compile",
-    activation_name: "activation critic_activation",
-    widths: "net_arch critic_net_arch tier_net_arch",
-}
-_RULES = {name: rule for rule, names in (COUNTS | _OTHERS).items() for name in names.split()}
+Settings = dict[str, Any]  # by name
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
+
+Count = Annotated[int, checks.count]
+Whole = Annotated[int, checks.whole(0)]
+Number = Annotated[float, checks.number]
+Positive = Annotated[float, checks.positive]
+NonNegative = Annotated[float, checks.non_negative]
+Fraction = Annotated[float, checks.fraction]
+Interval = Annotated[tuple[float, float], checks.interval]
+Widths = Annotated[list[int], checks.list_of(checks.count)]
+Keywords = Annotated[Settings, checks.mapping]
+# A number, or [start, end] over the budget.
+NumberSchedule = Annotated[float | tuple[float, float], checks.schedule(checks.number)]
+Rate = Annotated[float | tuple[float, float], checks.schedule(checks.non_negative)]
+FractionSchedule = Annotated[float | tuple[float, float], checks.schedule(checks.fraction)]
 
 _ELSEWHERE = {  # Stable-Baselines3's settings that have another place here
     "policy": "The network follows the observation space.",
@@ -65,71 +52,131 @@ class Unsaved:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise SettingError(
             f"The checkpoint could not hold {self.name}, which was a lambda, a local definition or a live object. "
             f"Give it again: rl_lightning.load(path, {self.name}=...)."
         )
 
 
-def parameters(classes: Sequence[type]) -> dict[str, tuple[inspect.Parameter, bool]]:
-    """Each setting of a chain of classes, as far as `**kwargs` leads, and whether the library declares it."""
-    found: dict[str, tuple[inspect.Parameter, bool]] = {}
-    for base in classes:
-        if "__init__" not in vars(base):
-            continue
-        declared = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
-        for parameter in declared:
-            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
-                found.setdefault(parameter.name, (parameter, base.__module__.startswith("rl_lightning.")))
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared):
-            break
-    return found
-
-
-def _only_words(annotation: Any) -> tuple[Any, ...]:
-    """The options of a setting whose type is a `Literal`, or that or `None`."""
-    if typing.get_origin(annotation) is typing.Literal:
-        return typing.get_args(annotation)
-    kinds = [kind for kind in typing.get_args(annotation) if kind is not type(None)]
-    return _only_words(kinds[0]) if typing.get_origin(annotation) is typing.Union and len(kinds) == 1 else ()
-
-
-def check(classes: Sequence[type], args: tuple[Any, ...], kwargs: dict[str, Any], agent: str) -> dict[str, Any]:
-    """The arguments given to an agent's constructor, by name, each checked and in its plain form."""
-    known = parameters(classes)
-    positional = [name for name, (parameter, _) in known.items() if parameter.kind is not parameter.KEYWORD_ONLY]
-    if len(args) > len(positional) or kwargs.keys() & set(positional[: len(args)]):
-        hint = f" {_ELSEWHERE['policy']}" if str(args[0]).endswith("Policy") else ""
-        raise SettingError(f"{agent} takes only {', '.join(positional)} by position. Name its other settings.{hint}")
-    given = dict(zip(positional, args, strict=False)) | kwargs
-    for name, value in given.items():
-        if name not in known:
-            raise SettingError(f"{agent} has no setting {name!r}.{advice(name, known)}")
-        parameter, ours = known[name]
-        optional = value is None and type(None) in typing.get_args(parameter.annotation)
-        a_word = isinstance(value, str) and any(
-            value in typing.get_args(k) for k in typing.get_args(parameter.annotation)
-        )
-        if ours and not optional and name not in _RULES and (words := _only_words(parameter.annotation)):
-            given[name] = checks.one_of(*words)(name, value)
-        elif ours and name in _RULES and not optional and not a_word and not isinstance(value, Unsaved):
-            given[name] = _RULES[name](name, value)
-    return given
-
-
-def plain(classes: Sequence[type], given: dict[str, Any], not_defaulted: set[str]) -> dict[str, Any]:
-    """All settings in the form that files hold. Defaults are included, so that a later default changes no old run."""
-    defaults = {name: item.default for name, (item, _) in parameters(classes).items() if item.default is not item.empty}
-    described = {}
-    for name, value in ({k: v for k, v in defaults.items() if k not in not_defaulted} | given).items():
-        try:
-            described[name] = parts.describe(value)
-        except parts.NotStorable:
-            described[name] = {"unsaved": type(value).__name__}
-    return described
-
-
 def is_unsaved(value: Any) -> bool:
     """Whether a setting's plain form only marks its absence."""
     return isinstance(value, dict) and set(value) == {"unsaved"}
+
+
+def options(annotation: Any) -> tuple[Any, ...]:
+    """The members of a union, or else the annotation alone."""
+    return get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
+
+
+def _rule(annotation: Any, implied: bool) -> checks.Rule | None:
+    """The rule in an annotation. With `implied`, `bool` and `Literal` are rules too."""
+    kinds = options(annotation)
+    words = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
+    rule = next((r for kind in kinds for r in getattr(kind, "__metadata__", ()) if isinstance(r, checks.Rule)), None)
+    if rule is None and implied and all(kind in (bool, type(None)) or get_origin(kind) is Literal for kind in kinds):
+        rule = checks.one_of(*[True, False] * (bool in kinds), *words) if words else checks.flag
+    if rule is None:
+        return None
+    exempt = [*words, *[None] * (type(None) in kinds)]
+    return checks.Rule(
+        lambda name, value: value if isinstance(value, str | None) and value in exempt else rule(name, value)
+    )
+
+
+class Setting(NamedTuple):
+    """An argument of a constructor, and its rule if it has one."""
+
+    parameter: Parameter
+    rule: checks.Rule | None
+
+
+@functools.cache
+def _declared(init: Callable[..., None]) -> list[Setting]:
+    signature, ours = inspect.signature(init), getattr(init, "__module__", "").startswith("rl_lightning.")
+    with suppress(NameError, AttributeError, TypeError):  # postponed annotations may name what only a checker imports
+        signature = inspect.signature(init, eval_str=True)
+    return [Setting(each, _rule(each.annotation, ours)) for each in list(signature.parameters.values())[1:]]
+
+
+def parameters(classes: Sequence[type]) -> dict[str, Setting]:
+    """The settings of a chain of classes, as far as `**kwargs` leads, less those in a class's `fixed_settings`."""
+    found: dict[str, Setting] = {}
+    fixed: set[str] = set()
+    for base in (base for base in classes if "__init__" in vars(base)):
+        declared = _declared(vars(base)["__init__"])
+        for setting in declared:
+            name, kind = setting.parameter.name, setting.parameter.kind
+            if kind not in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL) and name not in fixed:
+                found.setdefault(name, setting)
+        if not any(setting.parameter.kind is Parameter.VAR_KEYWORD for setting in declared):
+            break
+        fixed.update(vars(base).get("fixed_settings", ()))
+    return found
+
+
+def defaults(cls: type) -> Settings:
+    """Those of all its settings that have one."""
+    known = (setting.parameter for setting in parameters(cls.__mro__).values())
+    return {each.name: each.default for each in known if each.default is not each.empty}
+
+
+def check(classes: Sequence[type], args: Sequence[Any], kwargs: Settings, owner: str, others: bool = False) -> Settings:
+    """A constructor's arguments by name, each checked and in its plain form. `others` lets unknown ones pass."""
+    known = parameters(classes)
+    positional = [name for name, setting in known.items() if setting.parameter.kind is not Parameter.KEYWORD_ONLY]
+    if len(args) > len(positional) or kwargs.keys() & set(positional[: len(args)]):
+        hint = f" {_ELSEWHERE['policy']}" if str(args[0]).endswith("Policy") else ""
+        allowed = f"only {', '.join(positional)}" if positional else "nothing"
+        raise SettingError(f"{owner} takes {allowed} by position. Name its other settings.{hint}")
+    given = dict(zip(positional, args, strict=False)) | kwargs
+    for name, value in given.items():
+        if name not in known and not others:
+            raise SettingError(f"{owner} has no setting {name!r}.{advice(name, known)}", key=name)
+        if name in known and (rule := known[name].rule) is not None and not isinstance(value, Unsaved):
+            try:
+                given[name] = rule(name, value)
+            except SettingError as error:
+                raise SettingError(str(error), key=name) from None
+    return given
+
+
+def checked(init: Constructor) -> Constructor:
+    """Make a constructor apply its rules, also to what a subclass passes on."""
+
+    @functools.wraps(init)
+    def construct(self: Any, *args: Any, **kwargs: Any) -> None:
+        classes = type(self).__mro__
+        own = next(i for i, cls in enumerate(classes) if vars(cls).get("__init__") is construct)
+        given = check(classes[own:], args, kwargs, type(self).__name__)
+        # An agent notes what a subclass passes on without declaring it, since it will do so again when it is loaded.
+        vars(self).get("_passed_on", set()).update(given.keys() - parameters(classes[:own]).keys())
+        init(self, **given)
+
+    return construct  # type: ignore[return-value]
+
+
+def check_constructor(cls: type) -> None:
+    """Apply `checked` to a new class's constructor, if that is the library's or states a rule."""
+    init = vars(cls).get("__init__")
+    if init and (cls.__module__.startswith("rl_lightning.") or any(setting.rule for setting in _declared(init))):
+        cls.__init__ = checked(init)  # type: ignore[misc]
+
+
+def including(method: Callable[..., None]) -> Callable[[Constructor], Constructor]:
+    """Give a constructor a method's arguments too, with their help, and call the method with them once it is done."""
+    _, *group = inspect.signature(method).parameters.values()
+
+    def extend(init: Constructor) -> Constructor:
+        @functools.wraps(init)
+        def construct(self: Any, *args: Any, **kwargs: Any) -> None:
+            taken = {each.name: kwargs.pop(each.name) for each in group if each.name in kwargs}
+            init(self, *args, **kwargs)
+            method(self, **taken)
+
+        *own, rest = inspect.signature(init).parameters.values()
+        vars(construct)["__signature__"] = inspect.Signature([*own, *group, rest], return_annotation=None)
+        construct.__doc__ = (inspect.getdoc(init) or "Args:") + str(inspect.getdoc(method)).partition("Args:")[2]
+        return construct  # type: ignore[return-value]
+
+    return extend

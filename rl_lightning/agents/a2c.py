@@ -6,11 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import EnvChoice
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
-from rl_lightning.functional import Schedule, policy_gradient_loss, standardize, value_loss
+from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.functional import policy_gradient_loss, standardize, value_loss
+from rl_lightning.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    NumberSchedule,
+    Positive,
+    Rate,
+)
 
 
 class A2C(OnPolicyAgent):
@@ -22,13 +29,13 @@ class A2C(OnPolicyAgent):
         self,
         env: EnvChoice | None = None,
         *,
-        learning_rate: Schedule = 7e-4,
-        n_steps: int = 5,
-        gae_lambda: float = 1.0,
+        learning_rate: Rate = 7e-4,
+        n_steps: Count = 5,
+        gae_lambda: Fraction = 1.0,
         normalize_advantage: bool = False,
-        ent_coef: Schedule = 0.0,
-        vf_coef: float = 0.5,
-        max_grad_norm: float | None = 0.5,
+        ent_coef: NumberSchedule = 0.0,
+        vf_coef: NonNegative = 0.5,
+        max_grad_norm: Positive | None = 0.5,
         **kwargs: Any,
     ) -> None:
         """
@@ -43,13 +50,13 @@ class A2C(OnPolicyAgent):
         """
         super().__init__(env, learning_rate=learning_rate, n_steps=n_steps, max_grad_norm=max_grad_norm, **kwargs)
         self.gae_lambda, self.normalize_advantage, self.vf_coef = gae_lambda, normalize_advantage, vf_coef
-        self.ent_coef = checks.schedule(checks.number)("ent_coef", ent_coef)
+        self.ent_coef = ent_coef
 
     def build(self) -> None:
         self.update = self.make_updater("total", self.loss, *self.build_networks())
 
     def loss(self, batch: Batch, ent_coef: float) -> dict[str, Tensor]:
-        log_prob, entropy, value = self.assess(batch)
+        log_prob, entropy, value = self.evaluate_actions(batch)
         advantage = standardize(batch.advantage) if self.normalize_advantage else batch.advantage
         policy_loss = policy_gradient_loss(log_prob, advantage)
         critic_loss, entropy = value_loss(value, batch.value_target), entropy.mean()

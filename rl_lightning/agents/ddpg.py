@@ -7,17 +7,23 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rl_lightning import parts
+from rl_lightning import parts, settings
 from rl_lightning.agents.noise import ActionNoise, GaussianNoise
-from rl_lightning.batch import Batch
-from rl_lightning.core.bases.actor_critic import ActorCritic
-from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.batch import Batch, Tree
 from rl_lightning.core.bases.off_policy import OffPolicyAgent
-from rl_lightning.functional import Schedule, clip_return, scheduled, td_target, weighted_mean
+from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.functional import clip_return, td_target, weighted_mean
 from rl_lightning.networks.heads import DeterministicHead, epsilon_random
+from rl_lightning.settings import (
+    Count,
+    Fraction,
+    Interval,
+    NonNegative,
+    Rate,
+)
 
 
-class DDPG(ActorCritic, OffPolicyAgent):
+class DDPG(OffPolicyAgent):
     """Deep deterministic policy gradient, for bounded Box actions. It has no batch norm, unlike the paper."""
 
     action_spaces = (spaces.Box,)
@@ -25,19 +31,22 @@ class DDPG(ActorCritic, OffPolicyAgent):
     n_critics = 1
     policy_delay = 1
 
+    epsilon: tuple[float, float]
+
+    @settings.including(OffPolicyAgent.configure_critic)
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        learning_rate: Schedule = 1e-3,
-        tau: float = 0.005,
-        target_update_interval: int = 1,
-        action_l2: float = 0.0,
-        reward_range: tuple[float, float] | None = None,
+        learning_rate: Rate = 1e-3,
+        tau: Fraction = 0.005,
+        target_update_interval: Count = 1,
+        action_l2: NonNegative = 0.0,
+        reward_range: Interval | None = None,
         action_noise: ActionNoise | None = None,
-        exploration_fraction: float = 0.1,
-        exploration_initial_eps: float = 0.0,
-        exploration_final_eps: float = 0.0,
+        exploration_fraction: Fraction = 0.1,
+        exploration_initial_eps: Fraction = 0.0,
+        exploration_final_eps: Fraction = 0.0,
         **kwargs: Any,
     ) -> None:
         """
@@ -71,20 +80,18 @@ class DDPG(ActorCritic, OffPolicyAgent):
         )
         self.update_actor.target_interval = self.target_update_interval
 
-    def explore(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
+    def explore(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
         action = self.policy.choose(observation, None, None)
         action = (action + self.action_noise.sample(action.shape, self.rng, self.progress)).clip(-1, 1)
         if any(self.epsilon):
-            epsilon = scheduled(self.epsilon, self.progress, self.exploration_fraction)
-            self.record("train/epsilon", epsilon)
-            action = epsilon_random(action, epsilon, self.policy.actions, self.rng)
+            action = epsilon_random(action, self.exploration_rate(), self.policy.actions, self.rng)
         return action.astype(np.float32)
 
     def remember(self, step: Batch) -> None:
         super().remember(step)
         self.action_noise.reset(step["terminated"] | step["truncated"])
 
-    def next_action(self, next_observation: Any) -> Tensor:
+    def next_action(self, next_observation: Tree[Tensor]) -> Tensor:
         """μ′(s′)."""
         return self.actor_target(next_observation).tanh()
 

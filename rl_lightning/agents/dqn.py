@@ -7,11 +7,18 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.batch import Batch, Tree
 from rl_lightning.core.bases.off_policy import OffPolicyAgent
-from rl_lightning.functional import Schedule, clip_return, greedy_value, q_learning_loss, scheduled, td_target
+from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.functional import clip_return, greedy_value, q_learning_loss, td_target
 from rl_lightning.networks.heads import GreedyHead, epsilon_random
+from rl_lightning.settings import (
+    Count,
+    Fraction,
+    Interval,
+    Positive,
+    Rate,
+)
 
 
 class DQN(OffPolicyAgent):
@@ -19,22 +26,24 @@ class DQN(OffPolicyAgent):
 
     action_spaces = (spaces.Discrete,)
 
+    epsilon: tuple[float, float]
+
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        learning_rate: Schedule = 1e-4,
-        batch_size: int = 32,
-        train_freq: int = 4,
-        target_update_interval: int = 10_000,
-        tau: float = 1.0,
-        exploration_fraction: float = 0.1,
-        exploration_initial_eps: float = 1.0,
-        exploration_final_eps: float = 0.05,
-        max_grad_norm: float | None = 10.0,
+        learning_rate: Rate = 1e-4,
+        batch_size: Count = 32,
+        train_freq: Count = 4,
+        target_update_interval: Count = 10_000,
+        tau: Fraction = 1.0,
+        exploration_fraction: Fraction = 0.1,
+        exploration_initial_eps: Fraction = 1.0,
+        exploration_final_eps: Fraction = 0.05,
+        max_grad_norm: Positive | None = 10.0,
         double: bool = False,
         dueling: bool = False,
-        reward_range: tuple[float, float] | None = None,
+        reward_range: Interval | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -69,13 +78,9 @@ class DQN(OffPolicyAgent):
         self.q_target = self.make_target(self.policy.network, self.tau)
         self.update = self.make_updater("q", self.loss, self.policy)
 
-    def explore(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
-        epsilon = scheduled(self.epsilon, self.progress, self.exploration_fraction)
-        self.record("train/epsilon", epsilon)
-        policy = self.policy
-        return epsilon_random(
-            policy.choose(observation, action_mask, None), epsilon, policy.actions, self.rng, action_mask
-        )
+    def explore(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+        best = self.policy.choose(observation, action_mask, None)
+        return epsilon_random(best, self.exploration_rate(), self.policy.actions, self.rng, action_mask)
 
     def collect(self, steps: int) -> None:
         # The target follows environment steps, so it stands still through each burst of updates.

@@ -4,9 +4,13 @@ import math
 
 import numpy as np
 
-from rl_lightning import checks
-from rl_lightning.functional import Schedule, scheduled
+from rl_lightning.functional import scheduled
 from rl_lightning.parts import Part
+from rl_lightning.settings import (
+    NonNegative,
+    Positive,
+    Rate,
+)
 from rl_lightning.state import State
 
 
@@ -24,12 +28,12 @@ class ActionNoise(Part):
 class GaussianNoise(ActionNoise):
     """Independent normal noise."""
 
-    def __init__(self, sigma: Schedule = 0.1) -> None:
+    def __init__(self, sigma: Rate = 0.1) -> None:
         """
         Args:
             sigma: The deviation: a number, or [start, end] over the budget.
         """
-        self.sigma = checks.schedule(checks.non_negative)("sigma", sigma)
+        self.sigma = sigma
 
     def sample(self, shape: tuple[int, ...], rng: np.random.Generator, progress: float) -> np.ndarray:
         return scheduled(self.sigma, progress) * rng.standard_normal(shape)
@@ -38,15 +42,14 @@ class GaussianNoise(ActionNoise):
 class OrnsteinUhlenbeckNoise(ActionNoise):
     """Noise that drifts, dx = −θ x dt + σ dW, from 0 at each episode's start."""
 
-    def __init__(self, sigma: Schedule = 0.2, theta: float = 0.15, dt: float = 0.01) -> None:
+    def __init__(self, sigma: Rate = 0.2, theta: NonNegative = 0.15, dt: Positive = 0.01) -> None:
         """
         Args:
             sigma: The strength of the random part: a number, or [start, end] over the budget.
             theta: The pull back to 0.
             dt: The time that one step stands for.
         """
-        self.sigma = checks.schedule(checks.non_negative)("sigma", sigma)
-        self.theta, self.dt = checks.non_negative("theta", theta), checks.positive("dt", dt)
+        self.sigma, self.theta, self.dt = sigma, theta, dt
         self._position = np.zeros((0, 0))
 
     def sample(self, shape: tuple[int, ...], rng: np.random.Generator, progress: float) -> np.ndarray:

@@ -4,11 +4,18 @@ from typing import Any
 
 from torch import Tensor
 
-from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import EnvChoice
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
-from rl_lightning.functional import Schedule, clipped_surrogate_loss, standardize, value_loss
+from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.functional import clipped_surrogate_loss, standardize, value_loss
+from rl_lightning.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    NumberSchedule,
+    Positive,
+    Rate,
+)
 
 
 class PPO(OnPolicyAgent):
@@ -18,17 +25,17 @@ class PPO(OnPolicyAgent):
         self,
         env: EnvChoice | None = None,
         *,
-        n_steps: int = 2048,
-        batch_size: int = 64,
-        n_epochs: int = 10,
-        gae_lambda: float = 0.95,
-        clip_range: Schedule = 0.2,
-        clip_range_vf: Schedule | None = None,
+        n_steps: Count = 2048,
+        batch_size: Count = 64,
+        n_epochs: Count = 10,
+        gae_lambda: Fraction = 0.95,
+        clip_range: Rate = 0.2,
+        clip_range_vf: Rate | None = None,
         normalize_advantage: bool = True,
-        ent_coef: Schedule = 0.0,
-        vf_coef: float = 0.5,
-        max_grad_norm: float | None = 0.5,
-        target_kl: float | None = None,
+        ent_coef: NumberSchedule = 0.0,
+        vf_coef: NonNegative = 0.5,
+        max_grad_norm: Positive | None = 0.5,
+        target_kl: Positive | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -48,15 +55,14 @@ class PPO(OnPolicyAgent):
         super().__init__(env, n_steps=n_steps, max_grad_norm=max_grad_norm, **kwargs)
         self.batch_size, self.n_epochs, self.gae_lambda = batch_size, n_epochs, gae_lambda
         self.clip_range, self.clip_range_vf, self.target_kl = clip_range, clip_range_vf, target_kl
-        self.normalize_advantage, self.vf_coef = normalize_advantage, vf_coef
-        self.ent_coef = checks.schedule(checks.number)("ent_coef", ent_coef)
+        self.normalize_advantage, self.vf_coef, self.ent_coef = normalize_advantage, vf_coef, ent_coef
         self.cycle_updates = n_epochs * -(-n_steps * self.n_envs // batch_size)
 
     def build(self) -> None:
         self.update = self.make_updater("total", self.loss, *self.build_networks())
 
     def loss(self, batch: Batch, clip_range: float, clip_range_vf: float, ent_coef: float) -> dict[str, Tensor]:
-        log_prob, entropy, value = self.assess(batch)
+        log_prob, entropy, value = self.evaluate_actions(batch)
         advantage = standardize(batch.advantage) if self.normalize_advantage else batch.advantage
         log_ratio = log_prob - batch.log_prob
         ratio = log_ratio.exp()

@@ -6,16 +6,20 @@ import numpy as np
 
 from rl_lightning.agents.a2c import A2C
 from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import EnvChoice
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
-from rl_lightning.functional import Schedule
+from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.settings import (
+    Count,
+    Positive,
+    Rate,
+)
 
 
 class REINFORCE(A2C):
     """The Monte Carlo policy gradient: A2C's loss, −log π(a|s) · (G − V(s)), where G is a whole episode's return.
 
     Every `n_steps` it updates once, on the episodes that have ended since. An episode that spans an update was
-    begun by the policy before it. At a time limit, G goes on with the baseline's value, and without one it stops.
+    begun by the policy before it. At a time limit, G continues with the baseline's value, and without one it stops.
     """
 
     memory_lasts = True
@@ -25,11 +29,11 @@ class REINFORCE(A2C):
         self,
         env: EnvChoice | None = None,
         *,
-        learning_rate: Schedule = 1e-3,
-        n_steps: int = 512,
+        learning_rate: Rate = 1e-3,
+        n_steps: Count = 512,
         baseline: bool = True,
         normalize_advantage: bool = True,
-        max_grad_norm: float | None = None,
+        max_grad_norm: Positive | None = None,
         **kwargs: Any,
     ) -> None:
         """

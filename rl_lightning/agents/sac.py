@@ -1,36 +1,53 @@
 """Soft actor-critic with a learned temperature (Haarnoja et al., 2018, arXiv:1812.05905)."""
 
 import math
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning import checks
-from rl_lightning.batch import Batch
-from rl_lightning.core.bases.actor_critic import ActorCritic
-from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning import checks, settings
+from rl_lightning.batch import Batch, Tree
 from rl_lightning.core.bases.off_policy import OffPolicyAgent
+from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.functional import td_target, weighted_mean
 from rl_lightning.networks import SquashedGaussianHead
+from rl_lightning.settings import (
+    Count,
+    Fraction,
+    Number,
+)
 
 
-class SAC(ActorCritic, OffPolicyAgent):
+@checks.Rule
+def _ent_coef(name: str, value: float | str) -> float | str:
+    if not isinstance(value, str):
+        return checks.non_negative(name, value)
+    word, _, start = value.partition("_")
+    with suppress(ValueError):
+        if word == "auto" and 0 < float(start or 1) < math.inf:
+            return value
+    raise checks.refuse(name, value, 'a number, "auto", or such as "auto_0.1"')
+
+
+class SAC(OffPolicyAgent):
     """Soft actor-critic, for bounded Box actions."""
 
     action_spaces = (spaces.Box,)
     default_net_arch = [256, 256]
 
+    @settings.including(OffPolicyAgent.configure_critic)
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        tau: float = 0.005,
-        target_update_interval: int = 1,
-        ent_coef: float | str = "auto",
-        target_entropy: float | Literal["auto"] = "auto",
-        n_critics: int = 2,
+        tau: Fraction = 0.005,
+        target_update_interval: Count = 1,
+        ent_coef: Annotated[float | str, _ent_coef] = "auto",
+        target_entropy: Number | Literal["auto"] = "auto",
+        n_critics: Count = 2,
         **kwargs: Any,
     ) -> None:
         """
@@ -44,16 +61,17 @@ class SAC(ActorCritic, OffPolicyAgent):
         super().__init__(env, **kwargs)
         self.tau, self.target_update_interval, self.n_critics = tau, target_update_interval, n_critics
         self.learns_temperature = isinstance(ent_coef, str)
-        self.first_temperature = _first_temperature(ent_coef)
-        self.target_entropy = None if target_entropy == "auto" else checks.number("target_entropy", target_entropy)
+        self.first_temperature = float(ent_coef.partition("_")[2] or 1) if isinstance(ent_coef, str) else ent_coef
+        self.target_entropy = None if target_entropy == "auto" else target_entropy
 
     def build(self) -> None:
         self.require_bounded_actions()
         self.policy = self.make_policy(SquashedGaussianHead(self.actions))
         self.critics = self.make_q_critics(self.n_critics)
         self.critics_target = self.make_target(self.critics, self.tau)
-        self.log_temperature = nn.Parameter(torch.tensor(self.first_temperature).log(), self.learns_temperature)
-        self.entropy_goal = -self.actions.size if self.target_entropy is None else self.target_entropy
+        # A fixed temperature is not read from here. One of 0 has no finite logarithm, which a checkpoint needs.
+        self.log_temperature = nn.Parameter(torch.tensor(self.first_temperature or 1.0).log(), self.learns_temperature)
+        self.entropy_goal = -self.actions.continuous.size if self.target_entropy is None else self.target_entropy
         critics = (self.critics, self.critic_optimization)
         self.update_critics = self.make_updater("critic", self.critic_loss, critics, targets=[self.critics_target])
         self.update_critics.target_interval = self.target_update_interval
@@ -62,7 +80,7 @@ class SAC(ActorCritic, OffPolicyAgent):
     def _temperature(self) -> Tensor | float:
         return self.log_temperature.detach().exp() if self.learns_temperature else self.first_temperature
 
-    def _sample(self, observation: Any) -> tuple[Tensor, Tensor]:
+    def _sample(self, observation: Tree[Tensor]) -> tuple[Tensor, Tensor]:
         return self.policy.head.rsample(self.policy.network(observation))  # type: ignore[operator]
 
     def critic_loss(self, batch: Batch) -> dict[str, Tensor]:
@@ -85,21 +103,13 @@ class SAC(ActorCritic, OffPolicyAgent):
             # Equation 18, in log α. It shares no parameter with the actor's loss, so one step serves both.
             temperature_loss = self.log_temperature * (entropy.detach() - self.entropy_goal)
             loss = loss + (temperature_loss - temperature_loss.detach())
-        return {"loss": loss, "train/entropy": entropy, "train/ent_coef": self.log_temperature.detach().exp()}
+        return {
+            "loss": loss,
+            "train/entropy": entropy,
+            "train/ent_coef": self._temperature() * torch.ones_like(entropy),
+        }
 
     def learn_from(self, batch: Batch) -> Tensor:
         td_error = self.update_critics(batch)["td_error"]
         self.update_actor(batch)
         return td_error
-
-
-def _first_temperature(ent_coef: Any) -> float:
-    if not isinstance(ent_coef, str):
-        return checks.non_negative("ent_coef", ent_coef)
-    word, _, start = ent_coef.partition("_")
-    try:
-        if word == "auto" and 0 < float(start or 1) < math.inf:
-            return float(start or 1)
-    except ValueError:
-        pass
-    raise checks.refuse("ent_coef", ent_coef, 'a number, "auto", or such as "auto_0.1"')

@@ -6,7 +6,12 @@ import torch
 from torch import Tensor
 
 from rl_lightning.agents.ddpg import DDPG
-from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.batch import Tree
+from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.settings import (
+    Count,
+    NonNegative,
+)
 
 
 class TD3(DDPG):
@@ -16,10 +21,10 @@ class TD3(DDPG):
         self,
         env: EnvChoice | None = None,
         *,
-        n_critics: int = 2,
-        policy_delay: int = 2,
-        target_policy_noise: float = 0.2,
-        target_noise_clip: float = 0.5,
+        n_critics: Count = 2,
+        policy_delay: Count = 2,
+        target_policy_noise: NonNegative = 0.2,
+        target_noise_clip: NonNegative = 0.5,
         **kwargs: Any,
     ) -> None:
         """
@@ -33,7 +38,7 @@ class TD3(DDPG):
         self.n_critics, self.policy_delay = n_critics, policy_delay
         self.target_policy_noise, self.target_noise_clip = target_policy_noise, target_noise_clip
 
-    def next_action(self, next_observation: Any) -> Tensor:
+    def next_action(self, next_observation: Tree[Tensor]) -> Tensor:
         """Target policy smoothing, equation 14."""
         action = super().next_action(next_observation)
         noise = self.target_policy_noise * torch.randn(action.shape, device=action.device)

@@ -10,7 +10,7 @@ import lightning.pytorch as pl
 import numpy as np
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.core.loop.trainer_checks import check_memory
 from rl_lightning.errors import warn
 from rl_lightning.exploration.acting import Behaviour
@@ -20,11 +20,17 @@ from rl_lightning.exploration.selection import Selection, check_spaces
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.successes import best_success, keep_solution
 from rl_lightning.exploration.table import Table
-from rl_lightning.exploration.tabular_agent import SHARED_CYCLE_STEPS, TabularAgent
+from rl_lightning.exploration.tabular_agent import SHARED_CYCLE_STEPS, Clearable, TabularAgent
 from rl_lightning.exploration.updates import Rule, learn
 from rl_lightning.exploration.variables import Variables
-from rl_lightning.functional import Schedule
 from rl_lightning.kernels import new_stream
+from rl_lightning.settings import (
+    Count,
+    Fraction,
+    FractionSchedule,
+    NonNegative,
+    Whole,
+)
 from rl_lightning.state import State
 
 
@@ -35,25 +41,25 @@ class CMAE(TabularAgent):
         self,
         env: EnvChoice | None = None,
         *,
-        learning_rate: Schedule = 0.05,
-        batch_size: int = 512,
+        learning_rate: FractionSchedule = 0.05,
+        batch_size: Count = 512,
         target_replay: Literal["success", "uniform"] = "success",
         keep_solution: bool = True,
-        buffer_size: int = 400_000,
-        success_copies: int = 1,
-        visit_threshold: int | None = 10_000,
+        buffer_size: Count = 400_000,
+        success_copies: Count = 1,
+        visit_threshold: Count | None = 10_000,
         restricted_spaces: Literal["tree", "levels", "pairs", "full"] | list[list[int]] = "tree",
-        max_level: int | None = None,
+        max_level: Whole | None = None,
         count_actions: bool = True,
         range_free: bool = False,
         space_selection: Literal["softmax", "lowest"] = "softmax",
-        space_episodes: int = 20,
-        inverse_temperature: float = 50.0,
-        level_penalty: float = 0.0,
-        goal_candidates: int | None = 1024,
-        exploration_learning_rate: float = 0.1,
-        mixing_episodes: int | None = 15_000,
-        repeat_probability: float = 0.0,
+        space_episodes: Count = 20,
+        inverse_temperature: NonNegative = 50.0,
+        level_penalty: NonNegative = 0.0,
+        goal_candidates: Count | None = 1024,
+        exploration_learning_rate: Fraction = 0.1,
+        mixing_episodes: Count | None = 15_000,
+        repeat_probability: Fraction = 0.0,
         **kwargs: Any,
     ) -> None:
         """
@@ -106,7 +112,7 @@ class CMAE(TabularAgent):
         self.exploration_rule = Rule(action_counts, self.exploration_learning_rate, self.gamma)
         # The best success stays outside the ring, so that a solved task stays solved.
         self.success, self.success_return = Steps.zeros(0, len(ranges), len(action_counts)), -np.inf
-        self.goal: dict[str, Any] = {}
+        self.goal: State = {}
         self._rewarded = self._warned = False
 
     def learn_of(self, variables: Variables) -> None:
@@ -180,11 +186,11 @@ class CMAE(TabularAgent):
         learn(table, nothing, rule, self.memory.steps, drawn, True)
 
     def train_exploration(self, key: int, action: np.ndarray) -> None:
-        """Clear the exploration tables, pay 1 for the goal, and pass its value back along the way that led there."""
+        """Clear the exploration tables, reward the goal with 1, and pass its value back along the way that led there."""
         steps, path, policy = self.memory.steps, self.memory.backwards_from(key), self.policy
         self.exploration.clear()
-        paid = np.arange(policy.actions.width) == action[:, None]
-        self.exploration[key] = self.exploration_learning_rate * paid.ravel()  # a terminal update from 0
+        rewarded = np.arange(policy.actions.width) == action[:, None]
+        self.exploration[key] = self.exploration_learning_rate * rewarded.ravel()  # a terminal update from 0
         learn(self.exploration.reserve(len(path)), policy.nothing.rows, self.exploration_rule, steps, path[1:], False)
         state = steps.state[path[0]] + policy.lowest
         self.goal.update(key=int(key), state=state.tolist(), action=action.tolist())
@@ -220,7 +226,7 @@ class CMAE(TabularAgent):
             notes["train/goal"] = f"{state}; action {self.goal['action']}"
         return notes
 
-    def memories(self) -> dict[str, Any]:
+    def memories(self) -> dict[str, Clearable]:
         return super().memories() | {"memory": self.memory, "selection": self.selection}
 
     def shared_state(self) -> State:

@@ -5,13 +5,16 @@ from typing import Any
 import numpy as np
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Table
-from rl_lightning.exploration.tabular_agent import SHARED_CYCLE_STEPS, TabularAgent
+from rl_lightning.exploration.tabular_agent import SHARED_CYCLE_STEPS, Clearable, TabularAgent
 from rl_lightning.exploration.updates import Rule, learn
-from rl_lightning.functional import scheduled
+from rl_lightning.settings import (
+    Fraction,
+    NonNegative,
+)
 
 
 class QLearning(TabularAgent):
@@ -21,10 +24,10 @@ class QLearning(TabularAgent):
         self,
         env: EnvChoice | None = None,
         *,
-        count_bonus: float = 0.0,
-        exploration_fraction: float = 1.0,
-        exploration_initial_eps: float | None = None,
-        exploration_final_eps: float = 0.0,
+        count_bonus: NonNegative = 0.0,
+        exploration_fraction: Fraction = 1.0,
+        exploration_initial_eps: Fraction | None = None,
+        exploration_final_eps: Fraction = 0.0,
         **kwargs: Any,
     ) -> None:
         """
@@ -49,9 +52,8 @@ class QLearning(TabularAgent):
         # along with the other ranks'.
         self._own.clear()
         self._own_counts.clear()
-        epsilon = scheduled(self.epsilon, self.progress, self.exploration_fraction)
+        epsilon = self.exploration_rate()
         self._rule = Rule(self.policy.action_counts, self.scheduled(self.learning_rate), self.gamma, self.count_bonus)
-        self.record("train/epsilon", epsilon)
         own = self._own.reserve(2 * most_steps), self._own_counts.reserve(most_steps)
         return Behaviour(self.policy.table.rows, self.counts.rows, *own, self._rule, online=True, epsilon=epsilon)
 
@@ -63,5 +65,5 @@ class QLearning(TabularAgent):
         n = len(batch.time)
         learn(self.policy.table.reserve(n), self.counts.reserve(n), self._rule, Steps(**batch), np.arange(n), True)
 
-    def memories(self) -> dict[str, Any]:
+    def memories(self) -> dict[str, Clearable]:
         return super().memories() | {"counts": self.counts}

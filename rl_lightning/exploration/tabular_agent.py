@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import lightning.pytorch as pl
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import Agent, EnvChoice
+from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect.collector import Episode
+from rl_lightning.core.collect.environments import EnvChoice, EnvSource
 from rl_lightning.errors import TrainingError, warn
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.episodes import Player
@@ -19,12 +20,29 @@ from rl_lightning.exploration.policy import TablePolicy
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.variables import Variables
 from rl_lightning.exploration.visits import Visits
-from rl_lightning.functional import Schedule
-from rl_lightning.state import State
+from rl_lightning.settings import (
+    Fraction,
+    FractionSchedule,
+)
+from rl_lightning.state import State, Stateful
 
 SHARED_CYCLE_STEPS = 256  # over so many steps, what a cycle itself costs no longer shows
 _MOST_STEPS_PER_ROUND = 10_000
 _FEWEST_ROUNDS = 250
+
+
+class Clearable(Stateful, Protocol):
+    """A memory that is emptied if a checkpoint does not hold it."""
+
+    def clear(self) -> None: ...
+
+
+@dataclass
+class Tally:
+    """Counts that change in every cycle, and so stay clear of nn.Module's slow `setattr`."""
+
+    episodes: int = 0
+    remembered_at: int = 0  # the step up to which the memories are filled
 
 
 class TabularAgent(Agent):
@@ -39,7 +57,12 @@ class TabularAgent(Agent):
     policy: TablePolicy
 
     def __init__(
-        self, env: EnvChoice | None = None, *, learning_rate: Schedule = 0.1, gamma: float = 0.95, **kwargs: Any
+        self,
+        env: EnvChoice | None = None,
+        *,
+        learning_rate: FractionSchedule = 0.1,
+        gamma: Fraction = 0.95,
+        **kwargs: Any,
     ) -> None:
         """
         Args:
@@ -47,12 +70,21 @@ class TabularAgent(Agent):
             gamma: The discount.
         """
         super().__init__(env, **kwargs)
-        self.learning_rate, self.gamma = checks.schedule(checks.fraction)("learning_rate", learning_rate), gamma
+        self.learning_rate, self.gamma = learning_rate, gamma
 
     def build(self) -> None:
         self.policy = TablePolicy(self.observation_space, self.action_space)
         self.visits = Visits(self.policy.ranges, self.policy.action_counts)
-        self.num_episodes = self._remembered_at = 0
+        self.tally = Tally()
+
+    @property
+    def num_episodes(self) -> int:
+        """The training episodes of all ranks so far."""
+        return self.tally.episodes
+
+    @num_episodes.setter
+    def num_episodes(self, episodes: int) -> None:
+        self.tally.episodes = episodes
 
     # What a subclass writes.
 
@@ -67,8 +99,8 @@ class TabularAgent(Agent):
     def remember_episodes(self, steps: Steps, earlier_visits: np.ndarray) -> None:
         """Store all ranks' steps. `earlier_visits` says how often each one's state and action had been seen."""
 
-    def memories(self) -> dict[str, Any]:
-        """The parts, with `save`, `load` and `clear`, that a checkpoint holds if `save_memory` is set."""
+    def memories(self) -> dict[str, Clearable]:
+        """The parts, that a checkpoint holds if `save_memory` is set."""
         return {"visits": self.visits}
 
     def gauges(self) -> dict[str, float]:
@@ -110,10 +142,10 @@ class TabularAgent(Agent):
         except TrainingError as error:
             raise TrainingError(f"In the episode from step {self.num_timesteps}: {error}") from None
         shares, taken = zip(*ranks.gather(own), strict=True)
-        steps, counters = Steps.join(shares), vars(self)  # nn.Module's setattr is slow
-        counters["num_timesteps"] = counters["_remembered_at"] = self.num_timesteps + sum(taken) * self.n_envs
+        steps = Steps.join(shares)
+        self.run.num_timesteps = self.tally.remembered_at = self.num_timesteps + sum(taken) * self.n_envs
         if episodes := len(steps.time) - int(np.count_nonzero(steps.time)):
-            counters["num_episodes"] += episodes
+            self.tally.episodes += episodes
             known = len(self.visits.pairs)
             self.remember_episodes(steps, self.visits.add(steps))
             self.record("train/new_pairs", (len(self.visits.pairs) - known) / episodes)
@@ -124,9 +156,11 @@ class TabularAgent(Agent):
         """A round ends with the episode that passes this many steps."""
         return self.round_timesteps or max(min(self.total_timesteps // _FEWEST_ROUNDS, _MOST_STEPS_PER_ROUND), 1)
 
-    def play(self, episodes: int, seed: int, deterministic: bool, *args: Any, **kwargs: Any) -> list[Episode]:
+    def play(
+        self, episodes: int, seed: int, deterministic: bool, keep_steps: bool = False, source: EnvSource | None = None
+    ) -> list[Episode]:
         # Evaluation breaks ties at random, from its seed. Always taking the first action would flatter some tables.
-        return super().play(episodes, seed, False, *args, **kwargs)
+        return super().play(episodes, seed, False, keep_steps, source)
 
     # Logs and checkpoints.
 
@@ -153,9 +187,9 @@ class TabularAgent(Agent):
         if state["memories"] is not None:
             for name, part in self.memories().items():
                 part.load_state_dict(state["memories"][name])
-        elif self._remembered_at != self.num_timesteps:  # otherwise this very agent goes on, and still has them
+        elif self.tally.remembered_at != self.num_timesteps:  # otherwise this very agent resumes, and still has them
             for part in self.memories().values():
                 part.clear()
             if self.run.ranks.rank == 0:
                 warn("The run goes on, but not exactly as an unbroken one would: the checkpoint holds no memory.")
-        self._remembered_at = self.num_timesteps
+        self.tally.remembered_at = self.num_timesteps

@@ -7,13 +7,16 @@ import numpy as np
 from lightning.pytorch import Trainer
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.batch import Batch, Tree, only_leaf
 from rl_lightning.core.collect.collector import Collector
+from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.hierarchy import protocol
 from rl_lightning.hierarchy.policy import values_of
 from rl_lightning.hierarchy.teleporter import Teleporter
 from rl_lightning.hierarchy.tiers import Decisions
+from rl_lightning.settings import (
+    Count,
+)
 from rl_lightning.state import State
 
 EditScore = Literal["easy", "balanced", "easy_relevant", "balanced_relevant", "relevant", "random"]
@@ -53,6 +56,8 @@ class Games:
 class Counterfactual(Teleporter):
     """A teleporter, and an editor that learns how likely a win is after each deletion. Evaluation never edits."""
 
+    env_edits = ("delete",)
+
     def __init__(
         self,
         env: EnvChoice | None = None,
@@ -60,8 +65,8 @@ class Counterfactual(Teleporter):
         edits: int | tuple[int, int] = (0, 3),
         edit_score: EditScore = "balanced_relevant",
         edit_timing: Literal["episode_start", "random"] = "episode_start",
-        top_n: int = 3,
-        editor_delay: int = 8,
+        top_n: Count = 3,
+        editor_delay: Count = 8,
         **kwargs: Any,
     ) -> None:
         """
@@ -99,7 +104,7 @@ class Counterfactual(Teleporter):
         occupied = boards[:, self._deletable].any(1) & (boards[:, 0] == 0)
         return occupied.reshape(len(boards), self.policy.cells.numel()) & self.policy.cells.numpy(force=True)
 
-    def behave(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
+    def select_action(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
         collector, games = self.run.open(), self.games
         if self.edit_timing == "episode_start":
             counts = self.rng.integers(self.edits[0], self.edits[1] + 1, self.n_envs) * games.starting
@@ -116,11 +121,12 @@ class Counterfactual(Teleporter):
         return self.num_timesteps // (self.n_envs * self.run.ranks.size)
 
     def _edit(self, collector: Collector, turn: int, rows: np.ndarray) -> None:
-        legal = self._legal(collector.observation[rows])
+        all_boards = only_leaf(collector.observation)
+        legal = self._legal(all_boards[rows])
         rows, legal = rows[legal.any(1)], legal[legal.any(1)]
         if not len(rows):
             return
-        boards, cells = collector.observation[rows], np.full(self.n_envs, -1)
+        boards, cells = all_boards[rows], np.full(self.n_envs, -1)
         if self.edit_score == "random":
             cells[rows] = among_best(self.rng.random(legal.shape), legal, 1, self.rng)
         else:
@@ -128,8 +134,8 @@ class Counterfactual(Teleporter):
             target_values = np.where(self.policy.cells.numpy(force=True), target_values, -np.inf)
             scores = edit_scores(self.edit_score, values_of(self.editor_network, boards), target_values)
             cells[rows] = among_best(scores, legal, self.top_n, self.rng)
-        self._settle(turn, cells >= 0, collector.observation, won=None)
-        self.deletions.begin(turn, rows, collector.observation)
+        self._settle(turn, cells >= 0, all_boards, won=None)
+        self.deletions.begin(turn, rows, all_boards)
         self.deletions.cell[turn, rows], self.games.edited[rows] = cells[rows], True
         protocol.delete(collector, self.source, cells)
 

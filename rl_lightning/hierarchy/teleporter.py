@@ -8,59 +8,66 @@ import numpy as np
 from gymnasium import spaces
 from torch import nn
 
-from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import EnvChoice
-from rl_lightning.core.bases.gradient_agent import GradientAgent
+from rl_lightning.batch import Batch, Tree, only_leaf
+from rl_lightning.core.bases.off_policy import OffPolicyAgent
 from rl_lightning.core.collect.collector import Collector
+from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.errors import SettingError
-from rl_lightning.functional import Schedule, scheduled
+from rl_lightning.functional import scheduled
 from rl_lightning.hierarchy import protocol
 from rl_lightning.hierarchy.policy import HierarchicalPolicy, arrivals, seen_by, values_of, with_target
-from rl_lightning.hierarchy.tiers import Decisions, Learner
+from rl_lightning.hierarchy.tiers import Decisions, Tier
 from rl_lightning.hierarchy.value_map import value_map
 from rl_lightning.memory import ReplayMemory
 from rl_lightning.networks.encoders import EncoderFactory, build_encoder, history_of
 from rl_lightning.networks.grids import CellValues, CenteredView, board_shape
 from rl_lightning.networks.models import Features, Network
+from rl_lightning.settings import (
+    Count,
+    Fraction,
+    Positive,
+    Rate,
+    Settings,
+    Whole,
+    Widths,
+)
 
 _ARRIVED, _NOT_ARRIVED = -0.05, -0.15  # what a decision costs
 
 
-class Teleporter(GradientAgent):
-    """A tier that picks a target cell, over a mover that is paid only for reaching it. Both learn by Q-learning."""
+class Teleporter(OffPolicyAgent):
+    """A tier that picks a target cell, over a mover that is rewarded only for reaching it. Both learn by Q-learning."""
 
     action_spaces = (spaces.Discrete,)
     default_net_arch = [96, 64]
     tier_patience: ClassVar[dict[str, int]] = {"teleporter": 1}  # from the top; each divides abandon_probability
+    fixed_settings = ("memory", "demonstrations", "expert", "warmup_policy", "warmup_episodes", "warmup_max_steps")
 
     policy: HierarchicalPolicy  # type: ignore[assignment]
-    memory: ReplayMemory  # the mover's
 
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        learning_rate: Schedule = 1e-3,
-        gamma: float = 0.9,
-        mover_gamma: float = 0.9,
-        buffer_size: int = 50_000,
-        learning_starts: int = 1000,
-        batch_size: int = 128,
-        tier_batch_size: int = 64,
-        train_freq: int = 1,
-        gradient_steps: int = 1,
-        tier_delay: int = 2,
-        target_update_interval: int = 50,
-        exploration_fraction: float = 0.15,
-        exploration_initial_eps: float = 1.0,
-        exploration_final_eps: float = 0.1,
-        temperature_fraction: float = 0.4,
-        initial_temperature: float = 0.2,
-        final_temperature: float = 0.02,
-        abandon_probability: float = 0.05,
-        abandon_decay_timesteps: int | None = None,
+        learning_rate: Rate = 1e-3,
+        gamma: Fraction = 0.9,
+        mover_gamma: Fraction = 0.9,
+        buffer_size: Count = 50_000,
+        learning_starts: Whole = 1000,
+        batch_size: Count = 128,
+        tier_batch_size: Count = 64,
+        tier_delay: Count = 2,
+        target_update_interval: Count = 50,
+        exploration_fraction: Fraction = 0.15,
+        exploration_initial_eps: Fraction = 1.0,
+        exploration_final_eps: Fraction = 0.1,
+        temperature_fraction: Fraction = 0.4,
+        initial_temperature: Positive = 0.2,
+        final_temperature: Positive = 0.02,
+        abandon_probability: Fraction = 0.05,
+        abandon_decay_timesteps: Count | None = None,
         tier_network: EncoderFactory | None = None,
-        tier_net_arch: list[int] | None = None,
+        tier_net_arch: Widths | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -72,8 +79,6 @@ class Teleporter(GradientAgent):
             learning_starts: Environment steps before the first update.
             batch_size: Transitions in each rank's update of the mover.
             tier_batch_size: Decisions in each rank's update of a tier.
-            train_freq: Steps of the vector environment between bursts of updates.
-            gradient_steps: The mover's updates in each burst; -1 for one per transition that a rank collected.
             tier_delay: Each tier learns once for so many updates of the mover.
             target_update_interval: A network's own updates between copies to its target network.
             exploration_fraction: The share of the budget over which the mover's epsilon falls.
@@ -87,19 +92,29 @@ class Teleporter(GradientAgent):
             tier_network: The tiers' encoder, as network is the mover's. Default: weights that all cells share.
             tier_net_arch: Widths of the hidden layers that follow tier_network. Default: none.
         """
-        super().__init__(env, learning_rate=learning_rate, gamma=gamma, **kwargs)
+        super().__init__(
+            env,
+            learning_rate=learning_rate,
+            gamma=gamma,
+            buffer_size=buffer_size,
+            learning_starts=learning_starts,
+            batch_size=batch_size,
+            memory=None,
+            demonstrations=None,
+            expert=None,
+            warmup_policy="agent",
+            warmup_episodes=None,
+            warmup_max_steps=None,
+            **kwargs,
+        )
         for name in ("normalize_observations", "normalize_rewards", "reward"):
             if kwargs.get(name):
-                reason = "its tiers read binary planes, and their costs suit a game that pays 1 for a win"
+                reason = "its tiers read binary planes, and their costs suit a game whose reward is 1 for a win"
                 raise SettingError(f"{type(self).__name__} cannot take {name}: {reason}.")
         if tier_net_arch is not None and tier_network is None:
             raise SettingError("tier_net_arch follows a tier_network, such as rl_lightning.networks.CNN.")
-        if buffer_size < 2 * self.n_envs:
-            raise SettingError(f"buffer_size must be at least twice n_envs, so {2 * self.n_envs}, not {buffer_size}.")
-        self.mover_gamma, self.buffer_size, self.learning_starts = mover_gamma, buffer_size, learning_starts
-        self.batch_size, self.tier_batch_size, self.tier_delay = batch_size, tier_batch_size, tier_delay
-        self.cycle_steps, self.target_update_interval = train_freq, target_update_interval
-        self.cycle_updates = train_freq * self.n_envs if gradient_steps == -1 else gradient_steps
+        self.mover_gamma, self.tier_batch_size, self.tier_delay = mover_gamma, tier_batch_size, tier_delay
+        self.target_update_interval = target_update_interval
         self.epsilon, self.exploration_fraction = (exploration_initial_eps, exploration_final_eps), exploration_fraction
         self.log_temperature = (float(np.log(initial_temperature)), float(np.log(final_temperature)))
         self.temperature_fraction = temperature_fraction
@@ -109,14 +124,13 @@ class Teleporter(GradientAgent):
     def build(self) -> None:
         _, *sides = board_shape(self.observation_space, type(self).__name__)
         cells = np.ones(sides, bool) if self.saved_structure is not None else protocol.target_cells(self.source, sides)
-        mover = self._network("network", self._inputs(with_plane=True), self.net_arch, self.actions.width)
+        mover = self._network("network", self._inputs(with_plane=True), self.net_arch, self.actions.discrete.width)
         tiers = [self.make_tier_network(with_plane=tier > 0) for tier in range(len(self.tier_patience))]
         abandon = [self.abandon_probability / patience for patience in self.tier_patience.values()]
         self.policy = HierarchicalPolicy(self.observation_space, self.action_space, mover, tiers, cells, abandon)
         self.decisions = Decisions(len(tiers), self.n_envs, self.observation_space)
-        self.memory = ReplayMemory()
-        self.memory.reserve(self.buffer_size, self.n_envs)
-        self.learners = [Learner(self, "mover", mover, self.memory, self.mover_gamma, self.batch_size, 1)]
+        self.learners: list[Tier] = []
+        self._add_learner(Tier("mover", mover, self.make_target(mover), self.memory, self.mover_gamma, self.batch_size))
         self.tiers = [
             self.make_tier(name, network, self.tier_delay, among_targets=True)
             for name, network in zip(self.tier_patience, tiers, strict=True)
@@ -140,20 +154,25 @@ class Teleporter(GradientAgent):
             return CellValues(space)
         return self._network("tier_network", space, self.tier_net_arch, space.shape[1] * space.shape[2])
 
-    def make_tier(self, name: str, network: nn.Module, every: int, among_targets: bool) -> Learner:
+    def make_tier(self, name: str, network: nn.Module, every: int, among_targets: bool) -> Tier:
         """A learner from decisions."""
         memory = ReplayMemory()
         memory.reserve(self.buffer_size)
-        self.learners.append(
-            Learner(self, name, network, memory, self.gamma, self.tier_batch_size, every, among_targets)
-        )
-        return self.learners[-1]
+        setattr(self, f"{name}_memory", memory)
+        target, among = self.make_target(network), self.policy if among_targets else None
+        return self._add_learner(Tier(name, network, target, memory, self.gamma, self.tier_batch_size, every, among))
 
-    def after_build(self) -> None:
-        for learner in self.learners:
-            learner.update.target_interval = self.target_update_interval
+    def _add_learner(self, tier: Tier) -> Tier:
+        self.add_module(f"{tier.name}_target", tier.target)
+        tier.update = self.make_updater(tier.name, tier.loss, tier.network, targets=[tier.target], every=tier.every)
+        tier.update.target_interval = self.target_update_interval
+        self.learners.append(tier)
+        return tier
 
-    def policy_settings(self) -> dict[str, Any]:
+    def reserve_memory(self, capacity: int) -> None:
+        self.memory.reserve(capacity, self.n_envs)  # the mover's boards have one more plane, and are no stacked frames
+
+    def policy_settings(self) -> Settings:
         return super().policy_settings() | {name: self.hparams.get(name) for name in ("tier_network", "tier_net_arch")}
 
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
@@ -161,23 +180,22 @@ class Teleporter(GradientAgent):
             learner.restart()
         self.decisions.cell[:, collector.lengths == 0] = -1  # also where a resume had to start a new game
         if not self.num_timesteps:
-            protocol.require_players(collector.observation)
+            protocol.require_players(only_leaf(collector.observation))
 
     @property
     def abandon_factor(self) -> float:
         """max(¼, 1 − t / K)."""
         return max(0.25, 1 - self.num_timesteps / (self.abandon_decay_timesteps or np.inf))
 
-    def explore(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
-        epsilon = scheduled(self.epsilon, self.progress, self.exploration_fraction)
+    def explore(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+        boards, epsilon = only_leaf(observation), self.exploration_rate()
         temperature = float(np.exp(scheduled(self.log_temperature, self.progress, self.temperature_fraction)))
-        self.record("train/epsilon", epsilon)
         self.record("train/temperature", temperature)
         targets = self.decisions.cell
         for tier, undecided in enumerate(targets < 0):
-            self.decisions.begin(tier, undecided, observation)
-        self.policy.decide(observation, targets, temperature, self.rng)
-        return self.policy.move(observation, targets, action_mask, epsilon, self.rng)
+            self.decisions.begin(tier, undecided, boards)
+        self.policy.decide(boards, targets, temperature, self.rng)
+        return self.policy.move(boards, targets, action_mask, epsilon, self.rng)
 
     def remember(self, step: Batch) -> None:
         decisions, targets, valid = self.decisions, self.decisions.cell, step.get("valid", True)
@@ -209,13 +227,13 @@ class Teleporter(GradientAgent):
         self.record("train/mover/return", (arrived[-1] & valid).sum(), episode_over.sum())
         targets[ended] = -1
 
-    def experience(self) -> Iterator[Batch]:
-        self.collect(self.cycle_steps)
-        if self.num_timesteps > self.run.memory_since + self.learning_starts:
-            before = (self.num_timesteps // self.timesteps_per_cycle - 1) * self.cycle_updates
-            for turn in range(before, before + self.cycle_updates):
-                due = [learner for learner in self.learners if turn % learner.every == 0 and learner.has_data()]
-                yield Batch({learner.name: learner.sample() for learner in due})
+    def burst(self) -> Iterator[Batch]:
+        before = (self.num_timesteps // self.timesteps_per_cycle - 1) * self.cycle_updates
+        for turn in range(before, before + self.cycle_updates):
+            due = [each for each in self.learners if turn % each.every == 0 and each.has_data(self.run.ranks)]
+            yield Batch(
+                {each.name: each.memory.sample(each.batch_size, self.rng, each.gamma).to(self.device) for each in due}
+            )
 
     def learn_from(self, batch: Batch) -> None:
         for learner in self.learners:
@@ -225,13 +243,13 @@ class Teleporter(GradientAgent):
     def on_train_epoch_end(self) -> None:
         for logger in self.boards:
             if self.run.collector:
-                board, cells = self.run.collector.observation[:1], self.policy.cells.numpy(force=True)
+                board, cells = only_leaf(self.run.collector.observation)[:1], self.policy.cells.numpy(force=True)
                 values = np.where(cells, values_of(self.policy.tiers[0], board)[0], np.nan)
                 figure = value_map(board[0], values, (self.facts.layout or {}).get("planes"))
                 logger.experiment.add_figure(f"train/{self.tiers[0].name}/values", figure, self.num_timesteps, False)
 
 
 class MetaTeleporter(Teleporter):
-    """A top tier picks a far target, and a middle tier, which is paid for reaching that, picks the mover's targets."""
+    """A top tier picks a far target, and a middle tier, which is rewarded for reaching that, picks the mover's targets."""
 
     tier_patience = {"top": 5, "middle": 1}

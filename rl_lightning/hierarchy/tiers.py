@@ -1,6 +1,6 @@
 """What every tier does: choose a cell, wait, store one transition for the decision, and learn Q from those."""
 
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -8,9 +8,11 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.bases.gradient_agent import GradientAgent
+from rl_lightning.core.update.updater import Updater
 from rl_lightning.functional import greedy_value, q_learning_loss, td_target
+from rl_lightning.hierarchy.policy import HierarchicalPolicy
 from rl_lightning.memory import ReplayMemory
+from rl_lightning.ranks import Ranks
 from rl_lightning.state import State
 
 
@@ -40,34 +42,25 @@ class Decisions:
             vars(self).update({name: np.array(state[name]) for name in vars(self)})
 
 
-class Learner:
-    """Q-learning from replay for one network. Its target network and its memory become attributes of the agent."""
+@dataclass(eq=False)
+class Tier:
+    """Q-learning from replay for one network: a tier's, or the mover's."""
 
-    def __init__(
-        self,
-        agent: GradientAgent,
-        name: str,
-        network: nn.Module,
-        memory: ReplayMemory,
-        gamma: float,
-        batch_size: int,
-        every: int,
-        among_targets: bool = False,
-    ) -> None:
-        """It learns once for `every` updates of the mover. With `among_targets`, its cells are the policy's."""
-        self.agent, self.name, self.network, self.memory = agent, name, network, memory
-        self.gamma, self.batch_size, self.every, self.among_targets = gamma, batch_size, every, among_targets
-        self.target = agent.make_target(network)
-        self.update = agent.make_updater(name, self.loss, network, targets=[self.target], every=every)
-        agent.add_module(f"{name}_target", self.target)
-        if memory is not agent.memory:
-            setattr(agent, f"{name}_memory", memory)
-        self._has_data = False
+    name: str
+    network: nn.Module
+    target: nn.Module
+    memory: ReplayMemory
+    gamma: float
+    batch_size: int
+    every: int = 1  # it learns once for this many updates of the mover
+    among: HierarchicalPolicy | None = None  # if given, it chooses among that policy's target cells
+    update: Updater = field(init=False)
+    _has_data: bool = False
 
     def loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():
             # y = r + γ max Q′(s′, ·), with one discount for a decision, however many steps it took
-            legal: Any = self.agent.policy.cells if self.among_targets else batch.get("next_action_mask")
+            legal = batch.get("next_action_mask") if self.among is None else self.among.cells
             next_value = greedy_value(self.target(batch.next_observation.float()), legal)
             target = td_target(batch.reward, batch.discount, next_value)
         return q_learning_loss(self.network(batch.observation.float()), batch.action, target)[0]
@@ -78,15 +71,11 @@ class Learner:
         for i in range(len(fields["action"])):
             self.memory.add(Batch({name: array[i : i + 1] for name, array in fields.items()}))
 
-    def has_data(self) -> bool:
+    def has_data(self, ranks: Ranks) -> bool:
         """Whether it has something to learn from on every rank. Every rank must call it."""
-        self._has_data = self._has_data or not self.agent.run.ranks.any(not len(self.memory))
+        self._has_data = self._has_data or not ranks.any(not len(self.memory))
         return self._has_data
 
     def restart(self) -> None:
         """A run starts or resumes, perhaps without its memory."""
         self._has_data = False
-
-    def sample(self) -> Batch:
-        """A batch on the agent's device."""
-        return self.memory.sample(self.batch_size, self.agent.rng, self.gamma).to(self.agent.device)

@@ -13,9 +13,9 @@ from gymnasium import spaces
 from lightning.pytorch import Trainer
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import Agent, EnvChoice
+from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect.collector import Collector, Episode
-from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect.environments import EnvChoice, EnvSource
 from rl_lightning.core.collect.evaluation import isolated_randomness
 from rl_lightning.envs.deliberation.arms import Bandit, Stopping
 from rl_lightning.envs.deliberation.env import BeliefEnv, belief_env
@@ -23,11 +23,16 @@ from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.metareasoning import simulation
 from rl_lightning.metareasoning.policies import INFORMATION, PATH, THETA, LinearPolicy
-from rl_lightning.settings import Unsaved
+from rl_lightning.settings import (
+    Count,
+    Fraction,
+    Unsaved,
+    Whole,
+)
 from rl_lightning.state import State
 
 _FIRST_INSTANCE_SEED = 2**32  # above those of evaluations
-_PROBLEMS: dict[str, Any] = {kind.__name__: kind for kind in (Tree, Bandit, Stopping)}
+_PROBLEMS = {kind.__name__: kind for kind in (Tree, Bandit, Stopping)}
 _CANDIDATES_PER_EPOCH = 10
 _MEAN_PARENT_RANK = 8
 _EXACT_BELIEFS = 1_000_000
@@ -42,23 +47,24 @@ class BMPS(Agent):
     action_spaces = (spaces.Discrete,)
 
     policy: LinearPolicy
+    epsilon: float
 
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        n_candidates: int = 60,
-        random_candidates: int = 10,
-        local_candidates: int = 0,
-        n_instances: int = 3000,
-        rescored_candidates: int = 5,
-        rescoring_instances: int = 20_000,
+        n_candidates: Count = 60,
+        random_candidates: Count = 10,
+        local_candidates: Whole = 0,
+        n_instances: Count = 3000,
+        rescored_candidates: Count = 5,
+        rescoring_instances: Count = 20_000,
         objective: Literal["return", "exact_return", "q_error"] = "return",
-        epsilon: float = 0.0,
+        epsilon: Fraction = 0.0,
         policy_class: Literal["bmps", "preference"] = "bmps",
         path_features: bool = False,
-        total_timesteps: int | None = None,
-        eval_episodes: int = 10_000,
+        total_timesteps: Count | None = None,
+        eval_episodes: Whole = 10_000,
         **kwargs: Any,
     ) -> None:
         """
@@ -166,9 +172,8 @@ class BMPS(Agent):
 
     def _share(self, episodes: int, skip: int) -> tuple[np.ndarray, np.ndarray]:
         """This rank's part of a set of instances."""
-        ranks = self.run.ranks
-        first, last = (episodes * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
-        return self.simulator.instances(last - first, _FIRST_INSTANCE_SEED * (1 + self.run.seed) + skip + first)
+        own = self.run.ranks.share_of(episodes)
+        return self.simulator.instances(len(own), _FIRST_INSTANCE_SEED * (1 + self.run.seed) + skip + own.start)
 
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
         self._instances = self._share(self.n_instances, 0)
@@ -192,7 +197,7 @@ class BMPS(Agent):
         return means | {"score": means["return"] - float(doubt)}  # so that luck does not beat an exact score
 
     def experience(self) -> Iterator[Batch]:
-        point = self.run.ranks.gather(self.propose() if self.run.ranks.rank == 0 else None)[0]
+        point = self.run.ranks.gather(self.propose() if self.run.ranks.rank == 0 else {})[0]
         self.num_timesteps += self.n_instances
         self.run.episodes += self.n_instances
         yield Batch(point=point, **self.score(point, self._instances))
@@ -239,7 +244,7 @@ class BMPS(Agent):
     def structure(self) -> State:
         return {"kind": type(self.policy.problem).__name__, "fields": dataclasses.asdict(self.policy.problem)}
 
-    def _search(self) -> dict[str, Any]:
+    def _search(self) -> State:
         names = ("n_instances", "objective", "epsilon", "policy_class", "path_features")
         return {"environment": self.structure(), **{name: getattr(self, name) for name in names}}
 

@@ -4,17 +4,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import Agent, EnvChoice
+from rl_lightning.batch import Batch, Tree, named_leaves
+from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect.collector import Collector
+from rl_lightning.core.collect.environments import EnvChoice, EnvFacts
 from rl_lightning.errors import SettingError
 from rl_lightning.metareasoning.policies import best_action
 from rl_lightning.networks.policy import Policy
+from rl_lightning.settings import (
+    Count,
+    Positive,
+)
 from rl_lightning.state import State
 
 _PRIOR_MEAN = np.array([1.0, 0.0])  # uniform-cost search
@@ -25,7 +31,7 @@ class PriorityPolicy(Policy):
 
     weights: torch.Tensor
 
-    def __init__(self, env: Any, distance_weight: float = 0.0, return_weight: float = 1.0) -> None:
+    def __init__(self, env: gym.Env | EnvFacts, distance_weight: float = 0.0, return_weight: float = 1.0) -> None:
         """The priority is `return_weight · g + distance_weight · d`.
 
         A `distance_weight` of 0 is uniform-cost search, minus the least cost of a step is A*, and lower is greedier.
@@ -37,10 +43,13 @@ class PriorityPolicy(Policy):
         weights = checks.number("return_weight", return_weight), checks.number("distance_weight", distance_weight)
         self.register_buffer("weights", torch.tensor(weights, dtype=torch.float64))
 
-    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(
+        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
         if action_mask is None:
             raise SettingError('A search policy needs action_mask=info["action_mask"] to tell nodes from empty rows.')
-        scores = np.hstack([observation["frontier"] @ self.weights.numpy(force=True), observation["plan"][:, 1:]])
+        seen = named_leaves(observation)
+        scores = np.hstack([seen["frontier"] @ self.weights.numpy(force=True), seen["plan"][:, 1:]])
         return best_action(np.where(action_mask, scores, -np.inf), rng)
 
 
@@ -69,9 +78,9 @@ class LearnedSearch(Agent):
         self,
         env: EnvChoice | None = None,
         *,
-        n_steps: int = 128,
-        buffer_size: int = 1000,
-        prior_precision: float = 1.0,
+        n_steps: Count = 128,
+        buffer_size: Count = 1000,
+        prior_precision: Positive = 1.0,
         **kwargs: Any,
     ) -> None:
         """

@@ -5,13 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.networks.encoders import widths
+from rl_lightning.networks.models import mlp
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import AdversarialLoss
-from rl_lightning.rewards.inputs import ActionCode, StateVector, clip_weights, mlp
+from rl_lightning.rewards.inputs import ActionCode, StateVector, clip_weights
 from rl_lightning.rewards.online import OnlineReward
+from rl_lightning.settings import (
+    Widths,
+)
 
 _WASSERSTEIN_LIMIT = 0.1
 
@@ -20,7 +22,7 @@ class AIRL(OnlineReward):
     """The discriminator's logit, and the reward, is f − log π(a|s), with f = g(s, a) + γ h(s′) − h(s)."""
 
     def __init__(
-        self, *, net_arch: list[int] | None = None, adversarial_loss: AdversarialLoss = "cross_entropy", **kwargs: Any
+        self, *, net_arch: Widths | None = None, adversarial_loss: AdversarialLoss = "cross_entropy", **kwargs: Any
     ) -> None:
         """
         Args:
@@ -29,8 +31,8 @@ class AIRL(OnlineReward):
                 to ±0.1.
         """
         super().__init__(**kwargs)
-        self.net_arch = widths("net_arch", [64] if net_arch is None else net_arch)
-        self.adversarial_loss = checks.one_of(*formulas.LOSSES)("adversarial_loss", adversarial_loss)
+        self.net_arch = [64] if net_arch is None else net_arch
+        self.adversarial_loss = adversarial_loss
 
     def build_networks(self) -> nn.Module:
         self.state, self.code = StateVector(self.agent.policy.observations), ActionCode(self.agent.policy.actions)
@@ -43,7 +45,7 @@ class AIRL(OnlineReward):
             code=self.code(steps.action),
             next_state=self.state(self.newest(steps.next_observation)),
             terminated=steps.terminated,
-            log_prob=self.agent.assess(steps)[0],
+            log_prob=self.agent.evaluate_actions(steps)[0],
         )
 
     def f(self, inputs: Batch) -> Tensor:

@@ -6,22 +6,26 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.batch import Batch
-from rl_lightning.networks.encoders import widths
-from rl_lightning.rewards.inputs import ActionCode, StateVector, mlp
+from rl_lightning.networks.models import mlp
+from rl_lightning.rewards.inputs import ActionCode, StateVector
 from rl_lightning.rewards.online import OnlineReward
+from rl_lightning.settings import (
+    Positive,
+    Widths,
+)
 
 
 class GAIL(OnlineReward):
     """A discriminator over raw states and actions. The paper's reward is the transform "neg_log_one_minus_d"."""
 
-    def __init__(self, *, net_arch: list[int] | None = None, max_grad_norm: float | None = 3.0, **kwargs: Any) -> None:
+    def __init__(self, *, net_arch: Widths | None = None, max_grad_norm: Positive | None = 3.0, **kwargs: Any) -> None:
         """
         Args:
             net_arch: Widths of the discriminator's hidden layers. Default: [100].
             max_grad_norm: Clips the norm of the discriminator's gradient.
         """
         super().__init__(max_grad_norm=max_grad_norm, **kwargs)
-        self.net_arch = widths("net_arch", [100] if net_arch is None else net_arch)
+        self.net_arch = [100] if net_arch is None else net_arch
 
     def build_networks(self) -> nn.Module:
         self.state, self.code = StateVector(self.agent.policy.observations), ActionCode(self.agent.policy.actions)

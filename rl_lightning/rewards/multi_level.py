@@ -10,24 +10,32 @@ from torch import Tensor, nn
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.errors import SettingError
-from rl_lightning.functional import Schedule
+from rl_lightning.networks.models import mlp
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Combination
-from rl_lightning.rewards.inputs import mlp
-from rl_lightning.rewards.reward_model import RewardModel
+from rl_lightning.rewards.offline_gan import OfflineGAN
 from rl_lightning.rewards.scorers import LATENT
+from rl_lightning.settings import (
+    Count,
+    Fraction,
+    Rate,
+    Whole,
+)
 from rl_lightning.state import State
 
 
-class MultiLevelGAN(RewardModel):
+class MultiLevelGAN(OfflineGAN):
     """A reward model with a discriminator for each of a Discrete action's labels, from coarse to fine.
 
     By default it has no generator and no dropout, where the paper has both.
     """
 
     action_spaces = (spaces.Discrete,)
+    fixed_settings = ("encoder", "action_code")
+
+    decoders: nn.ModuleList
 
     def __init__(
         self,
@@ -35,11 +43,11 @@ class MultiLevelGAN(RewardModel):
         *,
         action_labels: list[list[int]] | None = None,
         combination: Combination = "das",
-        total_timesteps: int = 224_000,
-        encoder_timesteps: int = 96_000,
-        learning_rate: Schedule = 1e-3,
-        random_action_share: float = 1.0,
-        dropout: float = 0.0,
+        total_timesteps: Count = 224_000,
+        encoder_timesteps: Whole = 96_000,
+        learning_rate: Rate = 1e-3,
+        random_action_share: Fraction = 1.0,
+        dropout: Fraction = 0.0,
         **kwargs: Any,
     ) -> None:
         """
@@ -55,6 +63,8 @@ class MultiLevelGAN(RewardModel):
         """
         super().__init__(
             env,
+            encoder="autoencoder",
+            action_code="one_hot",
             total_timesteps=total_timesteps,
             encoder_timesteps=encoder_timesteps,
             learning_rate=learning_rate,
@@ -65,13 +75,13 @@ class MultiLevelGAN(RewardModel):
         self.action_labels, self.combination = action_labels, combination
 
     def _labels(self) -> np.ndarray:
-        labels: Any = self.from_env("action_labels") if self.action_labels is None else self.action_labels
-        n = self.actions.width
+        given = self.from_env("action_labels") if self.action_labels is None else self.action_labels
+        n = self.actions.discrete.width
         wanted = f"two or more whole numbers from 0 up for each of the {n} actions"
-        if labels is None:
+        if given is None:
             raise SettingError(f"MultiLevelGAN needs action_labels, {wanted}, and the environment has none.")
         try:
-            labels = np.array(labels)
+            labels = np.array(given)
         except ValueError:
             labels = np.zeros(0)
         if labels.ndim != 2 or len(labels) != n or labels.shape[1] < 2 or labels.dtype.kind != "i" or labels.min() < 0:

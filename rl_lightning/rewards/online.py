@@ -8,37 +8,41 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_lightning import checks
-from rl_lightning.batch import Batch, map_leaves
-from rl_lightning.core.bases.fixed_data import DemonstrationSource
+from rl_lightning.batch import Batch
 from rl_lightning.core.bases.learned_reward import LearnedReward
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
 from rl_lightning.core.data.demonstrations import Transitions
+from rl_lightning.core.data.sources import DemonstrationSource
+from rl_lightning.core.update.objective import Clipping
 from rl_lightning.core.update.optimizers import Optimization
-from rl_lightning.core.update.updater import Clipping
 from rl_lightning.errors import SettingError, warn
-from rl_lightning.functional import Schedule
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Transform
+from rl_lightning.settings import (
+    Count,
+    NonNegative,
+    Positive,
+    Rate,
+)
 from rl_lightning.state import State
 
 _ADAM = functools.partial(torch.optim.Adam, betas=(0.5, 0.999))
 
 
 def warn_of_one_sign(reward: LearnedReward, transform: str, remedy: str) -> None:
-    """Say so if the length of an episode, and nothing else, decides whether it is paid or charged."""
+    """Say so if the length of an episode, and nothing else, decides whether it is rewarded or charged."""
     if transform != "logit" and not (reward.env_weight or reward.center_window):
-        bias = "negative, which pays for ending" if transform == "log_d" else "positive, which pays for prolonging"
+        bias = "negative, which rewards ending" if transform == "log_d" else "positive, which rewards prolonging"
         warn(f"The reward {transform} is always {bias} an episode, whatever the demonstrations show. {remedy}")
 
 
 class OnlineReward(LearnedReward):
     """Scores each rollout, and then learns from it. A subclass writes `build_networks`, `inputs` and `logits`.
 
-    A terminated episode goes on for ever in an absorbing state (Kostrikov et al., 2019), so that the sign of the
-    reward does not decide whether ending pays. That state has no features, so its best discriminator needs no
+    A terminated episode stays for ever in an absorbing state (Kostrikov et al., 2019), so that the sign of the
+    reward does not decide whether ending is worth it. That state has no features, so its best discriminator needs no
     network: its odds are how often the demonstrations end, against how often the policy lately did. Its reward is
-    subtracted from every step, which shifts all returns alike and leaves nothing to pay after the end.
+    subtracted from every step, which shifts all returns alike and leaves no reward after the end.
     """
 
     agent: OnPolicyAgent
@@ -48,17 +52,17 @@ class OnlineReward(LearnedReward):
         *,
         demonstrations: Any = None,
         expert: Any = None,
-        expert_episodes: int = 20,
+        expert_episodes: Count = 20,
         transform: Transform = "logit",
-        env_weight: float = 0.0,
+        env_weight: NonNegative = 0.0,
         absorbing: bool = True,
-        learning_rate: Schedule = 5e-4,
-        batch_size: int = 64,
-        n_epochs: int = 10,
-        buffer_size: int | None = None,
-        policy_delay: int = 1,
-        max_grad_norm: float | None = None,
-        max_grad_value: float | None = None,
+        learning_rate: Rate = 5e-4,
+        batch_size: Count = 64,
+        n_epochs: Count = 10,
+        buffer_size: Count | None = None,
+        policy_delay: Count = 1,
+        max_grad_norm: Positive | None = None,
+        max_grad_value: Positive | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -82,22 +86,15 @@ class OnlineReward(LearnedReward):
             raise SettingError(f"{type(self).__name__} takes demonstrations or an expert to record, not both.")
         choice = "env" if demonstrations is None and expert is None else demonstrations
         self.demonstrations = DemonstrationSource(choice, expert, expert_episodes)
-        self.transform = checks.one_of(*formulas.TRANSFORMS)("transform", transform)
-        self.absorbing = checks.flag("absorbing", absorbing)
+        self.transform, self.absorbing = transform, absorbing
         if self.absorbing and self.center_window:
             raise SettingError("center_window would cancel the absorbing state's reward. Turn one of them off.")
-        self.learning_rate = checks.schedule(checks.non_negative)("learning_rate", learning_rate)
-        self.batch_size, self.n_epochs = checks.count("batch_size", batch_size), checks.count("n_epochs", n_epochs)
-        self.buffer_size = 0 if buffer_size is None else checks.count("buffer_size", buffer_size)
-        self.policy_delay = checks.count("policy_delay", policy_delay)
-        self.clipping = Clipping(
-            max_norm=None if max_grad_norm is None else checks.positive("max_grad_norm", max_grad_norm),
-            max_value=None if max_grad_value is None else checks.positive("max_grad_value", max_grad_value),
-        )
+        self.learning_rate, self.batch_size, self.n_epochs = learning_rate, batch_size, n_epochs
+        self.buffer_size, self.policy_delay = buffer_size or 0, policy_delay
+        self.clipping = Clipping(max_norm=max_grad_norm, max_value=max_grad_value)
         self._transitions: Transitions | None = None
         self._latest: Batch | None = None
         self._ends_and_steps = np.zeros(2)  # the policy's, fading
-        self._checked = False
 
     # What a subclass writes.
 
@@ -146,16 +143,16 @@ class OnlineReward(LearnedReward):
         return networks
 
     def check_fit(self) -> None:
-        self.demonstrations.check(self.agent, type(self).__name__)
-        if not (self.absorbing or self._checked):
+        agent = self.agent
+        self.demonstrations.check(agent.data_context, agent.policy, type(self).__name__, agent.num_timesteps > 0)
+        if not self.absorbing:
             warn_of_one_sign(self, self.transform, "Set absorbing to true.")
-        self._checked = True
 
     @property
     def transitions(self) -> Transitions:
         """The demonstrations, which are read or recorded on first use."""
         if self._transitions is None:
-            self._transitions = Transitions(self.demonstrations.open(self.agent), self.agent.policy)
+            self._transitions = Transitions(self.demonstrations.open(self.agent.data_context), self.agent.policy)
         return self._transitions
 
     def score(self, steps: Batch) -> Tensor:
@@ -163,7 +160,7 @@ class OnlineReward(LearnedReward):
 
     def learned(self, rows: Batch, valid: np.ndarray) -> np.ndarray:
         new = rows.take(valid)
-        joined = new if self._latest is None else Batch(map_leaves(lambda *x: np.concatenate(x), self._latest, new))
+        joined = new if self._latest is None else Batch.join([self._latest, new])
         self._latest = joined.take(slice(-max(self.buffer_size, self._rows), None))
         learned = super().learned(rows, valid)
         return learned - self._absorbing_reward(new) if self.absorbing else learned
@@ -179,7 +176,8 @@ class OnlineReward(LearnedReward):
         return reward
 
     def learn(self) -> None:
-        latest: Any = self._latest
+        latest = self._latest
+        assert latest is not None
         rng, device, size = self.agent.rng, self.agent.device, self._batches * self.batch_size
         for _ in range(self.n_epochs):
             # A pass has the same size on every rank, however many of its steps were only resets.
@@ -201,8 +199,8 @@ class OnlineReward(LearnedReward):
         self._ends_and_steps = np.array(state["ends_and_steps"])
 
     def shared_state(self) -> State:
-        return self.demonstrations.shared_state(self.agent)
+        return self.demonstrations.state_dict() if self.agent.save_memory else {}
 
     def load_shared_state(self, state: State) -> None:
-        self.demonstrations.load_shared_state(state)
+        self.demonstrations.load_state_dict(state)
         self._transitions = None

@@ -9,13 +9,19 @@ from rl_lightning import checks
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.learned_reward import LearnedReward
 from rl_lightning.core.collect.evaluation import require_same_spaces
-from rl_lightning.core.store import checkpoints, loading
+from rl_lightning.core.store import checkpoints, records
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Combination, Transform
+from rl_lightning.rewards.offline_gan import OfflineGAN
 from rl_lightning.rewards.online import OnlineReward, warn_of_one_sign
-from rl_lightning.rewards.reward_model import RewardModel
 from rl_lightning.rewards.scorers import Scorer, build_scorer
+from rl_lightning.settings import (
+    Count,
+    Positive,
+    Settings,
+    Whole,
+)
 from rl_lightning.state import State
 
 
@@ -24,14 +30,14 @@ class _Pretrained(LearnedReward):
 
     scorer: Scorer
 
-    def _choose(self, model: Any, combination: Combination | None) -> None:
-        if not isinstance(model, str | os.PathLike | RewardModel | None):
+    def _choose(self, model: str | os.PathLike[str] | OfflineGAN | None, combination: Combination | None) -> None:
+        if not isinstance(model, str | os.PathLike | OfflineGAN | None):
             raise checks.refuse("model", model, "an OfflineGAN, a MultiLevelGAN, or the checkpoint of one")
         self._model, self.combination = model, combination
         self.init_args["model"] = os.fspath(model) if isinstance(model, str | os.PathLike) else None
 
     def fresh(self) -> Self:
-        arguments: dict[str, Any] = {**self.init_args, "model": self._model}
+        arguments: Settings = {**self.init_args, "model": self._model}
         return type(self)(**arguments)
 
     def structure(self) -> State:
@@ -43,10 +49,10 @@ class _Pretrained(LearnedReward):
             self.scorer = self._read()
         elif "scorer" not in saved or self.init_args["model"] not in (None, saved["model"]):
             raise CheckpointError(
-                "A run goes on with the reward that its checkpoint holds. To change it, start a new run with init_from."
+                "A run resumes with the reward that its checkpoint holds. To change it, start a new run with init_from."
             )
         else:
-            self.scorer = build_scorer(agent.observation_space, agent.action_space, saved["scorer"])
+            self.scorer = build_scorer(agent.facts.observation_space, agent.facts.action_space, saved["scorer"])
         self.scorer.checked(self.combination)
         self.scorer.from_own_file, self._model = True, self.init_args["model"]
         return self.scorer.requires_grad_(False)
@@ -57,13 +63,13 @@ class _Pretrained(LearnedReward):
             raise SettingError(
                 f"{type(self).__name__} needs a model: the checkpoint of an OfflineGAN or MultiLevelGAN."
             )
-        if isinstance(model, RewardModel):
+        if isinstance(model, OfflineGAN):
             name, facts, steps, structure = "The reward model", model.facts, model.num_timesteps, model.structure()
             weights = model.policy.state_dict()
         else:
             checkpoint = checkpoints.read(model)
             record, name = checkpoints.record_of(checkpoint), str(model)
-            facts, steps, structure = loading.saved_facts(record), record["num_timesteps"], record.get("structure", {})
+            facts, steps, structure = records.saved_facts(record), record["num_timesteps"], record.get("structure", {})
             if "scores_from" not in structure:
                 raise CheckpointError(f"{name} holds a {record['algorithm']}, not an OfflineGAN or a MultiLevelGAN.")
             saved = checkpoint["state_dict"]
@@ -73,7 +79,7 @@ class _Pretrained(LearnedReward):
         scorer = build_scorer(facts.observation_space, facts.action_space, structure["scorer"])
         scorer.layout = facts.layout
         require_same_spaces(scorer, self.agent.facts, "the environment", name)
-        loading.require_same_weights(scorer.state_dict(), weights, name)
+        records.require_same_weights(scorer.state_dict(), weights, name)
         scorer.load_state_dict(weights)
         return scorer
 
@@ -87,7 +93,7 @@ class FrozenReward(_Pretrained):
         *,
         combination: Combination | None = None,
         transform: Transform = "log_d",
-        center_window: int | None = None,
+        center_window: Whole | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -100,8 +106,7 @@ class FrozenReward(_Pretrained):
         """
         super().__init__(center_window=center_window or 0, **kwargs)
         self._choose(model, combination)
-        self.transform = checks.one_of(*formulas.TRANSFORMS)("transform", transform)
-        self._default_window, self._checked = center_window is None, False
+        self.transform, self._default_window = transform, center_window is None
 
     def build(self) -> nn.Module:
         if self._default_window and not self.replayed:
@@ -109,9 +114,7 @@ class FrozenReward(_Pretrained):
         return self._load_scorer()
 
     def check_fit(self) -> None:
-        if not self._checked:
-            warn_of_one_sign(self, self.transform, 'Use the transform "logit", or an env_weight above 0.')
-        self._checked = True
+        warn_of_one_sign(self, self.transform, 'Use the transform "logit", or an env_weight above 0.')
 
     def score(self, steps: Batch) -> Tensor:
         d = self.scorer(self.newest(steps.observation), steps.action, self.combination)
@@ -119,15 +122,15 @@ class FrozenReward(_Pretrained):
 
 
 class FineTunedReward(_Pretrained, OnlineReward):
-    """An offline model whose discriminator goes on learning against the policy. Its encoder stays frozen."""
+    """An offline model whose discriminator keeps learning against the policy. Its encoder stays frozen."""
 
     def __init__(
         self,
         model: Any = None,
         *,
         combination: Combination | None = None,
-        n_epochs: int = 4,
-        max_grad_value: float | None = 0.5,
+        n_epochs: Count = 4,
+        max_grad_value: Positive | None = 0.5,
         **kwargs: Any,
     ) -> None:
         """

@@ -1,63 +1,54 @@
 """The base of every algorithm."""
 
-import functools
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from typing import Any, ClassVar, Literal, NoReturn, Self
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
-import gymnasium as gym
+import lightning.pytorch as pl
 import numpy as np
 import torch
 from gymnasium import spaces
+from lightning.pytorch.loggers import TensorBoardLogger
+from numpy.typing import ArrayLike
+from torch.utils.data import DataLoader
 
-from rl_lightning import checks, settings
-from rl_lightning.batch import Batch
-from rl_lightning.core.bases.trainer_hooks import TrainerHooks
+from rl_lightning import checks, parts, settings
+from rl_lightning.batch import Batch, Tree
+from rl_lightning.core.bases.construction import AgentMeta
 from rl_lightning.core.collect import evaluation
 from rl_lightning.core.collect.collector import Collector, Episode
-from rl_lightning.core.collect.environments import EnvFacts, EnvSource
+from rl_lightning.core.collect.environments import EnvChoice, EnvFacts, EnvSource, Wrapper
+from rl_lightning.core.data.sources import DataContext
+from rl_lightning.core.loop import lifecycle, lightning_internals, statistics, trainer_checks
+from rl_lightning.core.loop.dataset import ExperienceDataset, Round
 from rl_lightning.core.loop.run import Run
-from rl_lightning.core.store import loading
+from rl_lightning.core.output import video
+from rl_lightning.core.store import checkpoints, loading, records
 from rl_lightning.errors import SettingError, TrainingError, warn
 from rl_lightning.functional import Schedule, scheduled
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.policy import Policy
+from rl_lightning.settings import (
+    Count,
+    Keywords,
+    Settings,
+    Whole,
+)
 from rl_lightning.state import State
-
-EnvChoice = str | Callable[[], gym.Env] | gym.vector.VectorEnv
+from rl_lightning.trust import env_id
 
 # Small cycles share a round, up to these sizes, but only while the run keeps this many rounds.
 _MOST_UPDATES_PER_ROUND = 64
 _MOST_STEPS_PER_ROUND = 256
 _FEWEST_ROUNDS = 250
+_LOGS_PER_EPOCH = 10
+# Training's own evaluations take seeds from here up, so that the small seeds users pick give fresh episodes.
+_FIRST_VALIDATION_SEED = 2**30
 
 
-def _then_build(init: Callable[..., None]) -> Callable[..., None]:
-    """Make a constructor check its settings. The outermost one also records them, and then builds the networks."""
-
-    @functools.wraps(init)
-    def construct(self: "Agent", *args: Any, **kwargs: Any) -> None:
-        classes = type(self).__mro__
-        own = next(i for i, cls in enumerate(classes) if vars(cls).get("__init__") is construct)
-        given = settings.check(classes[own:], args, kwargs, type(self).__name__)
-        if "_set_by_subclass" in vars(self):
-            # What a subclass passes on without declaring it, that subclass will pass again when it is loaded.
-            vars(self)["_set_by_subclass"] |= given.keys() - settings.parameters(classes[:own]).keys()
-            init(self, **given)
-            return
-        vars(self)["_set_by_subclass"] = set()
-        if given.get("init_from") is not None and "_saved_facts" not in vars(self):
-            given |= loading.inherited_settings(given, settings.parameters(classes))
-        init(self, **given)
-        self.save_hyperparameters(settings.plain(classes, given, vars(self).pop("_set_by_subclass")))
-        self._finish_construction()
-
-    return construct
-
-
-class Agent(TrainerHooks):
+class Agent(pl.LightningModule, metaclass=AgentMeta):
     """An algorithm that alternates collecting and learning, in cycles.
 
     A subclass writes `build`, `experience` and `learn_from`. Most start from `OnPolicyAgent` or `OffPolicyAgent`, which
@@ -66,37 +57,38 @@ class Agent(TrainerHooks):
 
     action_spaces: ClassVar[tuple[type, ...]] = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
     memory_lasts: ClassVar[bool] = True  # whether the memories matter beyond one cycle, and so belong in checkpoints
+    env_edits: ClassVar[tuple[str, ...]] = ()  # methods of the environment that it calls through `Collector.edit`
 
     policy: Policy
     facts: EnvFacts
     cycle_steps = 1  # steps of the vector environment in one cycle
     cycle_updates = 1
-    saved_structure: dict[str, Any] | None = None  # while it is built from a checkpoint: what `structure` gave
+    epsilon: Schedule  # of an agent that calls `exploration_rate`
+    exploration_fraction: float
+    saved_structure: State | None = None  # while it is built from a checkpoint: what `structure` gave
+    test_options: Settings = {}
+    main_score = "eval/return"  # what the command line's best checkpoint is highest in, by default
+    draws_in_test = False  # whether `test` has figures for TensorBoard
+    _prepared = False  # for the coming `fit`
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if "__init__" in vars(cls):
-            cls.__init__ = _then_build(cls.__init__)  # type: ignore[method-assign]
-
-    @_then_build
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        env_kwargs: dict[str, Any] | None = None,
-        wrappers: list[Callable[[gym.Env], gym.Env]] | None = None,
-        n_envs: int | None = None,
+        env_kwargs: Keywords | None = None,
+        wrappers: Annotated[list[Wrapper], checks.list_of(lambda name, wrapper: wrapper)] | None = None,
+        n_envs: Count | None = None,
         vectorization_mode: Literal["sync", "async", "vector_entry_point"] = "sync",
-        total_timesteps: int = 100_000,
-        max_episodes: int | None = None,
-        epoch_timesteps: int | None = None,
-        round_timesteps: int | None = None,
-        eval_episodes: int = 10,
+        total_timesteps: Count = 100_000,
+        max_episodes: Count | None = None,
+        epoch_timesteps: Count | None = None,
+        round_timesteps: Count | None = None,
+        eval_episodes: Whole = 10,
         eval_env: EnvChoice | None = None,
-        eval_env_kwargs: dict[str, Any] | None = None,
-        eval_max_steps: int | None = None,
+        eval_env_kwargs: Keywords | None = None,
+        eval_max_steps: Count | None = None,
         eval_deterministic: bool = True,
-        eval_video_interval: int = 0,
+        eval_video_interval: Whole = 0,
         init_from: str | None = None,
         save_memory: bool = True,
         compile: bool | Literal["auto"] = "auto",
@@ -134,15 +126,32 @@ class Agent(TrainerHooks):
         self.round_timesteps = round_timesteps
         self.eval_episodes, self.eval_max_steps = eval_episodes, eval_max_steps
         self.eval_deterministic, self.eval_video_interval = eval_deterministic, eval_video_interval
-        self.eval_source = functools.partial(self.source.for_evaluation, eval_env, eval_env_kwargs)
+        self._eval_choice = eval_env, eval_env_kwargs
+        if isinstance(eval_env, str):
+            env_id(eval_env)
         self.init_from, self.save_memory, self.compile_mode = init_from, save_memory, compile
-        self.num_timesteps = 0
         self.run = Run(self)
-        self.rng = np.random.default_rng(self.run.seed)  # this rank's own stream, for exploring and sampling
 
-    def _finish_construction(self) -> None:
-        restored = vars(self).pop("_saved_facts", None)
-        self.facts = restored or self.source.inspect()
+    @classmethod
+    def _construct(cls, given: Settings, record: State | None = None) -> Self:
+        """Run the constructors on checked settings, record those, and build. `record` is that of a checkpoint."""
+        if given.get("init_from") is not None and record is None:
+            inheritable = settings.parameters(cls.__mro__).keys() - settings.parameters([Agent]).keys()
+            given = given | loading.inherited_settings(given, inheritable)
+        agent, structure = cls.__new__(cls), record and record.get("structure", {})
+        vars(agent).update(_passed_on=set(), saved_structure=structure)
+        cls.__init__(agent, **given)
+        # Defaults are recorded too, so that a later default changes no old run.
+        passed_on = vars(agent).pop("_passed_on")
+        defaults = {name: value for name, value in settings.defaults(cls).items() if name not in passed_on}
+        agent.save_hyperparameters(parts.describe_all(defaults | given))
+        agent._build_for(agent.source.inspect() if record is None else records.saved_facts(record))
+        if agent.init_from is not None and record is None:
+            agent.start_from(agent.init_from)
+        return agent
+
+    def _build_for(self, facts: EnvFacts) -> None:
+        self.facts = facts
         self.observation_space, self.action_space = self.facts.observation_space, self.facts.action_space
         name = type(self).__name__
         if not isinstance(self.action_space, self.action_spaces):
@@ -158,8 +167,6 @@ class Agent(TrainerHooks):
         self.after_build()
         if not any(parameter.requires_grad for parameter in self.parameters()):
             self.placeholder = torch.nn.Parameter(torch.zeros(()))  # DDP refuses a module that has none
-        if self.init_from is not None and restored is None:
-            self.start_from(self.init_from)
 
     # What an algorithm writes.
 
@@ -171,11 +178,11 @@ class Agent(TrainerHooks):
         """One cycle: call `collect`, then yield the batches to learn from, equally many on every rank."""
         raise NotImplementedError
 
-    def learn_from(self, batch: Batch) -> Any:
+    def learn_from(self, batch: Batch) -> torch.Tensor | None:
         """Learn from one batch."""
         raise NotImplementedError
 
-    def explore(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
+    def explore(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
         """The actions to take during training. By default, samples of the policy."""
         return self.policy.choose(observation, action_mask, self.rng)
 
@@ -187,19 +194,41 @@ class Agent(TrainerHooks):
 
     def collect(self, steps: int) -> None:
         """Step the vector environment with `explore`, and pass each step to `remember`."""
-        collector, stride = self.run.open(), self.n_envs * self.run.ranks.size
-        behave, remember, counters = self.behave, self.remember, vars(self)
+        run, policy, select_action, remember = self.run, self.policy, self.select_action, self.remember
+        collector, stride = run.open(), self.n_envs * run.ranks.size
+        stateful = type(policy).begin is not Policy.begin
         try:
-            for _ in range(steps):
-                remember(collector.step(behave(collector.observation, collector.action_mask)))
-                counters["num_timesteps"] += stride  # nn.Module's setattr would cost a tenth of a step
+            with evaluation.recalling(policy, collector):
+                for _ in range(steps):
+                    if stateful:
+                        policy.begin(collector.lengths == 0)
+                    remember(collector.step(select_action(collector.observation, collector.action_mask)))
+                    run.num_timesteps += stride
         except TrainingError as error:
-            raise TrainingError(f"At step {self.num_timesteps}: {error}") from None
+            raise TrainingError(f"At step {run.num_timesteps}: {error}") from None
+
+    @property
+    def num_timesteps(self) -> int:
+        """The environment steps so far, over all environments and ranks."""
+        return self.run.num_timesteps
+
+    @num_timesteps.setter
+    def num_timesteps(self, steps: int) -> None:
+        self.run.num_timesteps = steps
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """This rank's own stream, for exploring and sampling."""
+        return self.run.rng
+
+    @rng.setter
+    def rng(self, stream: np.random.Generator) -> None:
+        self.run.rng = stream
 
     @property
     def progress(self) -> float:
         """The share of the budget that is spent."""
-        return min(self.num_timesteps / self.total_timesteps, 1.0)
+        return min(self.run.num_timesteps / self.total_timesteps, 1.0)
 
     @property
     def finished(self) -> bool:
@@ -215,6 +244,12 @@ class Agent(TrainerHooks):
         """The current value of a number, or of `[start, end]` over the budget."""
         return scheduled(setting, self.progress)
 
+    def exploration_rate(self) -> float:
+        """The current value of `epsilon`, which moves over `exploration_fraction` of the budget. It is logged."""
+        epsilon = scheduled(self.epsilon, self.progress, self.exploration_fraction)
+        self.record("train/epsilon", epsilon)
+        return epsilon
+
     def record(self, name: str, value: float, count: int = 1) -> None:
         """Log a number, or the sum of `count` of them, as the mean since the last time that logs were written."""
         self.run.statistics.record(name, value, count)
@@ -222,25 +257,28 @@ class Agent(TrainerHooks):
     # What users call.
 
     def act(
-        self, observation: Any, *, action_mask: Any = None, episode_start: Any = False, deterministic: bool = True
+        self,
+        observation: Any,
+        *,
+        action_mask: ArrayLike | None = None,
+        episode_start: ArrayLike = False,
+        deterministic: bool = True,
     ) -> Any:
         """The action for a raw observation, or the actions for a batch of them. See `Policy.act`."""
         return self.policy.act(
             observation, action_mask=action_mask, episode_start=episode_start, deterministic=deterministic
         )
 
-    def evaluate(
-        self, episodes: int = 10, seed: int = 0, deterministic: bool = True, trace: bool = False
-    ) -> dict[str, Any]:
+    def evaluate(self, episodes: int = 10, seed: int = 0, deterministic: bool = True, trace: bool = False) -> State:
         """Means of "return", "length" and "success" (if reported), and each episode's return in "returns".
 
         Episode i starts from `reset(seed=seed + i)`. Nothing is stored or learned. With `trace`, "actions" has
         each episode's actions.
         """
         episodes, seed = checks.count("episodes", episodes), checks.whole(0)("seed", seed)
-        played: Any = self.play(episodes, seed, deterministic, trace)
-        actions = {"actions": [self.policy.actions.to_env(each.steps.action) for each in played]} if trace else {}
-        return evaluation.summarize(played) | actions
+        played = self.play(episodes, seed, deterministic, trace)
+        actions = [self.policy.actions.to_env(each.steps.action) for each in played if each.steps is not None]
+        return evaluation.summarize(played) | ({"actions": actions} if trace else {})
 
     def learn(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Stable-Baselines3's way to train, answered with this library's."""
@@ -250,15 +288,44 @@ class Agent(TrainerHooks):
     def load_from_checkpoint(  # type: ignore[override]
         cls,
         checkpoint_path: str | os.PathLike[str],
-        map_location: Any = "cpu",
+        map_location: str | torch.device = "cpu",
         *,
         trust: bool = False,
         **overrides: Any,
     ) -> Self:
         """`rl_lightning.load`, as this class."""
-        return loading.load_as(cls, checkpoint_path, map_location, trust, overrides)  # type: ignore[return-value]
+        agent = loading.load(checkpoint_path, map_location, trust, overrides, cls)
+        assert isinstance(agent, cls)
+        return agent
+
+    @classmethod
+    def restore(cls, checkpoint: State, chosen: Settings, trusted: bool = False) -> Self:
+        """An agent with these settings and the checkpoint's state. No environment is made, nor `init_from` read."""
+        record = checkpoints.record_of(checkpoint)
+        given = {name: settings.Unsaved(name) if settings.is_unsaved(each) else each for name, each in chosen.items()}
+        if chosen.get("init_from") not in (None, record["settings"].get("init_from")):
+            raise SettingError("init_from starts a new run, and a checkpoint resumes its own. Give only one of them.")
+        with torch.random.fork_rng(devices=[]):  # loading an agent in the middle of a run must not change that run
+            agent = cls._construct(cls.checked_settings((), given), record)
+        agent.run.trusted = trusted
+        agent.run.adopt(records.adopt(checkpoint, agent))
+        agent.load_state_dict(checkpoint["state_dict"])
+        return agent
 
     # What the core's own subclasses extend.
+
+    def eval_source(self) -> EnvSource:
+        """What makes the environments of evaluations."""
+        return self.source.for_evaluation(*self._eval_choice)
+
+    @property
+    def data_context(self) -> DataContext:
+        return DataContext(self.source, self.facts, self.run.seed, self.run.trusted)
+
+    @property
+    def masked(self) -> bool:
+        """Whether the training environment gave action masks."""
+        return self.run.masked
 
     def play(
         self, episodes: int, seed: int, deterministic: bool, keep_steps: bool = False, source: EnvSource | None = None
@@ -279,7 +346,7 @@ class Agent(TrainerHooks):
         most = min(_MOST_UPDATES_PER_ROUND // max(self.cycle_updates, 1), _MOST_STEPS_PER_ROUND // self.cycle_steps)
         return cycle * max(min(most, self.total_timesteps // cycle // _FEWEST_ROUNDS), 1)
 
-    def behave(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
+    def select_action(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
         """The actions that are taken: those of `explore`, unless a warm-up replaces them."""
         return self.explore(observation, action_mask)
 
@@ -289,7 +356,7 @@ class Agent(TrainerHooks):
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
         """Called once the environments are open and any saved state is restored. `opened` closes with them."""
 
-    def policy_settings(self) -> dict[str, Any]:
+    def policy_settings(self) -> Settings:
         """The settings that give the policy's weights their meaning, which a run that starts from them takes over."""
         return {}
 
@@ -318,11 +385,170 @@ class Agent(TrainerHooks):
     def load_shared_state(self, state: State) -> None:
         """Restore `shared_state`."""
 
-    def configure_optimizers(self) -> Any:
+    def check_fit(self, trainer: pl.Trainer) -> None:
+        """Refuse what would fail later, before a step is taken or a folder made."""
+        trainer_checks.check_trainer(trainer)
+        evaluation.require_same_spaces(self.policy, self.source.inspect(), "env")
+        if self.eval_episodes:
+            evaluation.require_same_spaces(self.policy, self.eval_source().inspect(), "eval_env")
+        if self.eval_video_interval:
+            if not self.eval_episodes:
+                raise SettingError("eval_video_interval films evaluations, so it needs eval_episodes above 0.")
+            with evaluation.isolated_randomness(self.device):
+                video.check_camera(self.eval_source())
+        trainer_checks.check_memories(self.run.memories(), self.policy, self.n_envs, trainer)
+
+    @property
+    def boards(self) -> list[TensorBoardLogger]:
+        """The loggers that take pictures and text: TensorBoard's, on rank 0."""
+        loggers = self.trainer.loggers if self.trainer.is_global_zero else ()
+        return [logger for logger in loggers if isinstance(logger, TensorBoardLogger)]
+
+    def write_statistics(self) -> None:
+        """Log the means since the last call. Every rank must call it."""
+        if scalars := self.run.flush_statistics():
+            statistics.write(self.trainer, scalars, self.num_timesteps)
+
+    def log_evaluation(self, scores: dict[str, float]) -> None:
+        """Log scores as `eval/NAME`, for curves and for monitors. Every rank must call it, with the same ones."""
+        scalars = {f"eval/{name}": value for name, value in scores.items()}
+        if fitting := self.trainer.state.fn == "fit":
+            statistics.write(self.trainer, scalars, self.num_timesteps)
+        else:  # `test` and `validate` return only what Lightning itself passes to the loggers
+            lightning_internals.set_logging_step(self.trainer, self.num_timesteps)
+        self.log_dict(scalars, logger=False if fitting else None, batch_size=1, sync_dist=True, reduce_fx="max")
+
+    def test_report(self) -> str:
+        """The latest test, in words."""
+        return evaluation.report(self.last_evaluation, self.test_options.get("seed", 0), self.num_timesteps)
+
+    # What the Trainer calls, in this order. An algorithm overrides none of it.
+
+    @pl.LightningModule.trainer.setter  # type: ignore[attr-defined]
+    def trainer(self, trainer: pl.Trainer | None) -> None:
+        # The only hook that runs before the Trainer settles its epoch limit.
+        pl.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        if trainer is not None:
+            lightning_internals.lift_epoch_limit(trainer)
+
+    def prepare_fit(self, trainer: pl.Trainer) -> None:
+        """Call `check_fit`, once for each `fit`. The command line does so before it writes anything."""
+        if not self._prepared:
+            self.check_fit(trainer)
+        self._prepared = True
+
+    def configure_callbacks(self) -> list[pl.Callback]:
+        if self.trainer.state.fn == "fit":
+            self.prepare_fit(self.trainer)
+            self._prepared = False
+        lifecycle.prepare_trainer(self.trainer, evaluates=self.eval_episodes > 0)
+        return []
+
+    def setup(self, stage: str) -> None:
+        self.run.ranks.join(self.trainer.global_rank, self.trainer.world_size, self.trainer.strategy.root_device)
+        if stage == "fit":
+            self.run.close(keep=True)
+
+    def on_load_checkpoint(self, checkpoint: State) -> None:
+        self.run.adopt(records.adopt(checkpoint, self))
+        lightning_internals.take_over_restart(checkpoint)
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer] | None:
         return None
+
+    def on_fit_start(self) -> None:
+        self.run.require_resumable()
+        statistics.name_algorithm(self.trainer, type(self).__name__)
+        lightning_internals.set_progress(self.trainer, self.run.rounds, self.run.epochs)
+        if self.finished and self.trainer.is_global_zero:
+            warn(f"The budget is spent after {self.num_timesteps:,} steps. Raise {self.budget_setting} to train on.")
+
+    def train_dataloader(self) -> DataLoader[Round]:
+        start = self.num_timesteps
+        end = min((start // self.epoch_timesteps + 1) * self.epoch_timesteps, self.total_timesteps)
+        starts = range(start, start if self.finished else end, self.timesteps_per_round)
+        return ExperienceDataset(self.run.cycles, starts, self.at_precision).loader()
+
+    def transfer_batch_to_device(self, batch: Round, device: torch.device, dataloader_idx: int) -> Round:
+        return batch  # a round moves each of its batches as it makes it
+
+    @contextmanager
+    def at_precision(self) -> Iterator[None]:
+        """The Trainer's autocast, without the cache that would keep low-precision copies of weights across updates."""
+        kind = self.device.type
+        with (
+            self.trainer.precision_plugin.forward_context() if self._trainer is not None else nullcontext(),
+            torch.autocast(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), cache_enabled=False),
+        ):
+            yield
+
+    def training_step(self, batch: Round, batch_idx: int) -> None:
+        run, trainer = self.run, self.trainer
+        with self.at_precision():
+            for experience in batch:
+                self.train_on(experience)
+        self.end_round()
+        lightning_internals.count_round(trainer)
+        run.rounds += 1
+        run.epochs += trainer.is_last_batch
+        if self.finished:
+            trainer.should_stop, trainer.check_val_every_n_epoch = True, 1
+        spacing = max(min(self.epoch_timesteps, self.total_timesteps) // _LOGS_PER_EPOCH, 1)
+        if trainer.is_last_batch or run.num_timesteps // spacing > run.statistics.flushed_at // spacing:
+            self.write_statistics()
+
+    def val_dataloader(self) -> list[int]:
+        return [0]
+
+    def validation_step(self, batch: int, batch_idx: int) -> None:
+        seed, interval = _FIRST_VALIDATION_SEED + self.run.seed % 2**29, self.eval_video_interval
+        self._evaluate_together(None, seed, self.eval_deterministic)
+        if interval and self.boards and (self.finished or self.run.epochs % interval == 0):
+            film = video.render(self, 1, seed, self.eval_deterministic)
+            for board in self.boards:
+                film.log(board, "eval/video", self.num_timesteps)
+
+    def _evaluate_together(self, episodes: int | None = None, seed: int = 0, deterministic: bool = True) -> None:
+        own = self.run.ranks.share_of(episodes or self.eval_episodes or 10)
+        played = self.run.ranks.gather(self.play(len(own), seed + own.start, deterministic))
+        self.last_evaluation = evaluation.summarize([episode for share in played for episode in share])
+        self.log_evaluation({name: value for name, value in self.last_evaluation.items() if name != "returns"})
+
+    def on_save_checkpoint(self, checkpoint: State) -> None:
+        records.require_finite(self, self.num_timesteps)
+        # Lightning leaves the optimisers out when it is asked for weights only.
+        run = self.run.record(resumable="optimizer_states" in checkpoint, memory=self.save_memory)
+        budget = {"total_timesteps": self.total_timesteps} if self.hparams.get("total_timesteps") else {}
+        records.save(checkpoint, self, dict(self.hparams) | budget, run)
+        checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = checkpoint[checkpoints.KEY]["settings"]
 
     def get_extra_state(self) -> torch.Tensor:
         return torch.tensor(self.num_timesteps)  # so that it returns from spawned processes with the weights
 
     def set_extra_state(self, state: torch.Tensor) -> None:
         self.num_timesteps = int(state)
+
+    def on_train_end(self) -> None:
+        self.write_statistics()
+
+    def test_dataloader(self) -> list[int]:
+        return [0]
+
+    def test_step(self, batch: int, batch_idx: int) -> None:
+        self._evaluate_together(**self.test_options)
+
+
+def load(
+    path: str | os.PathLike[str], *, device: str | torch.device = "cpu", trust: bool = False, **overrides: Any
+) -> Agent:
+    """The agent in a checkpoint. It acts without an environment, and `Trainer.fit` resumes its run.
+
+    Args:
+        path: A checkpoint file.
+        device: Where the networks go.
+        trust: Allow the file to name code outside this package, torch and Gymnasium, which is imported and run.
+        **overrides: Settings that replace saved ones, or that a file cannot hold, such as an `env` function.
+    """
+    agent = loading.load(path, device, trust, overrides)
+    assert isinstance(agent, Agent)
+    return agent

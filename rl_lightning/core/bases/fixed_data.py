@@ -1,4 +1,4 @@
-"""The cycle of learners from fixed data, and the settings that say where those data come from."""
+"""The cycle of learners from fixed data."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -6,70 +6,22 @@ from typing import Any, Literal
 
 import numpy as np
 from lightning.pytorch import Trainer
+from torch.utils.data import DataLoader
 
-from rl_lightning import checks
 from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import Agent, EnvChoice
 from rl_lightning.core.bases.gradient_agent import GradientAgent
 from rl_lightning.core.collect.collector import Collector
-from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations, record_policy
-from rl_lightning.core.data.experts import Expert
-from rl_lightning.errors import SettingError
+from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.core.data.demonstrations import Transitions
+from rl_lightning.core.data.sources import DemonstrationSource
+from rl_lightning.core.loop.dataset import Round
 from rl_lightning.memory import Demonstrations
+from rl_lightning.settings import (
+    Count,
+)
 from rl_lightning.state import State
 
 _EPOCHS = 100  # unless the Trainer says otherwise
-_FIRST_RECORDING_SEED = 3 * 2**29  # above those of evaluations
-
-
-class DemonstrationSource:
-    """The settings `demonstrations`, `expert` and `expert_episodes`. Nothing is read until training needs it."""
-
-    def __init__(self, demonstrations: Any, expert: Any, expert_episodes: int) -> None:
-        self._choice, self._expert = demonstrations, None if expert is None else Expert(expert)
-        self._episodes = checks.count("expert_episodes", expert_episodes)
-        self._opened: Demonstrations | None = None
-
-    @property
-    def given(self) -> bool:
-        """Whether they exist already, and need no recording."""
-        return self._choice is not None
-
-    def check(self, agent: Agent, owner: str) -> None:
-        """Refuse what cannot be read, or does not fit the agent's spaces."""
-        if self.given:
-            Transitions(self.open(agent), agent.policy)
-        elif self._expert is None:
-            raise SettingError(f"{owner} needs demonstrations, or an expert to record them from.")
-        elif not agent.num_timesteps:
-            self._expert.open(agent.facts, agent.run.trusted)
-
-    def open(self, agent: Agent) -> Demonstrations:
-        """Read them, or record them."""
-        if self._opened is None and self._choice is None and self._expert is not None:
-            policy = self._expert.open(agent.facts, agent.run.trusted)
-            source, seed = agent.source.for_evaluation(None, None), _FIRST_RECORDING_SEED + agent.run.seed // 4
-            self._opened = record_policy(policy, source, self._episodes, seed, True, None)
-        elif self._opened is None:
-            self._opened = open_demonstrations(self._choice, agent.source)
-        return self._opened
-
-    def agree(self, agent: Agent) -> None:
-        """Take rank 0's recording on every rank, since an expert or an environment need not repeat itself."""
-        if not self.given and (ranks := agent.run.ranks).size > 1:
-            self._opened = Demonstrations.from_arrays(
-                ranks.gather(None if ranks.rank else self.open(agent).arrays())[0]
-            )
-
-    def shared_state(self, agent: Agent) -> State:
-        """What was recorded, so that a resume needs no expert."""
-        kept = self._opened if self._choice is None and agent.save_memory else None
-        return {} if kept is None else {"recorded": kept.arrays()}
-
-    def load_shared_state(self, state: State) -> None:
-        """Restore `shared_state`."""
-        if self._choice is None and "recorded" in state:
-            self._opened = Demonstrations.from_arrays(state["recorded"])
 
 
 class FixedDataAgent(GradientAgent):
@@ -87,9 +39,9 @@ class FixedDataAgent(GradientAgent):
         *,
         demonstrations: Any = None,
         expert: Any = None,
-        expert_episodes: int = 200,
-        batch_size: int | Literal["episode"] = 128,
-        total_timesteps: int | None = None,
+        expert_episodes: Count = 200,
+        batch_size: Count | Literal["episode"] = 128,
+        total_timesteps: Count | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -113,7 +65,7 @@ class FixedDataAgent(GradientAgent):
         super().check_fit(trainer)
         if self._epochs is not None:
             self._epochs = trainer.max_epochs if (trainer.max_epochs or -1) > 0 else _EPOCHS
-        self.demonstrations.check(self, type(self).__name__)
+        self.demonstrations.check(self.data_context, self.policy, type(self).__name__, self.num_timesteps > 0)
 
     @property
     def finished(self) -> bool:
@@ -131,15 +83,15 @@ class FixedDataAgent(GradientAgent):
     def transitions(self) -> Transitions:
         """The demonstrations, which are read or recorded on first use."""
         if self._transitions is None:
-            self._transitions = Transitions(self.for_training(self.demonstrations.open(self)), self.policy)
+            self._transitions = Transitions(self.for_training(self.demonstrations.open(self.data_context)), self.policy)
         return self._transitions
 
-    def train_dataloader(self) -> Any:
+    def train_dataloader(self) -> DataLoader[Round]:
         self.run.open()  # the length of an epoch follows from the demonstrations
         return super().train_dataloader()
 
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
-        self.demonstrations.agree(self)
+        self.demonstrations.agree(self.data_context, self.run.ranks)
         if self._epoch_is_a_pass:
             self.epoch_timesteps = self._batches_per_pass * self.timesteps_per_cycle
         if self._epochs is not None:
@@ -193,9 +145,9 @@ class FixedDataAgent(GradientAgent):
         yield self.complete(batch).to(self.device)
 
     def shared_state(self) -> State:
-        return super().shared_state() | self.demonstrations.shared_state(self)
+        return super().shared_state() | (self.demonstrations.state_dict() if self.save_memory else {})
 
     def load_shared_state(self, state: State) -> None:
         super().load_shared_state(state)
-        self.demonstrations.load_shared_state(state)
+        self.demonstrations.load_state_dict(state)
         self._transitions = None

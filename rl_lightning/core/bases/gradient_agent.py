@@ -1,8 +1,9 @@
 """The base of agents that train networks: their settings, and the helpers that build networks and updaters."""
 
 import copy
+import functools
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any, ClassVar, TypeVar
 
@@ -12,30 +13,36 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
-from rl_lightning import parts
+from rl_lightning import parts, settings
 from rl_lightning.batch import Batch
-from rl_lightning.core.bases.agent import Agent, EnvChoice
+from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.bases.learned_reward import LearnedReward
-from rl_lightning.core.bases.normalization import ObservationTracker, ReturnTracker, RewardScaler
+from rl_lightning.core.bases.normalization import ObservationTracker, RewardScaler
 from rl_lightning.core.collect.collector import Collector
-from rl_lightning.core.update.optimizers import Optimization, ParameterGroup
-from rl_lightning.core.update.updater import Clipping, Loss, Target, Updater
-from rl_lightning.errors import CheckpointError, SettingError
-from rl_lightning.functional import Schedule
+from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.core.update.objective import Clipping, CompilePlan, Loss, Target, UpdateContext
+from rl_lightning.core.update.optimizers import Optimization, OptimizerFactory, ParameterGroup, SchedulerFactory
+from rl_lightning.core.update.updater import Updater
+from rl_lightning.errors import SettingError
 from rl_lightning.memory import Memory
-from rl_lightning.networks.actions import actions_of
+from rl_lightning.networks.actions import Actions, actions_of
 from rl_lightning.networks.encoders import Activation, EncoderFactory, build_encoder, history_of
 from rl_lightning.networks.heads import Head
-from rl_lightning.networks.models import Features, Network
+from rl_lightning.networks.models import Features, Network, QCritics
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.policy import NetworkPolicy
 from rl_lightning.networks.preprocessing import Preprocessor
+from rl_lightning.settings import (
+    Fraction,
+    NonNegative,
+    Positive,
+    Rate,
+    Settings,
+    Widths,
+)
 from rl_lightning.state import State
 
-OptimizerFactory = Callable[[Iterable], Optimizer]
-SchedulerFactory = Callable[[Optimizer], LRScheduler]
 Trained = nn.Module | Iterable[nn.Parameter]
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
@@ -45,7 +52,7 @@ class GradientAgent(Agent):
 
     default_net_arch: ClassVar[list[int]] = [64, 64]
     default_activation: ClassVar[Activation] = "relu"
-    default_optimizer: ClassVar[Any] = torch.optim.Adam
+    default_optimizer: ClassVar[OptimizerFactory] = torch.optim.Adam
     learns_from_rewards: ClassVar[bool] = True
 
     policy: NetworkPolicy
@@ -55,18 +62,18 @@ class GradientAgent(Agent):
         self,
         env: EnvChoice | None = None,
         *,
-        learning_rate: Schedule = 3e-4,
-        gamma: float = 0.99,
-        max_grad_norm: float | None = None,
+        learning_rate: Rate = 3e-4,
+        gamma: Fraction = 0.99,
+        max_grad_norm: Positive | None = None,
         clip_each_tensor: bool = False,
         network: EncoderFactory | None = None,
-        net_arch: list[int] | None = None,
+        net_arch: Widths | None = None,
         activation: Activation | None = None,
         optimizer: OptimizerFactory | None = None,
         lr_scheduler: SchedulerFactory | None = None,
         normalize_observations: bool = False,
-        clip_obs: float = 10.0,
-        min_obs_std: float = 0.0,
+        clip_obs: Positive = 10.0,
+        min_obs_std: NonNegative = 0.0,
         normalize_rewards: bool = False,
         reward: LearnedReward | None = None,
         cuda_graphs: bool = False,
@@ -94,16 +101,18 @@ class GradientAgent(Agent):
         self.gamma, self.max_grad_norm, self.cuda_graphs = gamma, max_grad_norm, cuda_graphs
         self.net_arch = self.default_net_arch if net_arch is None else net_arch
         self.activation = activation or self.default_activation
-        self.optimization = Optimization(optimizer or self.default_optimizer, learning_rate, lr_scheduler)
+        self.optimization = Optimization(optimizer or type(self).default_optimizer, learning_rate, lr_scheduler)
         self.clip_each_tensor = clip_each_tensor
         self.normalize_observations, self.clip_obs, self.min_obs_std = normalize_observations, clip_obs, min_obs_std
-        scaler = RewardScaler(gamma) if normalize_rewards else None
-        self.reward_scaler: Any = scaler
-        self.return_tracker: ReturnTracker | None = None if scaler is None else scaler.tracker
+        self.reward_scaler = RewardScaler(gamma) if normalize_rewards else None
+        self.return_tracker = None if self.reward_scaler is None else self.reward_scaler.tracker
         self.observation_tracker: ObservationTracker | None = None
         self.updaters: list[Updater] = []
         self.targets: list[Target] = []
-        self.obstacles_told: set[str] = set()
+        timesteps, progress = (functools.partial(getattr, self, name) for name in ("num_timesteps", "progress"))
+        self._update_context = UpdateContext(
+            self, self.run.ranks, self.record, timesteps, progress, self._clipping, self._compile_plan
+        )
         self.encoder_choices = {"network": network}  # in a dictionary, so that a ready module is no child
         if cuda_graphs and self.compile_mode is False:
             raise SettingError("cuda_graphs replays the compiled update, so compile cannot be False.")
@@ -111,17 +120,63 @@ class GradientAgent(Agent):
             raise SettingError(f"{type(self).__name__} learns from demonstrated actions, so a reward has no effect.")
         if isinstance(reward, str | os.PathLike) and str(reward).endswith(".ckpt"):
             raise SettingError(f"Give a reward model as reward=rl_lightning.FrozenReward({str(reward)!r}).")
-        self.reward: Any = None if reward is None else parts.instance("reward", reward, LearnedReward)
-        self._unpaid: list[Batch] = []
+        self.reward = None if reward is None else parts.instance("reward", reward, LearnedReward)
+        self._unscored: list[Batch] = []
+
+    def configure_critic(
+        self,
+        *,
+        share_features_extractor: bool = False,
+        critic_network: EncoderFactory | None = None,
+        critic_net_arch: Widths | None = None,
+        critic_activation: Activation | None = None,
+        critic_learning_rate: Rate | None = None,
+        critic_optimizer: OptimizerFactory | None = None,
+        critic_lr_scheduler: SchedulerFactory | None = None,
+    ) -> None:
+        """The settings of a critic, each of which follows the actor's unless it is given.
+
+        Args:
+            share_features_extractor: Actor and critic use one encoder.
+            critic_network: The critic's encoder. Default: one like the actor's.
+            critic_net_arch: The critic's hidden layers. Default: net_arch.
+            critic_activation: Default: activation.
+            critic_learning_rate: Default: learning_rate.
+            critic_optimizer: Default: optimizer.
+            critic_lr_scheduler: Default: lr_scheduler.
+        """
+        if share_features_extractor and critic_network is not None:
+            raise SettingError("With share_features_extractor, the critic uses network. Leave critic_network out.")
+        self.share_features_extractor = share_features_extractor
+        self.encoder_choices["critic_network"] = (
+            self.encoder_choices["network"] if critic_network is None else critic_network
+        )
+        self.critic_net_arch = self.net_arch if critic_net_arch is None else critic_net_arch
+        self.critic_activation = critic_activation or self.activation
+        actor = self.optimization
+        rate = actor.learning_rate if critic_learning_rate is None else critic_learning_rate
+        own = Optimization(
+            critic_optimizer or actor.optimizer, rate, critic_lr_scheduler or actor.lr_scheduler, "critic_"
+        )
+        self.critic_optimization = (
+            own if critic_optimizer or critic_lr_scheduler or critic_learning_rate is not None else actor
+        )
+
+    def _clipping(self) -> Clipping:
+        return Clipping(self.max_grad_norm, self.clip_each_tensor)
+
+    def _compile_plan(self) -> CompilePlan:
+        cycles = (self.total_timesteps - self.num_timesteps) / self.timesteps_per_cycle
+        return CompilePlan(self.compile_mode, self.cuda_graphs, cycles * self.cycle_updates)
 
     @property
-    def actions(self) -> Any:
+    def actions(self) -> Actions:
         """The action space in the library's own form, from which heads are built."""
         return actions_of(self.action_space)
 
     def require_bounded_actions(self) -> None:
         """Refuse a Box with an infinite bound, which a squashed policy cannot span."""
-        if isinstance(self.action_space, spaces.Box) and not self.actions.bounded:
+        if isinstance(self.action_space, spaces.Box) and not self.actions.continuous.bounded:
             raise SettingError(f"{type(self).__name__} needs finite action bounds, not {self.action_space}.")
 
     def make_policy(self, head: Head, dueling: bool = False) -> NetworkPolicy:
@@ -135,6 +190,30 @@ class GradientAgent(Agent):
             Features(encoder, preprocess.space, history), self.net_arch, self.activation, head.size, dueling
         )
         return NetworkPolicy(self.observation_space, self.action_space, preprocess, network, head, history)
+
+    def _critic_features(self) -> Features:
+        if self.share_features_extractor:
+            return self.policy.network.features
+        space, window = self.policy.preprocess.space, self.policy.history
+        encoder = build_encoder(self.encoder_choices["critic_network"], space, "critic_network")
+        if (history_of(encoder) or 0) > (window or 0):
+            raise SettingError(f"critic_network's history, {history_of(encoder)}, must not exceed network's, {window}.")
+        return Features(encoder, space, window)
+
+    def make_value_critic(self) -> Network:
+        """V(s), as [batch, 1]."""
+        return Network(self._critic_features(), self.critic_net_arch, self.critic_activation, 1)
+
+    def make_q_critics(self, n: int) -> QCritics:
+        """`n` estimates of Q(s, a)."""
+        return QCritics(
+            self._critic_features(), self.critic_net_arch, self.critic_activation, self.actions.continuous.size, n
+        )
+
+    def actor_parameters(self) -> list[nn.Parameter]:
+        """The policy's parameters, less a shared encoder: only the Q-critic trains that (Yarats et al., 2021)."""
+        shared = set(map(id, self.policy.network.features.parameters())) if self.share_features_extractor else set()
+        return [parameter for parameter in self.policy.parameters() if id(parameter) not in shared]
 
     def make_target(self, source: ModuleT, tau: float = 1.0) -> ModuleT:
         """A frozen copy of a network, which `update_target` or an updater moves `tau` of the way towards it."""
@@ -166,9 +245,13 @@ class GradientAgent(Agent):
                 under "loss" beside other outputs.
             *trained: Modules or parameters, each with optimiser settings of its own if given as a pair.
             targets: Target networks that move after each step.
-            every: It is called once in so many of the cycle's updates, which `compile="auto"` takes into account.
+            every: It is called once in this many of the cycle's updates, which `compile="auto"` takes into account.
             clipping: Of its gradients. Default: by the agent's `max_grad_norm`.
         """
+        if any(updater.name == name for updater in self.updaters):
+            raise SettingError(
+                f"There is already an updater named {name!r}, and a checkpoint holds one state for each name."
+            )
         groups: dict[int, ParameterGroup] = {}
         seen: set[int] = set()
         for entry in trained:
@@ -177,9 +260,10 @@ class GradientAgent(Agent):
                 if parameter.requires_grad and id(parameter) not in seen:
                     seen.add(id(parameter))
                     groups.setdefault(id(chosen), ParameterGroup([], chosen)).parameters.append(parameter)
-        self.updaters.append(Updater(self, name, loss, list(groups.values()), list(map(self._target, targets)), every))
-        self.updaters[-1].own_clipping = clipping
-        return self.updaters[-1]
+        updater = Updater(name, loss, list(groups.values()), list(map(self._target, targets)), self._update_context)
+        updater.every, updater.own_clipping = every, clipping
+        self.updaters.append(updater)
+        return updater
 
     def after_build(self) -> None:
         if self.normalize_observations:
@@ -193,7 +277,7 @@ class GradientAgent(Agent):
     def reserve_memory(self, capacity: int) -> None:
         self.memory.reserve(capacity, self.n_envs, self.policy.history or self.facts.frame_stack)
 
-    def policy_settings(self) -> dict[str, Any]:
+    def policy_settings(self) -> Settings:
         names = ("net_arch", "activation", "normalize_observations", "clip_obs", "min_obs_std")
         squash = getattr(getattr(self.policy, "head", None), "squash", False)
         stated = {name: self.hparams[name] for name in ("network", "dueling") if name in self.hparams}
@@ -212,13 +296,14 @@ class GradientAgent(Agent):
         if self.reward is None:
             self._keep(step)
         else:
-            self._unpaid.append(step)
+            self._unscored.append(step)
 
-    def pay_learned_rewards(self) -> None:
+    def store_scored_steps(self) -> None:
         """Store the steps that wait for a learned reward. Scoring them together costs little more than one does."""
-        steps, self._unpaid = self._unpaid, []
-        for step, reward in zip(steps, self.reward.pay(steps) if steps else (), strict=True):
-            self._keep(Batch(step, reward=reward))
+        steps, self._unscored = self._unscored, []
+        if steps and self.reward is not None:
+            for step, reward in zip(steps, self.reward.compute_rewards(steps), strict=True):
+                self._keep(Batch(step, reward=reward))
 
     def _keep(self, step: Batch) -> None:
         self.memory.add(step)
@@ -230,14 +315,14 @@ class GradientAgent(Agent):
     def collect(self, steps: int) -> None:
         super().collect(steps)
         if self.reward is not None:
-            self.pay_learned_rewards()
-        if self.return_tracker is not None:
+            self.store_scored_steps()
+        if self.reward_scaler is not None:
             self.reward_scaler.update(self.run.ranks)
 
     def for_learning(self, batch: Batch) -> Batch:
         """Stored transitions as tensors on the device, with their rewards scaled."""
         batch = batch.to(self.device)
-        if self.return_tracker is not None:
+        if self.reward_scaler is not None:
             batch["reward"] = self.reward_scaler(batch["reward"])
         return batch
 
@@ -281,24 +366,24 @@ class GradientAgent(Agent):
             updater.start(getattr(trainer.precision_plugin, "scaler", None), before_step if hooked else None)
         return [group.optimizer for updater in self.updaters for group in updater.groups]
 
-    def _plan(self) -> list[Any]:
-        return [self.compile_mode, self.total_timesteps]
-
     def shared_state(self) -> State:
-        started = [updater for updater in self.updaters if hasattr(updater.groups[0], "optimizer")]
+        updaters = {updater.name: updater.state_dict() for updater in self.updaters if updater.started}
         reward = {} if self.reward is None else {"reward": self.reward.shared_state()}
-        return {"updaters": {updater.name: updater.save() for updater in started}, "plan": self._plan(), **reward}
+        return {"updaters": updaters, "plan": [self.compile_mode, self.total_timesteps], **reward}
 
     def load_shared_state(self, state: State) -> None:
         if self.reward is not None:
             self.reward.load_shared_state(state["reward"])
+        # Whether to compile is decided anew if the budget or `compile` has changed.
+        anew = {} if state["plan"] == [self.compile_mode, self.total_timesteps] else {"compiled": None}
         for updater in self.updaters:
-            saved = state["updaters"].get(updater.name)
-            if saved is None or not hasattr(updater.groups[0], "optimizer"):
-                continue
-            if len(saved["groups"]) != len(updater.groups):
-                raise CheckpointError(
-                    "A run cannot go on with the critic's optimiser joined to, or split from, the actor's. "
-                    "To start a new run from these weights, use init_from."
-                )
-            updater.restore(saved, keep_choice=state["plan"] == self._plan())
+            if updater.started and updater.name in state["updaters"]:
+                updater.load_state_dict(state["updaters"][updater.name] | anew)
+
+
+class ActorCritic(GradientAgent):
+    """Gives the critic's settings to an algorithm of one's own, as in `class Mine(ActorCritic, OffPolicyAgent)`."""
+
+    @settings.including(GradientAgent.configure_critic)
+    def __init__(self, env: EnvChoice | None = None, **kwargs: Any) -> None:
+        super().__init__(env, **kwargs)

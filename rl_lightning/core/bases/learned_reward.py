@@ -1,32 +1,62 @@
 """The part that an agent takes as `reward`: it rewrites the rewards of new steps before they are stored."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import nn
 
-from rl_lightning import checks, settings
-from rl_lightning.batch import Batch, map_leaves
-from rl_lightning.errors import SettingError, TrainingError, suggest
-from rl_lightning.memory import ReplayMemory
+from rl_lightning import compat, settings
+from rl_lightning.batch import Array, Batch, Tree
+from rl_lightning.core.collect.environments import EnvFacts
+from rl_lightning.core.loop.run import Run
+from rl_lightning.errors import SettingError, TrainingError
+from rl_lightning.memory import Memory, ReplayMemory
+from rl_lightning.networks.observations import newest
+from rl_lightning.networks.policy import Policy
 from rl_lightning.parts import Part
+from rl_lightning.settings import (
+    NonNegative,
+    Whole,
+)
 from rl_lightning.state import State
-
-if TYPE_CHECKING:
-    from rl_lightning.core.bases.gradient_agent import GradientAgent
 
 _ROWS_AT_ONCE = 2048
 _FEWEST_MEANS = 4  # before centring starts
+
+
+class RewardHost(Protocol):
+    """What a reward needs of its agent."""
+
+    facts: EnvFacts
+    run: Run
+    saved_structure: State | None
+
+    @property
+    def policy(self) -> Policy: ...
+
+    @property
+    def memory(self) -> Memory: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def record(self, name: str, value: float) -> None: ...
 
 
 class LearnedReward(Part):
     """The agent learns from `env_weight · r + weight · learned`. A subclass writes `build` and `score`."""
 
     policy_delay = 1  # an on-policy agent learns from one rollout in so many
-    agent: "GradientAgent"
+    agent: RewardHost
 
-    def __init__(self, *, weight: float = 1.0, env_weight: float = 1.0, center_window: int = 0, **kwargs: Any) -> None:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        compat.alias_hooks(cls, pay="compute_rewards")
+
+    def __init__(
+        self, *, weight: NonNegative = 1.0, env_weight: NonNegative = 1.0, center_window: Whole = 0, **kwargs: Any
+    ) -> None:
         """
         Args:
             weight: Of the learned reward.
@@ -34,11 +64,9 @@ class LearnedReward(Part):
             center_window: Subtract the mean learned reward of so many rollouts, once there are four; 0 does not.
         """
         for name in kwargs:
-            known = settings.parameters(type(self).__mro__)
-            raise SettingError(f"{type(self).__name__} has no setting {name!r}.{suggest(name, known)}")
-        self.weight = checks.non_negative("weight", weight)
-        self.env_weight = checks.non_negative("env_weight", env_weight)
-        self.center_window = checks.whole(0)("center_window", center_window)
+            advice = settings.advice(name, settings.parameters(type(self).__mro__))
+            raise SettingError(f"{type(self).__name__} has no setting {name!r}.{advice}", name)
+        self.weight, self.env_weight, self.center_window = weight, env_weight, center_window
         self._means: list[float] = []
         if not (self.weight or self.env_weight):
             raise SettingError("With weight and env_weight both 0, every reward would be 0.")
@@ -77,13 +105,13 @@ class LearnedReward(Part):
         """Whether the agent stores rewards, and learns from them long after."""
         return isinstance(getattr(self.agent, "memory", None), ReplayMemory)
 
-    def newest(self, observation: Any) -> Any:
+    def newest(self, observation: Tree[Array]) -> Tree[Array]:
         """The present observation, also where the policy is recurrent and steps hold a window of them."""
-        return map_leaves(lambda window: window[:, -1], observation) if self.agent.policy.history else observation
+        return newest(observation, self.agent.policy.history)
 
     # What the agent calls.
 
-    def attach(self, agent: "GradientAgent") -> nn.Module:
+    def attach(self, agent: RewardHost) -> nn.Module:
         """Refuse an unsound pairing, or else build the networks for this agent."""
         self.agent = agent
         if self.replayed and getattr(agent.memory, "hindsight", False):
@@ -98,13 +126,13 @@ class LearnedReward(Part):
             )
         return self.build()
 
-    def pay(self, steps: list[Batch]) -> np.ndarray:
+    def compute_rewards(self, steps: list[Batch]) -> np.ndarray:
         """The training rewards [steps, n_envs] of consecutive steps of the vector environment."""
-        rows = Batch(map_leaves(lambda *arrays: np.concatenate(arrays), *steps))
+        rows = Batch.join(steps)
         valid = rows.pop("valid", np.ones(len(rows.reward), bool))
         learned, record = self.learned(rows, valid), self.agent.record
         if not np.isfinite(learned).all():
-            raise TrainingError(f"At step {self.agent.num_timesteps}: the learned reward is not finite.")
+            raise TrainingError(f"At step {self.agent.run.num_timesteps}: the learned reward is not finite.")
         if valid.any():
             record("train/learned_reward", float(learned[valid].mean()))
             record("train/env_reward", float(rows.reward[valid].mean()))
@@ -112,6 +140,8 @@ class LearnedReward(Part):
             learned = learned - self._center(learned[valid])
         total = self.env_weight * rows.reward + self.weight * learned
         return total.astype(np.float32).reshape(len(steps), -1)
+
+    pay = compute_rewards
 
     def learned(self, rows: Batch, valid: np.ndarray) -> np.ndarray:
         """`score` for arrays, in full precision. `valid` is false where an environment was only reset."""

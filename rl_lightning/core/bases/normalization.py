@@ -1,13 +1,12 @@
 """Keeps the running statistics of observations and rewards up to date, and equal on all ranks."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import nn
 
-from rl_lightning.batch import Batch, map_leaves
+from rl_lightning.batch import Batch, Tree, map_leaves
 from rl_lightning.networks.moments import CLIP, Standardizer
+from rl_lightning.networks.observations import newest
 from rl_lightning.networks.policy import NetworkPolicy
 from rl_lightning.ranks import Ranks
 from rl_lightning.state import State
@@ -24,11 +23,10 @@ class ObservationTracker:
 
     def __init__(self, policy: NetworkPolicy) -> None:
         self._policy = policy
-        self._pending: list[Any] = []
+        self._pending: list[Tree[np.ndarray]] = []
 
     def add(self, step: Batch) -> None:
-        observation = step["observation"]
-        self._pending.append(map_leaves(lambda x: x[:, -1], observation) if self._policy.history else observation)
+        self._pending.append(newest(step["observation"], self._policy.history))
 
     def align(self, ranks: Ranks) -> None:
         """Ranks must update together, also if some have just joined the run."""

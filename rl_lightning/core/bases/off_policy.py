@@ -3,22 +3,27 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
-from rl_lightning import parts
-from rl_lightning.batch import Batch, map_leaves
-from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning import checks, parts
+from rl_lightning.batch import Batch, Tree
 from rl_lightning.core.bases.gradient_agent import GradientAgent
 from rl_lightning.core.collect.collector import Collector
+from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations
 from rl_lightning.core.data.experts import Expert
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.memory import ReplayMemory
 from rl_lightning.memory.hindsight import ACHIEVED, DESIRED, Goals
+from rl_lightning.networks.observations import newest
+from rl_lightning.settings import (
+    Count,
+    Whole,
+)
 from rl_lightning.state import State
 
 
@@ -35,17 +40,17 @@ class OffPolicyAgent(GradientAgent):
         self,
         env: EnvChoice | None = None,
         *,
-        buffer_size: int = 1_000_000,
-        learning_starts: int = 100,
-        batch_size: int = 256,
-        train_freq: int = 1,
-        gradient_steps: int = 1,
+        buffer_size: Count = 1_000_000,
+        learning_starts: Whole = 100,
+        batch_size: Count = 256,
+        train_freq: Count = 1,
+        gradient_steps: Annotated[int, checks.whole(-1)] = 1,
         memory: ReplayMemory | None = None,
         demonstrations: Any = None,
         expert: Any = None,
         warmup_policy: Literal["random", "expert", "agent"] | None = None,
-        warmup_episodes: int | None = None,
-        warmup_max_steps: int | None = None,
+        warmup_episodes: Count | None = None,
+        warmup_max_steps: Count | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -142,11 +147,11 @@ class OffPolicyAgent(GradientAgent):
             for name in ("action_mask", "next_action_mask"):
                 mask = step.pop(name, None)
                 if masked:
-                    step[name] = np.stack([self.policy.actions.exists] * n) if mask is None else mask
+                    step[name] = np.stack([self.policy.actions.discrete.exists] * n) if mask is None else mask
             if collector.resets_next_step:
                 step["valid"] = np.ones(n, bool)
             self.remember_demonstration(step)
-        self.pay_learned_rewards()
+        self.store_scored_steps()
 
     def remember_demonstration(self, step: Batch) -> None:
         """Store demonstrated steps, one for each environment."""
@@ -154,19 +159,19 @@ class OffPolicyAgent(GradientAgent):
 
     def _cap_episodes(self, steps: int | None) -> None:
         if self._capped or steps is not None:
-            self.run.open().env.set_attr("step_cap", steps)  # type: ignore[attr-defined]
+            self.run.open().cap_episodes(steps)
         self._capped = steps is not None
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
         self.memory.device = self.device if self.memory.on_device else None
 
-    def expert_action(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
+    def expert_action(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
         """The expert's actions at the present step."""
-        newest = map_leaves(lambda window: window[:, -1], observation) if self.policy.history else observation
-        return self.expert.label(newest, action_mask, self.run.open().lengths == 0)  # type: ignore[union-attr]
+        assert self.expert is not None
+        return self.expert.label(newest(observation, self.policy.history), action_mask, self.run.open().lengths == 0)
 
-    def behave(self, observation: Any, action_mask: np.ndarray | None) -> np.ndarray:
+    def select_action(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
         if self.num_timesteps >= self.learning_starts:
             if self._capped:
                 self._cap_episodes(None)
@@ -184,8 +189,12 @@ class OffPolicyAgent(GradientAgent):
             else:
                 self._require_room(self.memory.count * self.n_envs)
         if self.num_timesteps > self.run.memory_since + self.learning_starts:
-            for _ in range(self.cycle_updates):
-                yield self.for_learning(self.memory.sample(self.batch_size, self.rng, self.gamma, self.progress))
+            yield from self.burst()
+
+    def burst(self) -> Iterator[Batch]:
+        """The batches of one cycle. Each is drawn once the one before it has been learned from."""
+        for _ in range(self.cycle_updates):
+            yield self.for_learning(self.memory.sample(self.batch_size, self.rng, self.gamma, self.progress))
 
     def train_on(self, batch: Batch) -> None:
         td_error = self.learn_from(batch)

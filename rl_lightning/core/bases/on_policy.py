@@ -9,21 +9,28 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from rl_lightning import settings
 from rl_lightning.batch import Batch, map_leaves
-from rl_lightning.core.bases.actor_critic import ActorCritic
-from rl_lightning.core.bases.agent import EnvChoice
+from rl_lightning.core.bases.gradient_agent import GradientAgent, Trained
+from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.core.collect.evaluation import STEPS_WITHOUT_LIMIT
+from rl_lightning.core.update.optimizers import Optimization, OptimizerFactory
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import generalized_advantage, value_loss
 from rl_lightning.memory import Memory
 from rl_lightning.networks.heads import CategoricalHead, GaussianHead
 from rl_lightning.networks.models import Network
+from rl_lightning.settings import (
+    Count,
+    Number,
+    Whole,
+)
 
 # Rows in one pass over a rollout, which bounds the memory that activations take.
 _ROWS_AT_ONCE = 2048
 
 
-class OnPolicyAgent(ActorCritic):
+class OnPolicyAgent(GradientAgent):
     """Collects `n_steps`, then learns from them once.
 
     The batch has `observation`, `action`, `log_prob`, `value`, `advantage` and `value_target`, and with masks
@@ -32,22 +39,23 @@ class OnPolicyAgent(ActorCritic):
 
     memory_lasts = False
     default_activation = "tanh"
-    default_optimizer: ClassVar[Any] = functools.partial(torch.optim.Adam, eps=1e-5)
+    default_optimizer: ClassVar[OptimizerFactory] = functools.partial(torch.optim.Adam, eps=1e-5)
 
     gae_lambda = 1.0
     n_epochs = 1
     batch_size = 0  # the whole rollout
     critic: Network | None
 
+    @settings.including(GradientAgent.configure_critic)
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        n_steps: int = 128,
+        n_steps: Count = 128,
         ortho_init: bool = True,
-        log_std_init: float = 0.0,
+        log_std_init: Number = 0.0,
         squash_output: bool = False,
-        critic_warmup_timesteps: int = 0,
+        critic_warmup_timesteps: Whole = 0,
         **kwargs: Any,
     ) -> None:
         """
@@ -63,7 +71,7 @@ class OnPolicyAgent(ActorCritic):
         self.squash_output, self.critic_warmup_timesteps = squash_output, critic_warmup_timesteps
         self.memory = Memory()
 
-    def build_networks(self, critic: bool = True) -> list[Any]:
+    def build_networks(self, critic: bool = True) -> list[Trained | tuple[Trained, Optimization]]:
         """Create `policy` and `critic`, and return them as `make_updater` takes them."""
         if isinstance(self.action_space, spaces.Box):
             self.policy = self.make_policy(GaussianHead(self.actions, self.log_std_init, self.squash_output))
@@ -91,7 +99,7 @@ class OnPolicyAgent(ActorCritic):
             )
 
     def _critic_loss(self, batch: Batch) -> Tensor:
-        return value_loss(self.assess(batch)[2], batch.value_target)
+        return value_loss(self.evaluate_actions(batch)[2], batch.value_target)
 
     def train_on(self, batch: Batch) -> None:
         if self.num_timesteps - self.timesteps_per_cycle >= self.critic_warmup_timesteps:
@@ -101,7 +109,7 @@ class OnPolicyAgent(ActorCritic):
             for minibatch in self.minibatches(batch, self.batch_size or len(batch.action)):
                 self.warm_critic(minibatch)
 
-    def assess(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    def evaluate_actions(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """log π(a|s), the policy's entropy and V(s) for a batch, each [batch]. Without a critic, V is 0."""
         policy, critic = self.policy, self.critic
         observation = policy.preprocess(batch["observation"])
@@ -138,7 +146,7 @@ class OnPolicyAgent(ActorCritic):
     @torch.no_grad()
     def _with_advantages(self, steps: Batch, usable: np.ndarray) -> Batch:
         rows, n = len(usable), self.n_envs
-        chunks = [self.assess(steps.take(slice(i, i + _ROWS_AT_ONCE))) for i in range(0, rows, _ROWS_AT_ONCE)]
+        chunks = [self.evaluate_actions(steps.take(slice(i, i + _ROWS_AT_ONCE))) for i in range(0, rows, _ROWS_AT_ONCE)]
         log_prob, _, value = (torch.cat(column) for column in zip(*chunks, strict=True))
         # Within an episode, the next value is that of the next row. The others take a pass of their own.
         next_value = value.roll(-n)
@@ -148,10 +156,11 @@ class OnPolicyAgent(ActorCritic):
             for index in apart.nonzero().squeeze(1).split(_ROWS_AT_ONCE):
                 observation = map_leaves(lambda tensor, index=index: tensor[index], steps["next_observation"])
                 next_value[index] = self.critic(self.policy.preprocess(observation)).squeeze(-1)
-        by_time: Any = (
-            t.view(-1, n) for t in (steps["reward"], value, next_value, steps["terminated"], steps["truncated"])
-        )
-        advantage = generalized_advantage(*by_time, self.gamma, self.gae_lambda).flatten()  # type: ignore[call-arg]
+        columns = steps["reward"], value, next_value, steps["terminated"], steps["truncated"]
+        reward, now, then, terminated, truncated = (column.view(-1, n) for column in columns)
+        advantage = generalized_advantage(
+            reward, now, then, terminated, truncated, self.gamma, self.gae_lambda
+        ).flatten()
         ignored = ("reward", "terminated", "truncated", "valid", "next_observation", "next_action_mask")
         kept = {name: field for name, field in steps.items() if name not in ignored}
         return Batch(kept, log_prob=log_prob, value=value, advantage=advantage, value_target=advantage + value)

@@ -1,17 +1,19 @@
 """Steps a vector environment, and turns what comes back into transitions, whatever its autoreset mode."""
 
+import copy
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rl_lightning.batch import Batch, map_leaves, named_leaves
+from rl_lightning.batch import Batch, Tree, map_leaves, named_leaves
 from rl_lightning.errors import TrainingError
 from rl_lightning.networks.actions import DiscreteActions
 from rl_lightning.networks.observations import advance_window, start_window
 from rl_lightning.networks.policy import Policy
-from rl_lightning.state import State
+from rl_lightning.state import State, Stateful
 
 
 class Episode(NamedTuple):
@@ -25,7 +27,7 @@ class Episode(NamedTuple):
     steps: Batch | None = None  # only where they were asked for
 
 
-def _reports(info: dict[str, Any], key: str, env: int) -> bool:
+def _reports(info: State, key: str, env: int) -> bool:
     """Whether one environment gave a number under a key of a vector environment's info."""
     if not isinstance(info.get(key), np.ndarray | list) or (f"_{key}" in info and not info[f"_{key}"][env]):
         return False
@@ -35,7 +37,7 @@ def _reports(info: dict[str, Any], key: str, env: int) -> bool:
 class Collector:
     """Holds each environment's current `observation` and `action_mask`, and appends to `finished` as episodes end."""
 
-    observation: Any
+    observation: Tree[np.ndarray]
     action_mask: np.ndarray | None
 
     def __init__(self, env: VectorEnv, policy: Policy, label: str = "training") -> None:
@@ -50,6 +52,7 @@ class Collector:
         self.returns = np.zeros(self.n_envs)
         self.lengths = np.zeros(self.n_envs, np.int64)
         self._resetting = np.zeros(self.n_envs, bool)  # in next-step mode: the coming step only resets
+        self.recall: Any = None  # what the policy remembers of these episodes, while it acts in others
 
     def reset(self, seed: int) -> None:
         """Start an episode everywhere. Environment i gets `seed + i`."""
@@ -104,7 +107,22 @@ class Collector:
             self._finish(i, last_info)
         return step
 
-    def _finish(self, i: int, info: dict[str, Any]) -> None:
+    def edit(self, name: str, arguments: list[list[int | float] | None]) -> Sequence[np.ndarray]:
+        """Call a method of each environment that has arguments, so that a resume does too. Returns the observations."""
+        self._each.set_attr("arguments", arguments)
+        return self._each.call("call_with_arguments", name)
+
+    def cap_episodes(self, steps: int | None) -> None:
+        """Truncate episodes at this length from now on, or no longer."""
+        self._each.set_attr("step_cap", steps)
+
+    @property
+    def _each(self) -> SyncVectorEnv | AsyncVectorEnv:
+        """The environments, where they sit inside `EpisodeRestorer`s."""
+        assert isinstance(self.env, SyncVectorEnv | AsyncVectorEnv)
+        return self.env
+
+    def _finish(self, i: int, info: State) -> None:
         key = "is_success" if "is_success" in info else "success"  # the latter in Gymnasium-Robotics' mazes
         success = bool(info[key][i]) if _reports(info, key, i) else None
         given = info["metrics"] if isinstance(info.get("metrics"), dict) else {}
@@ -112,7 +130,7 @@ class Collector:
         self.finished.append(Episode(i, float(self.returns[i]), int(self.lengths[i]), success, metrics))
         self.returns[i], self.lengths[i] = 0, 0
 
-    def _convert(self, raw: Any) -> Any:
+    def _convert(self, raw: Any) -> Tree[np.ndarray]:
         return self._checked(self._observations.convert(raw))
 
     def _require_finite(self, array: np.ndarray, what: str) -> None:
@@ -125,7 +143,7 @@ class Collector:
                 f"after {self.lengths[env]} steps of an episode."
             )
 
-    def _with_final(self, observation: Any, finals: Any, ended: list[int]) -> Any:
+    def _with_final(self, observation: Tree[np.ndarray], finals: np.ndarray, ended: list[int]) -> Tree[np.ndarray]:
         observation = map_leaves(np.copy, observation)
         for i in ended:
             final = self._observations.convert(finals[i])
@@ -133,40 +151,40 @@ class Collector:
                 array[i] = named_leaves(final)[key]
         return self._checked(observation)
 
-    def _checked(self, observation: Any) -> Any:
+    def _checked(self, observation: Tree[np.ndarray]) -> Tree[np.ndarray]:
         for key, what in self._float_entries:
-            self._require_finite(observation[key] if key else observation, what)
+            self._require_finite(observation[key] if isinstance(observation, dict) else observation, what)
         return observation
 
-    def _merge_masks(self, info: dict[str, Any], first_info: dict[str, Any], done: np.ndarray) -> dict[str, Any]:
+    def _merge_masks(self, info: State, first_info: State, done: np.ndarray) -> State:
         if self.action_mask is None:
             return info
         masks = [(first_info if done[i] else info)["action_mask"][i] for i in range(self.n_envs)]
         return {"action_mask": masks}
 
-    def _mask(self, info: dict[str, Any], needed: np.ndarray) -> np.ndarray:
+    def _mask(self, info: State, needed: np.ndarray) -> np.ndarray:
         """The masks in `info`. Where none is `needed`, after an episode's end, a missing or empty one allows all."""
-        given = info.get("_action_mask", np.full(self.n_envs, "action_mask" in info))
-        mask = np.zeros((self.n_envs, *self._actions.exists.shape), bool)
+        actions, given = self._actions.discrete, info.get("_action_mask", np.full(self.n_envs, "action_mask" in info))
+        mask = np.zeros((self.n_envs, *actions.exists.shape), bool)
         if given.any():
             rows = info["action_mask"]
             rows = rows[given] if isinstance(rows, np.ndarray) else rows
-            mask[given] = self._actions.convert_mask(rows, int(given.sum()))
+            mask[given] = actions.convert_mask(rows, int(given.sum()))
         empty = ~mask.any(-1).reshape(self.n_envs, -1).all(-1)
         if (empty & needed).any():
             raise TrainingError(
                 f"The {self._label} environment {(empty & needed).argmax()} gave no legal action in "
-                'info["action_mask"], though its episode goes on.'
+                'info["action_mask"], though its episode continues.'
             )
-        mask[empty] = self._actions.exists
+        mask[empty] = actions.exists
         return mask
 
     def state_dict(self, recorded: bool) -> State:
         """The running episodes. `recorded` says whether the environments sit inside `EpisodeRestorer`s."""
-        env: Any = self.env
         return {
-            "episodes": list(env.call("snapshot")) if recorded else None,
-            "env": env.state_dict() if hasattr(env, "state_dict") else None,
+            "episodes": list(self._each.call("snapshot")) if recorded else None,
+            "env": self.env.state_dict() if isinstance(self.env, Stateful) else None,
+            "recall": copy.deepcopy(self.recall),
             "observation": self.observation,
             "action_mask": self.action_mask,
             "returns": self.returns.copy(),
@@ -175,16 +193,15 @@ class Collector:
         }
 
     def resume(self, state: State, seed: int, recorded: bool) -> np.ndarray:
-        """Go on with the saved episodes where possible, and start new ones elsewhere. Returns which went on."""
-        env: Any = self.env
+        """Continue the saved episodes where possible, and start new ones elsewhere. Returns which continue."""
         fits = len(state["returns"]) == self.n_envs
         replay = fits and recorded and state["episodes"] is not None
         if replay:
-            env.set_attr("resume_from", state["episodes"])
+            self._each.set_attr("resume_from", state["episodes"])
         self.reset(seed)
-        resumed = np.array(env.get_attr("resumed")) if replay else np.zeros(self.n_envs, bool)
-        if fits and state["env"] is not None and hasattr(env, "load_state_dict"):
-            env.load_state_dict(state["env"])
+        resumed = np.array(self._each.get_attr("resumed")) if replay else np.zeros(self.n_envs, bool)
+        if fits and state["env"] is not None and isinstance(self.env, Stateful):
+            self.env.load_state_dict(state["env"])
             resumed[:] = True
         if resumed.any():
             for name in ("observation", "action_mask", "returns", "lengths"):
@@ -192,4 +209,5 @@ class Collector:
                     for key, array in named_leaves(getattr(self, name)).items():
                         array[resumed] = named_leaves(state[name])[key][resumed]
             self._resetting = resumed & state["resetting"]
+            self.recall = copy.deepcopy(state.get("recall"))
         return resumed

@@ -3,20 +3,20 @@
 import functools
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from rl_lightning import parts
+from rl_lightning import parts, trust
 from rl_lightning.core.collect.restoring import EpisodeRestorer
 from rl_lightning.core.collect.vector import LeanSyncVectorEnv, PatientAsyncVectorEnv
 from rl_lightning.envs.teams import TeamEnv
 from rl_lightning.errors import Error, SettingError, install_hint, require_extra
-from rl_lightning.settings import Unsaved
+from rl_lightning.settings import Settings, Unsaved
 
 # Packages that register ids when imported: a pattern for those ids, and the extra that installs the package.
 _FARAMA = {
@@ -24,7 +24,11 @@ _FARAMA = {
     "minigrid": (r"MiniGrid-|BabyAI-", "minigrid"),
     "gymnasium_robotics": (r"Fetch|Hand|AdroitHand|PointMaze|AntMaze|FrankaKitchen", "robotics"),
 }
-_EXTRA_BY_WORD = {"box2d": "box2d", "mujoco": "mujoco", "opencv": "atari"}
+_EXTRA_BY_MODULE = {"Box2D": "box2d", "mujoco": "mujoco", "cv2": "atari"}
+
+EnvChoice = str | Callable[[], gym.Env] | VectorEnv
+Wrapper = Callable[[gym.Env], gym.Env]
+Made = TypeVar("Made", gym.Env, VectorEnv)
 
 
 def _register(env_id: str) -> None:
@@ -38,14 +42,18 @@ class EnvSource:
     """How to make environments: from an id, a function or class, or a ready vector environment."""
 
     env: Any
-    kwargs: Any = field(default_factory=dict)
-    wrappers: Any = ()
+    kwargs: Settings = field(default_factory=dict)
+    wrappers: Sequence[Wrapper] = ()
     vectorization_mode: str = "sync"
     watched: bool = False
+    setting: str = "env"  # which errors point to
 
     def __post_init__(self) -> None:
         if self.env is None:
             raise SettingError('An agent needs an environment, such as env="CartPole-v1".')
+        if isinstance(self.env, str):
+            trust.env_id(self.env)
+        trust.require(*self.wrappers if isinstance(self.wrappers, Sequence) else ())
         if isinstance(self.env, gym.Env):
             raise SettingError(
                 "env must be an id, a function that returns an Env, or a VectorEnv. One Env cannot serve both "
@@ -72,7 +80,7 @@ class EnvSource:
         return self.watched or (isinstance(self.kwargs, dict) and self.kwargs.get("render_mode") is not None)
 
     @contextmanager
-    def sample(self) -> Iterator[Any]:
+    def sample(self) -> Iterator[gym.Env | VectorEnv]:
         """An environment whose methods can be asked. It is not to be stepped."""
         vector = self.env.unwrapped if self.ready else None
         if vector is not None and not isinstance(vector, AsyncVectorEnv):
@@ -81,7 +89,7 @@ class EnvSource:
         with closing(vector.env_fns[0]() if vector else self.make() if self.recorded else self.make_vector(1)) as env:
             yield env
 
-    def _guarded(self, make: Any) -> Any:
+    def _guarded(self, make: Callable[[], Made]) -> Made:
         for setting in (self.env, self.kwargs, self.wrappers):
             if isinstance(setting, Unsaved):
                 setting()
@@ -92,19 +100,21 @@ class EnvSource:
         except Error:
             raise
         except (gym.error.Error, ImportError, TypeError, ValueError, KeyError, AssertionError) as error:
-            extra = next((extra for word, extra in _EXTRA_BY_WORD.items() if word in str(error).lower()), None)
-            missing = extra and isinstance(error, gym.error.DependencyNotInstalled | ImportError)
-            reason = f"it needs the extra {extra}. {install_hint(str(extra))}" if missing else str(error)
+            missing = error if isinstance(error, ImportError) else error.__cause__
+            extra = (
+                _EXTRA_BY_MODULE.get(str(missing.name).partition(".")[0]) if isinstance(missing, ImportError) else None
+            )
+            reason = f"it needs the extra {extra}. {install_hint(extra)}" if extra else str(error)
             if isinstance(error, gym.error.NameNotFound) and re.fullmatch(r"\w+(\.\w+)+", str(self.env)):
                 reason = f"no such id. For a class, write {{class_path: {self.env}}}."
             elif isinstance(error, gym.error.NameNotFound) and ":" not in str(self.env):
                 reason += f" If a module of yours registers it, write MODULE:{self.env}."
-            raise SettingError(f"Cannot make the environment {self.env!r}: {reason}") from error
+            raise SettingError(f"Cannot make the environment {self.env!r}: {reason}", self.setting) from error
 
     def _make(self) -> gym.Env:
         if isinstance(self.env, str):
             # The collector's own checks name the environment and step; Gymnasium's would only warn beside them.
-            env = gym.make(self.env, **{"disable_env_checker": True, **self.kwargs})
+            env = gym.make(trust.env_id(self.env), **{"disable_env_checker": True, **self.kwargs})
             if type(env) is gym.wrappers.TimeLimit and type(env.env) is gym.wrappers.OrderEnforcing:
                 env.env = env.env.env  # the collector always resets first, and this check slows a cheap step by a tenth
         else:
@@ -121,14 +131,14 @@ class EnvSource:
         """One environment."""
         return self._guarded(self._make)
 
-    def make_vector(self, n: int, record: bool = False) -> VectorEnv:
-        """`n` environments, each inside a `EpisodeRestorer` if `record` is set; or the ready vector environment."""
+    def make_vector(self, n: int, restorable: bool = False, edits: tuple[str, ...] = ()) -> VectorEnv:
+        """`n` environments, each inside an `EpisodeRestorer` if `restorable`; or the ready vector environment."""
         if self.ready:
             return self.env
         if self.vectorization_mode == "vector_entry_point":
-            return self._guarded(lambda: gym.make_vec(self.env, n, "vector_entry_point", **self.kwargs))
+            return self._guarded(lambda: gym.make_vec(trust.env_id(self.env), n, "vector_entry_point", **self.kwargs))
         kind = PatientAsyncVectorEnv if self.vectorization_mode == "async" else LeanSyncVectorEnv
-        return kind((lambda: EpisodeRestorer(self.make())) if record else self.make, n)
+        return kind((lambda: EpisodeRestorer(self.make(), edits)) if restorable else self.make, n)
 
     def inspect(self) -> "EnvFacts":
         """What can be learned of the environment without stepping it."""
@@ -147,14 +157,14 @@ class EnvSource:
             stack = env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else 1
             return EnvFacts(env.observation_space, env.action_space, _time_limit(env), stack, _layout(env))
 
-    def for_evaluation(self, env: Any, kwargs: Any) -> "EnvSource":
+    def for_evaluation(self, env: EnvChoice | None, kwargs: Settings | None) -> "EnvSource":
         """The source of evaluation environments, given the settings `eval_env` and `eval_env_kwargs`."""
         if isinstance(env, VectorEnv):
             if env is self.env:
                 raise SettingError("eval_env must not be the very environment that training steps.")
             return EnvSource(env, kwargs or {})
         if env is not None:
-            return EnvSource(env, kwargs or {}, self.wrappers)
+            return EnvSource(env, kwargs or {}, self.wrappers, setting="eval_env")
         if not self.ready:
             if isinstance(kwargs, Unsaved) or isinstance(self.kwargs, Unsaved):
                 return replace(self, kwargs=kwargs or self.kwargs)
@@ -176,7 +186,7 @@ class EnvSource:
         )
 
 
-def _time_limit(env: Any) -> int | None:
+def _time_limit(env: gym.Env | None) -> int | None:
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.wrappers.TimeLimit):
             return env._max_episode_steps
@@ -184,7 +194,7 @@ def _time_limit(env: Any) -> int | None:
     return None
 
 
-def _layout(env: Any) -> dict[str, list[str]] | None:
+def _layout(env: gym.Env | VectorEnv) -> dict[str, list[str]] | None:
     """The environment's `layout`, if that is a dictionary of lists of names."""
     layout = getattr(getattr(env, "unwrapped", None), "layout", None)
     named = isinstance(layout, dict) and all(

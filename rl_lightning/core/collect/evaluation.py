@@ -4,7 +4,8 @@ import random
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from itertools import zip_longest
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -22,7 +23,13 @@ _AT_ONCE = 10
 STEPS_WITHOUT_LIMIT = 10_000
 
 
-def random_state(device: torch.device) -> dict[str, Any]:
+class Remembering(Protocol):
+    """Keeps what a policy remembers of some episodes."""
+
+    recall: Any
+
+
+def random_state(device: torch.device) -> State:
     """The state of the process's global random streams."""
     cuda = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
     return {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state(), "cuda": cuda}
@@ -48,13 +55,14 @@ def isolated_randomness(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def _own_recall(policy: Policy) -> Iterator[None]:
-    """Leave alone the episodes that the caller of `act` is in."""
-    before, policy.recall = policy.recall, None
+def recalling(policy: Policy, holder: Remembering) -> Iterator[None]:
+    """Let a policy act in the holder's episodes, and leave alone those that the caller of `act` is in."""
+    attributes = vars(policy)  # nn.Module's setattr would cost a tenth of a step
+    before, attributes["recall"] = policy.recall, holder.recall
     try:
         yield
     finally:
-        policy.recall = before
+        holder.recall, attributes["recall"] = policy.recall, before
 
 
 def require_same_spaces(policy: Policy, facts: EnvFacts, name: str, owner: str = "The agent") -> None:
@@ -91,7 +99,11 @@ def play(
     if not episodes:
         return []
     env = source.make_vector(1 if source.shown else min(episodes, max(n_envs, _AT_ONCE)))
-    with nullcontext() if source.ready else closing(env), policy.acting(), _own_recall(policy):
+    with (
+        nullcontext() if source.ready else closing(env),
+        policy.acting(),
+        recalling(policy, SimpleNamespace(recall=None)),
+    ):
         facts = EnvFacts.of_vector(env)
         require_same_spaces(policy, facts, "the evaluation environment")
         limit = max_steps or facts.time_limit or STEPS_WITHOUT_LIMIT
@@ -126,7 +138,7 @@ def play(
     return played
 
 
-def summarize(episodes: list[Episode]) -> dict[str, Any]:
+def summarize(episodes: list[Episode]) -> State:
     """Means of `return`, `length` and, where reported, `success` and other metrics; each return in `returns`."""
     returns = [episode.total_reward for episode in episodes]
     summary = {"return": float(np.mean(returns)), "length": float(np.mean([episode.length for episode in episodes]))}
@@ -135,3 +147,13 @@ def summarize(episodes: list[Episode]) -> dict[str, Any]:
     for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):
         summary.setdefault(name, float(np.mean([each.metrics[name] for each in episodes if name in each.metrics])))
     return {**summary, "returns": returns}
+
+
+def report(summary: State, seed: int, num_timesteps: int) -> str:
+    """What `summarize` gave, in words."""
+    returns = summary["returns"]
+    lines = [f"{len(returns)} episodes from seed {seed}, after {num_timesteps:,} steps of training"]
+    for name in (name for name in summary if name != "returns"):
+        spread = f" ± {np.std(returns):.2f}" if name == "return" else ""
+        lines.append(f"eval/{name:7} {summary[name]:.2f}{spread}")
+    return "\n".join(lines)

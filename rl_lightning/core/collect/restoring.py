@@ -1,7 +1,7 @@
 """Restores an environment without pickle, by playing its running episode again."""
 
 import copy
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -16,19 +16,21 @@ class EpisodeRestorer(gym.Wrapper):
     observation. If the outcome differs, it starts a new episode. `resumed` says which it was.
     """
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, edits: tuple[str, ...] = ()) -> None:
+        """`edits` are the methods that `call` takes. A snapshot comes from a file, and so cannot add to them."""
         super().__init__(env)
-        self.resume_from: dict[str, Any] | None = None
+        self.resume_from: State | None = None
         self.resumed = False
         self.step_cap: int | None = None  # while set, it truncates episodes
-        self.cell_to_delete = -1
-        self._deleted: list[tuple[int, int]] = []  # after how many actions, and which cell
-        self._start: dict[str, Any] = {}
-        self._actions: list[Any] = []
+        self.arguments: list[int | float] | None = None  # of the next `call_with_arguments`
+        self._edits = edits
+        self._calls: list[tuple[int, str, list[int | float]]] = []  # after how many actions, what, and with what
+        self._start: State = {}
+        self._actions: list[np.ndarray] = []
         self._observation: Any = None
         self._return = 0.0
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: State | None = None) -> tuple[Any, State]:
         if self.resume_from is not None:
             snapshot, self.resume_from = self.resume_from, None
             self.env.reset(seed=seed)
@@ -38,10 +40,10 @@ class EpisodeRestorer(gym.Wrapper):
                 return self._observation, info
         self._start = {"seed": seed, "random": self._random_state()}
         self._observation, info = self.env.reset(seed=seed, options=options)
-        self._actions, self._deleted, self._return = [], [], 0.0
+        self._actions, self._calls, self._return = [], [], 0.0
         return self._observation, info
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: np.ndarray) -> tuple[Any, SupportsFloat, bool, bool, State]:
         self._actions.append(action.copy() if type(action) is np.ndarray else action)
         result = self.env.step(action)
         self._observation = result[0]
@@ -50,34 +52,41 @@ class EpisodeRestorer(gym.Wrapper):
             return *result[:3], True, result[4]
         return result
 
-    def delete_cell(self) -> Any:
-        """The observation after the environment's `delete(cell_to_delete)`, unless that is −1."""
-        if self.cell_to_delete >= 0:
-            self._deleted.append((len(self._actions), self.cell_to_delete))
-            self._observation = self.env.get_wrapper_attr("delete")(self.cell_to_delete)
+    def call(self, name: str, *args: int | float) -> None:
+        """Edit the running episode with a method of the environment, which returns the new observation."""
+        self._calls.append((len(self._actions), name, list(args)))
+        self._observation = self.env.get_wrapper_attr(name)(*args)
+
+    def call_with_arguments(self, name: str) -> Any:
+        """The observation after `call`, unless `arguments` is `None`. A vector's own `call` cannot vary them."""
+        if self.arguments is not None:
+            self.call(name, *self.arguments)
         return self._observation
 
     def snapshot(self) -> State:
         """What `resume_from` needs, in plain values and arrays."""
-        events = {"actions": np.array(self._actions), "deleted": list(self._deleted)}
+        events = {"actions": np.array(self._actions), "calls": list(self._calls), "deleted": []}
         return {**self._start, **events, "outcome": self._outcome()}
 
-    def _random_state(self) -> Any:
+    def _random_state(self) -> State | None:
         generator = self.unwrapped.np_random
-        return generator.bit_generator.state if isinstance(generator, np.random.Generator) else None
+        return dict(generator.bit_generator.state) if isinstance(generator, np.random.Generator) else None
 
-    def _outcome(self) -> dict[str, Any]:
+    def _outcome(self) -> State:
         flat = np.asarray(gym.spaces.flatten(self.observation_space, self._observation))
         return {"observation": flat, "return": self._return, "random": self._random_state()}
 
-    def _replay(self, snapshot: State) -> dict[str, Any] | None:
+    def _replay(self, snapshot: State) -> State | None:
+        # Format 1 always has "deleted". Its first files list their edits there, and have no "calls".
+        calls = snapshot.get("calls") or [(time, "delete", [cell]) for time, cell in snapshot["deleted"]]
+        if any(name not in self._edits for _, name, _ in calls):
+            return None
         if snapshot["random"] is not None:
             self.unwrapped.np_random.bit_generator.state = copy.deepcopy(snapshot["random"])
         _, info = self.reset(seed=snapshot["seed"])
         for time, action in enumerate(np.array(snapshot["actions"])):
-            for cell in (cell for when, cell in snapshot["deleted"] if when == time):
-                self.cell_to_delete = cell
-                self.delete_cell()
+            for _, name, args in (call for call in calls if call[0] == time):
+                self.call(name, *args)
             mask = info.get("action_mask")
             if np.ndim(action) == 0 and mask is not None and not mask[action - getattr(self.action_space, "start", 0)]:
                 return None  # the episode went another way, and a strict environment would raise
@@ -87,3 +96,6 @@ class EpisodeRestorer(gym.Wrapper):
         found, wanted = self._outcome(), snapshot["outcome"]
         same = np.array_equal(found["observation"], wanted["observation"]) and found["return"] == wanted["return"]
         return info if same and repr(found["random"]) == repr(wanted["random"]) else None
+
+
+Recorder = EpisodeRestorer

@@ -1,12 +1,12 @@
 """Spaces in the plain form that checkpoints hold, so that a loaded agent acts without an environment."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 
+from rl_lightning.state import State
 
-def describe_space(space: Any) -> dict[str, Any]:
+
+def describe_space(space: spaces.Space) -> State:
     """The plain form of a supported space."""
     if isinstance(space, spaces.Dict):
         return {"kind": "Dict", "entries": [(key, describe_space(child)) for key, child in space.items()]}
@@ -18,10 +18,11 @@ def describe_space(space: Any) -> dict[str, Any]:
         return {"kind": "Box", "low": space.low, "high": space.high, "dtype": str(space.dtype)}
     if isinstance(space, spaces.Discrete):
         return {"kind": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
+    assert isinstance(space, spaces.MultiDiscrete)
     return {"kind": "MultiDiscrete", "nvec": space.nvec, "start": space.start, "dtype": str(space.dtype)}
 
 
-def build_space(plain: dict[str, Any]) -> spaces.Space:
+def build_space(plain: State) -> spaces.Space:
     """The space that `describe_space` described."""
     kind = plain["kind"]
     if kind == "Dict":
@@ -38,7 +39,7 @@ def build_space(plain: dict[str, Any]) -> spaces.Space:
     return spaces.MultiDiscrete(np.array(plain["nvec"]), dtype=plain["dtype"], start=np.array(plain["start"]))
 
 
-def interchangeable(first: Any, second: Any, bounds: bool) -> bool:
+def interchangeable(first: spaces.Space, second: spaces.Space, bounds: bool) -> bool:
     """Whether a policy for one space works on the other. Only if `bounds` is set must those of a Box agree."""
     if isinstance(first, spaces.Dict) and isinstance(second, spaces.Dict):
         return first.keys() == second.keys() and all(interchangeable(first[k], second[k], bounds) for k in first)

@@ -13,8 +13,11 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from rl_lightning.errors import TrainingError
+from rl_lightning.state import State
 
 _GRACE_SECONDS = 120
+
+VectorStep = tuple[Any, np.ndarray, np.ndarray, np.ndarray, State]
 
 
 class LeanSyncVectorEnv(SyncVectorEnv):
@@ -26,12 +29,12 @@ class LeanSyncVectorEnv(SyncVectorEnv):
         self._shape, self._dtype = None if space.shape is None else (n, *space.shape), space.dtype
         self._steps = [env.step for env in self.envs]
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: np.ndarray) -> VectorStep:
         if self._shape is None:
             return super().step(actions)
         n, observations = self.num_envs, np.empty(self._shape, self._dtype)
         rewards, terminations, truncations = np.empty(n), np.zeros(n, bool), np.zeros(n, bool)
-        infos: dict[str, Any] = {}
+        infos: State = {}
         for i, step in enumerate(self._steps):
             observation, rewards[i], terminated, truncated, info = step(actions[i])
             if terminated or truncated:
@@ -60,11 +63,11 @@ class PatientAsyncVectorEnv(AsyncVectorEnv):
         super().__init__([make_in_worker] * n, autoreset_mode=AutoresetMode.SAME_STEP)
         atexit.register(self.close)
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: np.ndarray) -> VectorStep:
         with self._noticing_deaths():
             return super().step(actions)
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple:
         with self._noticing_deaths():
             return super().call(name, *args, **kwargs)
 

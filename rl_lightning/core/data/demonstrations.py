@@ -1,33 +1,35 @@
 """Demonstrations as an agent meets them: recorded from a policy, checked against its spaces, read as transitions."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch, map_leaves, named_leaves
+from rl_lightning.batch import Batch, Tree, batch_size, map_leaves, only_leaf
 from rl_lightning.core.collect import evaluation
-from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect.environments import EnvChoice, EnvSource, Wrapper
 from rl_lightning.core.data import env_demonstrations
 from rl_lightning.core.data.experts import expert_policy
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Demonstrations
 from rl_lightning.networks.actions import DiscreteActions
+from rl_lightning.networks.observations import newest
 from rl_lightning.networks.policy import Policy
-from rl_lightning.settings import Unsaved
+from rl_lightning.settings import Settings, Unsaved
 
 
 def record(
     expert: Any,
-    env: Any,
+    env: EnvChoice,
     *,
     episodes: int = 10,
     seed: int = 0,
     deterministic: bool = True,
-    env_kwargs: dict[str, Any] | None = None,
-    wrappers: list[Any] | None = None,
+    env_kwargs: Settings | None = None,
+    wrappers: list[Wrapper] | None = None,
     max_steps: int | None = None,
     trust: bool = False,
 ) -> Demonstrations:
@@ -60,18 +62,18 @@ def record_policy(
     reported = any(episode.success is not None for episode in played)
     recorded = []
     for episode in played:
-        steps: Any = episode.steps
+        steps = episode.steps
+        assert steps is not None
         seen = {name: _with_last(steps, name) for name in ("observation", "action_mask") if name in steps}
-        if policy.history is not None:
-            seen["observation"] = map_leaves(lambda window: window[:, -1], seen["observation"])
+        seen["observation"] = newest(seen["observation"], policy.history)
         if "action_mask" in seen:
-            seen["action_mask"] = seen["action_mask"][:, policy.actions.exists]
+            seen["action_mask"] = only_leaf(seen["action_mask"])[:, policy.actions.discrete.exists]
         outcome = {"terminated": steps.terminated[-1], "success": bool(episode.success) if reported else None}
         recorded.append({**seen, **outcome, "action": policy.actions.to_env(steps.action), "reward": steps.reward})
     return Demonstrations.from_episodes(recorded)
 
 
-def _with_last(steps: Batch, name: str) -> Any:
+def _with_last(steps: Batch, name: str) -> Tree[np.ndarray]:
     return map_leaves(lambda before, after: np.concatenate([before, after[-1:]]), steps[name], steps[f"next_{name}"])
 
 
@@ -81,7 +83,7 @@ def open_demonstrations(choice: Any, source: EnvSource) -> Demonstrations:
         choice()
     if isinstance(choice, Demonstrations):
         return choice
-    if env_demonstrations.names_env(choice):
+    if isinstance(choice, str) and choice.partition(":")[0] == "env":
         return env_demonstrations.read(choice, source)
     if not isinstance(choice, str | os.PathLike):
         raise checks.refuse("demonstrations", choice, 'a file\'s path, "minari:ID", "env" or a Demonstrations')
@@ -131,14 +133,14 @@ class Transitions:
                 batch["next_action_mask"] = self._mask[at + 1]
         return batch
 
-    def _observations(self, at: np.ndarray, episode: np.ndarray) -> Any:
+    def _observations(self, at: np.ndarray, episode: np.ndarray) -> Tree[np.ndarray]:
         if self._history is not None:  # a window repeats the episode's first observation
             at = np.maximum(
                 at[:, None] + np.arange(1 - self._history, 1), (self.first_step[episode] + episode)[:, None]
             )
         return map_leaves(lambda array: array[at], self.observation)
 
-    def in_chunks(self, size: int = 1024) -> Any:
+    def in_chunks(self, size: int = 1024) -> Iterator[Tree[np.ndarray]]:
         """All observations, a few at a time."""
-        for start in range(0, len(next(iter(named_leaves(self.observation).values()))), size):
+        for start in range(0, batch_size(self.observation), size):
             yield map_leaves(lambda array, start=start: array[start : start + size], self.observation)

@@ -1,7 +1,6 @@
 """Demonstrations that come with an environment, which `demonstrations="env"` names."""
 
 import inspect
-from typing import Any
 
 import numpy as np
 
@@ -11,11 +10,6 @@ from rl_lightning.errors import SettingError
 from rl_lightning.memory import Demonstrations
 
 _FIELDS = ("observation", "action", "next_observation", "terminated", "truncated")
-
-
-def names_env(choice: Any) -> bool:
-    """Whether a setting is "env", or starts with "env:"."""
-    return isinstance(choice, str) and choice.partition(":")[0] == "env"
 
 
 def read(choice: str, source: EnvSource) -> Demonstrations:

@@ -4,15 +4,17 @@ import copy
 import functools
 import inspect
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from rl_lightning import parts
-from rl_lightning.batch import map_leaves, named_leaves
+from rl_lightning import parts, trust
+from rl_lightning.batch import Tree, batch_size, map_leaves
 from rl_lightning.core.collect.environments import EnvFacts
-from rl_lightning.core.collect.evaluation import require_same_spaces
+from rl_lightning.core.collect.evaluation import recalling, require_same_spaces
 from rl_lightning.core.store.loading import load
 from rl_lightning.errors import SettingError
 from rl_lightning.networks.observations import advance_window, start_window
@@ -24,7 +26,9 @@ from rl_lightning.state import State
 class FunctionPolicy(Policy):
     """Asks a function for the action at each raw observation. It gets `action_mask` too if it names that argument."""
 
-    def __init__(self, function: Any, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+    def __init__(
+        self, function: Callable[..., ArrayLike], observation_space: spaces.Space, action_space: spaces.Space
+    ) -> None:
         super().__init__(observation_space, action_space)
         self._function = functools.partial(function)  # so that a module does not become a child
         try:
@@ -32,9 +36,11 @@ class FunctionPolicy(Policy):
         except ValueError:
             self._takes_mask = False
 
-    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(
+        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
         actions = []
-        for i in range(len(next(iter(named_leaves(observation).values())))):
+        for i in range(batch_size(observation)):
             raw = self.observations.restore(map_leaves(lambda array, i=i: array[i], observation))
             mask = None if action_mask is None else action_mask[i][self.actions.exists]
             answer = self._function(raw, action_mask=mask) if self._takes_mask else self._function(raw)
@@ -45,12 +51,12 @@ class FunctionPolicy(Policy):
         return action
 
 
-def expert_policy(choice: Any, facts: EnvFacts, trust: bool = False) -> Policy:
+def expert_policy(choice: Any, facts: EnvFacts, trusted: bool = False) -> Policy:
     """The policy that the setting `expert` names, for an environment with these spaces."""
     if isinstance(choice, Unsaved):
         choice()
     if isinstance(choice, os.PathLike) or (isinstance(choice, str) and _is_checkpoint(choice)):
-        choice = load(choice, trust=trust)
+        choice = load(choice, "cpu", trusted, {})
     policy = getattr(choice, "policy", choice)
     if isinstance(policy, Policy):
         require_same_spaces(policy, facts, "the environment", "The expert")
@@ -73,33 +79,34 @@ class Expert:
     """Labels the observations of a training run. It is opened only for training, so a loaded agent acts without it."""
 
     def __init__(self, choice: Any) -> None:
+        if isinstance(choice, str) and not _is_checkpoint(choice):
+            trust.require(choice)
         self._choice = choice
         self._policy: Policy | None = None
-        self._window: Any = None  # of a recurrent expert
-        self._recall: Any = None  # of a hierarchical one
+        self._window: Tree[np.ndarray] | None = None  # of a recurrent expert
+        self.recall = None  # of a hierarchical one
 
-    def open(self, facts: EnvFacts, trust: bool) -> Policy:
+    def open(self, facts: EnvFacts, trusted: bool) -> Policy:
         if self._policy is None:
-            self._policy = expert_policy(self._choice, facts, trust)
+            self._policy = expert_policy(self._choice, facts, trusted)
         return self._policy
 
-    def label(self, observation: Any, action_mask: np.ndarray | None, episode_start: np.ndarray) -> np.ndarray:
+    def label(
+        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, episode_start: np.ndarray
+    ) -> np.ndarray:
         """Its deterministic actions for the newest observation of each environment."""
-        policy: Any = self._policy
+        policy = self._policy
+        assert policy is not None
         if policy.history is not None:
-            fits = self._window is not None and len(next(iter(named_leaves(self._window).values()))) == len(
-                episode_start
-            )
-            window = self._window if fits else start_window(observation, policy.history)
-            observation = self._window = advance_window(window, observation, episode_start)
-        own, policy.recall = policy.recall, self._recall
-        policy.begin(episode_start)
-        action = policy.choose(observation, action_mask, None)
-        self._recall, policy.recall = policy.recall, own
-        return action
+            if self._window is None or batch_size(self._window) != len(episode_start):
+                self._window = start_window(observation, policy.history)
+            observation = self._window = advance_window(self._window, observation, episode_start)
+        with recalling(policy, self):
+            policy.begin(episode_start)
+            return policy.choose(observation, action_mask, None)
 
     def state_dict(self) -> State:
-        return {"window": self._window, "recall": copy.deepcopy(self._recall)}
+        return {"window": self._window, "recall": copy.deepcopy(self.recall)}
 
     def load_state_dict(self, state: State) -> None:
-        self._window, self._recall = state["window"], copy.deepcopy(state["recall"])
+        self._window, self.recall = state["window"], copy.deepcopy(state["recall"])

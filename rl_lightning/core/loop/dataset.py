@@ -1,16 +1,14 @@
 """The environment-backed dataset, whose items are rounds."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from rl_lightning.batch import Batch
 from rl_lightning.errors import SettingError
-
-if TYPE_CHECKING:
-    from rl_lightning.core.bases.agent import Agent
 
 NO_WORKERS = (
     "Dataloader workers would each step a private copy of the environment, with weights that never improve. "
@@ -36,35 +34,32 @@ class Round:
         yield from self._batches
 
 
+@dataclass(eq=False)
 class ExperienceDataset(IterableDataset[Round]):
-    """The rounds that are left of the agent's current epoch.
+    """The rounds that are left of an epoch.
 
     It has a length because the Trainer otherwise fetches one item ahead, which would collect with outdated weights.
     """
 
-    def __init__(self, agent: "Agent") -> None:
-        self.agent = agent
-        self._start, self._span = agent.num_timesteps, agent.timesteps_per_round
-        self._end = min((self._start // agent.epoch_timesteps + 1) * agent.epoch_timesteps, agent.total_timesteps)
-        if agent.finished:
-            self._end = self._start
+    cycles: Callable[[int], Iterator[Batch]]  # the batches up to an environment step
+    starts: range  # the environment step at which each round begins
+    at_precision: Callable[[], AbstractContextManager[None]]
 
     def __len__(self) -> int:
-        return max(-((self._start - self._end) // self._span), 0)
+        return len(self.starts)
 
     def __iter__(self) -> Iterator[Round]:
         if get_worker_info() is not None:
             raise SettingError(NO_WORKERS)
-        for start in range(self._start, self._end, self._span):
-            with self.agent.at_precision():  # the first batch is made as the later ones are, inside training_step
-                item = Round(self.agent.run.cycles(until=min(start + self._span, self._end)))
+        for start in self.starts:
+            with self.at_precision():  # the first batch is made as the later ones are, inside training_step
+                item = Round(self.cycles(min(start + self.starts.step, self.starts.stop)))
             yield item
 
+    def loader(self) -> DataLoader[Round]:
+        """Hands rounds over untouched. Its own generator keeps it from drawing on the global one."""
+        return DataLoader(self, batch_size=None, collate_fn=_untouched, generator=torch.Generator())
 
-def experience_loader(agent: "Agent") -> DataLoader[Round]:
-    """A loader that hands rounds over untouched. Its own generator keeps it from drawing on the global one."""
-    return DataLoader(ExperienceDataset(agent), batch_size=None, collate_fn=_untouched, generator=torch.Generator())
 
-
-def _untouched(item: Any) -> Any:
+def _untouched(item: Round) -> Round:
     return item

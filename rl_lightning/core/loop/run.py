@@ -3,28 +3,54 @@
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Any
+from typing import ClassVar, Protocol
 
 import numpy as np
 import torch
 
-from rl_lightning import parts
 from rl_lightning.batch import Batch
 from rl_lightning.core.collect.collector import Collector
-from rl_lightning.core.collect.evaluation import random_state, require_same_spaces, set_random_state
-from rl_lightning.core.collect.spaces import describe_space
+from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect.evaluation import random_state, set_random_state
 from rl_lightning.core.loop.statistics import Statistics
-from rl_lightning.core.store import checkpoints
-from rl_lightning.core.store.loading import require_same_activation, require_same_weights, saved_facts
-from rl_lightning.errors import CheckpointError, SettingError, TrainingError, warn
+from rl_lightning.errors import CheckpointError, warn
 from rl_lightning.memory import Memory
+from rl_lightning.networks.policy import Policy
 from rl_lightning.ranks import Ranks
-from rl_lightning.state import Shared, State
+from rl_lightning.settings import Settings
+from rl_lightning.state import Shared, State, Stateful
 
-if TYPE_CHECKING:
-    from rl_lightning.core.bases.agent import Agent
+_COUNTERS = ("seed", "rounds", "epochs", "episodes", "memory_since", "num_timesteps")
 
-_COUNTERS = ("seed", "rounds", "epochs", "episodes", "memory_since")
+
+class Learner(Protocol):
+    """What the loop needs of an agent. `Agent` describes each member."""
+
+    memory_lasts: ClassVar[bool]
+    env_edits: ClassVar[tuple[str, ...]]
+    source: EnvSource
+    n_envs: int
+    policy: Policy
+    total_timesteps: int
+    max_episodes: int | None
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def finished(self) -> bool: ...
+
+    def start_run(self, collector: Collector, opened: ExitStack) -> None: ...
+
+    def experience(self) -> Iterator[Batch]: ...
+
+    def end_cycle(self) -> None: ...
+
+    def write_statistics(self) -> None: ...
+
+    def shared_state(self) -> State: ...
+
+    def load_shared_state(self, state: State) -> None: ...
 
 
 def _other_ranks(saved: int, now: int) -> str:
@@ -35,39 +61,39 @@ def _other_ranks(saved: int, now: int) -> str:
 class Run:
     """Opens and closes the training environments, turns the agent's cycles into a stream, and keeps the state.
 
-    Each attribute of the agent that has `state_dict` and `load_state_dict` and is no module, such as a memory or a
-    noise process, is saved for each rank.
+    Each `Stateful` attribute of the agent that is no module, such as a memory or a noise process, is saved for each rank.
     """
 
-    def __init__(self, agent: "Agent") -> None:
+    def __init__(self, agent: Learner) -> None:
         self.agent = agent
         self.seed = int(torch.randint(2**31, ()))
-        self.rounds = self.epochs = self.episodes = 0
+        self.rng = np.random.default_rng(self.seed)
+        self.num_timesteps = self.rounds = self.epochs = self.episodes = 0
         self._counted = 0  # of the collector's finished episodes
         self.trusted = False  # whether the checkpoints that its settings name may name code
         self.ranks = Ranks()
         self.statistics = Statistics()
         self.collector: Collector | None = None
-        self.config: dict[str, Any] | None = None  # of the command line
+        self.config: Settings | None = None  # of the command line
         self.memory_since = 0  # the timestep from which the memories have been filling
-        self._saved: dict[str, Any] | None = None  # what the next `open` goes on from
+        self._saved: State | None = None  # what the next `open` resumes from
         self._opened: ExitStack | None = None
         self._in_round = False
 
     def __getstate__(self) -> State:
         return vars(self) | {"collector": None, "_opened": None}  # a copy of the agent gets no live environments
 
-    def stateful(self) -> dict[str, Any]:
+    def stateful(self) -> dict[str, Stateful]:
         """The agent's parts that have a state of their own on each rank."""
         return {
             name: part
             for name, part in vars(self.agent).items()
-            if hasattr(part, "load_state_dict") and not isinstance(part, torch.nn.Module | type | Shared)
+            if not isinstance(part, torch.nn.Module | type | Shared) and isinstance(part, Stateful)
         }
 
     @property
-    def saved_shared_state(self) -> dict[str, Any]:
-        """The `shared_state` that the next `open` goes on from, if any."""
+    def saved_shared_state(self) -> State:
+        """The `shared_state` that the next `open` resumes from, if any."""
         return self._saved or {}
 
     @property
@@ -86,7 +112,7 @@ class Run:
         self.open()
         self._in_round = True
         agent, limit = self.agent, self.agent.max_episodes
-        while agent.num_timesteps < until and (limit is None or self.episodes < limit):
+        while self.num_timesteps < until and (limit is None or self.episodes < limit):
             yield from agent.experience()
             agent.end_cycle()
             if limit is not None:
@@ -102,30 +128,30 @@ class Run:
 
     def flush_statistics(self) -> dict[str, float]:
         """The scalars since the last call, if there were steps. Every rank must call it."""
-        if self.collector is None or self.agent.num_timesteps <= self.statistics.flushed_at:
+        if self.collector is None or self.num_timesteps <= self.statistics.flushed_at:
             return {}
         self.count_episodes()
         self._counted = 0
-        return self.statistics.flush(self.agent.num_timesteps, self.collector.finished)
+        return self.statistics.flush(self.num_timesteps, self.collector.finished)
 
     def open(self) -> Collector:
-        """Make the environments, and start the run or go on with it. Does nothing if they are open."""
+        """Make the environments, and start or resume the run. Does nothing if they are open."""
         if self.collector is not None:
             return self.collector
         agent, saved, self._opened = self.agent, self._saved, ExitStack()
         self.seed = self.ranks.gather(self.seed)[0]
-        env = agent.source.make_vector(agent.n_envs, record=True)
+        env = agent.source.make_vector(agent.n_envs, restorable=True, edits=agent.env_edits)
         if not agent.source.ready:
             self._opened.enter_context(closing(env))
         self._opened.enter_context(agent.policy.acting())
         self.collector = Collector(env, agent.policy)
-        agent.rng = np.random.default_rng([self.seed, self.ranks.rank, agent.num_timesteps])
-        env_seed, global_seed = agent.rng.integers(2**30, size=2).tolist()
+        self.rng = np.random.default_rng([self.seed, self.ranks.rank, self.num_timesteps])
+        env_seed, global_seed = self.rng.integers(2**30, size=2).tolist()
         states = saved["ranks"] if saved else []
         if self.ranks.rank < len(states):
             notes, refill = self._resume(self.collector, states[self.ranks.rank], env_seed)
         else:
-            notes, refill = [], agent.num_timesteps > 0
+            notes, refill = [], self.num_timesteps > 0
             if self.ranks.rank:  # seed_everything gives every rank the same streams
                 torch.manual_seed(global_seed)
                 np.random.seed(global_seed)
@@ -138,13 +164,13 @@ class Run:
             if saved["in_round"]:
                 notes.append("it was saved in the middle of a round")
         if self.ranks.any(refill):
-            self.memory_since = agent.num_timesteps
+            self.memory_since = self.num_timesteps
         notes = list(dict.fromkeys(note for some in self.ranks.gather(notes) for note in some))
         if notes and self.ranks.rank == 0:
             warn(f"The run goes on, but not exactly as an unbroken one would: {'; '.join(notes)}.")
         self._saved, self._counted = None, 0
         agent.start_run(self.collector, self._opened)
-        self.statistics.start(agent.num_timesteps, agent.device, distributed=self.ranks.size > 1)
+        self.statistics.start(self.num_timesteps, agent.device, distributed=self.ranks.size > 1)
         return self.collector
 
     def _resume(self, collector: Collector, state: State, env_seed: int) -> tuple[list[str], bool]:
@@ -160,12 +186,12 @@ class Run:
             notes.append(f"{(~resumed).sum()} environment(s) could not be restored, and start a new episode")
             for memory in self.memories():
                 memory.cut(~resumed)
-        self.agent.rng.bit_generator.state = state["rng"]
+        self.rng.bit_generator.state = state["rng"]
         set_random_state(state["random"], self.agent.device)
         return notes, refill
 
     def close(self, keep: bool) -> None:
-        """Close the environments. With `keep`, a later `open` goes on from here."""
+        """Close the environments. With `keep`, a later `open` resumes from here."""
         try:
             if keep and self.collector is not None:
                 state = self._rank_state(self.collector, memory=False)
@@ -180,54 +206,20 @@ class Run:
         return {
             "parts": {name: part.state_dict() for name, part in kept.items()},
             "collector": collector.state_dict(self.agent.source.recorded),
-            "rng": self.agent.rng.bit_generator.state,
+            "rng": self.rng.bit_generator.state,
             "random": random_state(self.agent.device),
         }
 
     def _shared_state(self) -> State:
         return {**self.agent.shared_state(), "in_round": self._in_round}
 
-    def save(self, checkpoint: State) -> None:
-        """Add the run to a checkpoint. Every rank must call it."""
-        agent = self.agent
-        for name, weight in agent.named_parameters():
-            if not weight.isfinite().all():
-                raise TrainingError(f"The weight {name} is not finite at step {agent.num_timesteps}; nothing is saved.")
-        training = None
+    def record(self, resumable: bool, memory: bool) -> State:
+        """The run's part of a checkpoint, with or without the memories. Every rank must call it."""
         self.count_episodes()
-        if "optimizer_states" in checkpoint:  # Lightning leaves them out when asked for weights only
-            checkpoint["optimizer_states"] = checkpoints.encode(checkpoint["optimizer_states"])  # a rate may be NumPy's
-            training = self._training_state(agent.save_memory and agent.memory_lasts)
-        try:
-            class_path = parts.path_of(type(agent))
-        except parts.NotStorable:
-            class_path = None
-        record = {
-            "format_version": checkpoints.FORMAT_VERSION,
-            "algorithm": type(agent).__name__,
-            "class_path": class_path,
-            "settings": dict(agent.hparams)
-            | {
-                name: agent.total_timesteps
-                for name in agent.hparams
-                if name == "total_timesteps" and agent.hparams[name]
-            },
-            "policy_settings": agent.policy_settings(),
-            "config": self.config,
-            "observation_space": describe_space(agent.observation_space),
-            "action_space": describe_space(agent.action_space),
-            "time_limit": agent.facts.time_limit,
-            "frame_stack": agent.facts.frame_stack,
-            "layout": agent.facts.layout,
-            "structure": agent.structure(),
-            **{name: getattr(self, name) for name in _COUNTERS},
-            "num_timesteps": agent.num_timesteps,
-            "training": training,
-        }
-        checkpoint[checkpoints.KEY] = checkpoints.encode(record)
-        checkpoint[agent.CHECKPOINT_HYPER_PARAMS_KEY] = checkpoint[checkpoints.KEY]["settings"]
+        training = self._training_state(memory and self.agent.memory_lasts) if resumable else None
+        return {name: getattr(self, name) for name in _COUNTERS} | {"config": self.config, "training": training}
 
-    def _training_state(self, memory: bool) -> dict[str, Any] | None:
+    def _training_state(self, memory: bool) -> State | None:
         if self.collector is not None:
             state, shared = self._rank_state(self.collector, memory), self._shared_state()
         elif self._saved is not None and self.ranks.rank < len(self._saved["ranks"]):
@@ -239,36 +231,30 @@ class Run:
             return self._saved
         return {**shared, "ranks": self.ranks.gather(state, everywhere=False)}
 
-    def adopt(self, checkpoint: State) -> None:
-        """Check that a checkpoint fits the agent, and make it the point from which the next `open` goes on."""
-        agent, record = self.agent, checkpoints.record_of(checkpoint)
-        if record["algorithm"] not in [base.__name__ for base in type(agent).__mro__]:
-            raise CheckpointError(
-                f"The checkpoint holds a {record['algorithm']}, not a {type(agent).__name__}. "
-                "To start another algorithm from its weights, use init_from."
-            )
-        try:
-            require_same_spaces(agent.policy, saved_facts(record), "the checkpoint")
-        except SettingError as error:
-            raise CheckpointError(str(error)) from None
-        require_same_weights(agent.state_dict(), checkpoint["state_dict"], "the checkpoint")
-        require_same_activation(agent.policy_settings(), record["policy_settings"], "the checkpoint")
+    def adopt(self, record: State) -> None:
+        """Make a `record` the point from which the next `open` resumes."""
         self.close(keep=False)
         for memory in self.memories():
             memory.clear()
         for name in _COUNTERS:
             setattr(self, name, record[name])
-        self.config = self.config or record["config"]
-        agent.num_timesteps, self._saved = record["num_timesteps"], record["training"]
+        self.config, self._saved = self.config or record["config"], record["training"]
 
     def require_resumable(self) -> None:
-        """Refuse to go on from a checkpoint that has only weights, or whose memory does not fit."""
-        if self._saved is None and self.collector is None and self.agent.num_timesteps:
+        """Refuse to resume from a checkpoint that has only weights, or whose memory does not fit."""
+        if self._saved is None and self.collector is None and self.num_timesteps:
             raise CheckpointError(
-                f"The agent has the weights of step {self.agent.num_timesteps} without the rest of that run, as after "
+                f"The agent has the weights of step {self.num_timesteps} without the rest of that run, as after "
                 "a weights-only checkpoint, a failed fit or spawned processes. "
                 "Resume from a full checkpoint, or start a new run from these weights with init_from."
             )
         for name, part in self.stateful().items():
             if isinstance(part, Memory) and self._saved and name in self._saved["ranks"][0]["parts"]:
                 part.require_same_layout(self._saved["ranks"][0]["parts"][name])
+
+
+def run_of(module: torch.nn.Module) -> Run:
+    """The run of the module that Lightning hands to a callback."""
+    run = vars(module)["run"]
+    assert isinstance(run, Run)
+    return run

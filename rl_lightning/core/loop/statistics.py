@@ -2,9 +2,10 @@
 
 import time
 from collections import defaultdict
-from typing import Any
 
 import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from torchmetrics import Metric
 
 from rl_lightning.core.collect.collector import Episode
@@ -16,8 +17,8 @@ class EpisodeMeans(Metric):
     full_state_update = False
     totals: torch.Tensor
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, sync_on_compute: bool = True) -> None:
+        super().__init__(sync_on_compute=sync_on_compute)
         self.add_state("totals", torch.zeros(5), dist_reduce_fx="sum")
 
     def update(self, episodes: list[Episode]) -> None:
@@ -65,6 +66,23 @@ class Statistics:
         episodes.clear()
         self.flushed_at, self._flush_time = timesteps, now
         return scalars
+
+
+def write(trainer: Trainer, scalars: dict[str, float], step: int) -> None:
+    """Send scalars to monitors and loggers. `self.log` costs half a millisecond a call, and plots against batches."""
+    trainer.callback_metrics.update(zip(scalars, torch.tensor(list(scalars.values())), strict=True))
+    trainer.progress_bar_metrics.update({key: scalars[key] for key in scalars if key.endswith("/return")})
+    for logger in trainer.loggers:
+        logger.log_metrics(scalars, step=step)
+
+
+def name_algorithm(trainer: Trainer, name: str) -> None:
+    """Put the name into hparams.yaml, by which `report` tells runs from Python apart."""
+    for logger in trainer.loggers:
+        if isinstance(logger, TensorBoardLogger):
+            logger.hparams["algorithm"] = name
+        elif isinstance(logger, CSVLogger):
+            logger.log_hyperparams({"algorithm": name})
 
 
 def _empty_sum() -> list[float]:

@@ -3,12 +3,16 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import psutil
 from lightning.pytorch import Trainer
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
+from rl_lightning.batch import Batch
 from rl_lightning.core.loop.lightning_internals import saves_by_time
 from rl_lightning.errors import SettingError
+from rl_lightning.memory import Memory
+from rl_lightning.networks.policy import Policy
 
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
@@ -22,7 +26,7 @@ def check_trainer(trainer: Trainer) -> None:
     if trainer.num_nodes > 1 and not launched:
         raise SettingError(
             f"num_nodes is {trainer.num_nodes}, so the run would wait for other machines. Start it with torchrun or "
-            "srun, or go on here alone with --trainer.num_nodes 1."
+            "srun, or train here alone with --trainer.num_nodes 1."
         )
     if trainer.precision not in _PRECISIONS:
         raise SettingError(f"precision {trainer.precision!r} is not supported. Use one of {', '.join(_PRECISIONS)}.")
@@ -40,6 +44,16 @@ def check_trainer(trainer: Trainer) -> None:
             "Lightning ignores ModelCheckpoint's train_time_interval under manual optimisation. "
             "Use every_n_epochs, or every_n_train_steps, which counts rounds."
         )
+
+
+def check_memories(memories: list[Memory], policy: Policy, n_envs: int, trainer: Trainer) -> None:
+    """`check_memory` for those of an agent's memories that lie in RAM."""
+    observation = policy.observations.zeros(n_envs, *filter(None, [policy.history]))
+    action = policy.actions.random(n_envs, np.random.default_rng(0))
+    step = Batch(observation=observation, action=action, reward_and_flags=np.zeros((n_envs, 2), np.float32))
+    on_cpu = trainer.strategy.root_device.type == "cpu"
+    in_ram = [memory for memory in memories if on_cpu or not getattr(memory, "on_device", False)]
+    check_memory(sum(memory.nbytes(step) for memory in in_ram), trainer.num_devices)
 
 
 def check_memory(nbytes: int, copies: int) -> None:

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -15,12 +15,19 @@ from torch import Tensor, nn
 from rl_lightning.batch import named_leaves
 from rl_lightning.errors import Error, SettingError, require_extra
 from rl_lightning.files import check_output, replacing
+from rl_lightning.networks.actions import DiscreteActions
 from rl_lightning.networks.policy import Policy
 
-if TYPE_CHECKING:
-    from rl_lightning.core.bases.agent import Agent
-
 _EXAMPLES = 3  # a batch of one would be taken for a constant
+
+
+class Exported(Protocol):
+    """What exporting needs of an agent."""
+
+    policy: Policy
+
+    @property
+    def masked(self) -> bool: ...
 
 
 class _Flat(nn.Module):
@@ -64,7 +71,7 @@ def _quiet() -> Iterator[None]:
 
 
 def export(
-    agent: "Agent", output: str | os.PathLike[str], *, action_mask: bool | None = None, overwrite: bool = False
+    agent: Exported, output: str | os.PathLike[str], *, action_mask: bool | None = None, overwrite: bool = False
 ) -> dict[str, str]:
     """Write the deterministic policy, with its preprocessing and action scaling, for batches of any size.
 
@@ -80,9 +87,9 @@ def export(
     path = check_output(output, (".onnx", ".pt2"), overwrite)
     if as_onnx := path.suffix.lower() == ".onnx":
         require_extra("onnxscript", "onnx", "ONNX")
-    masked = agent.run.masked if action_mask is None else action_mask
-    if masked and not hasattr(agent.policy.actions, "exists"):
-        raise SettingError(f"An action mask needs discrete actions, not {agent.action_space}.")
+    masked = agent.masked if action_mask is None else action_mask
+    if masked and not isinstance(agent.policy.actions, DiscreteActions):
+        raise SettingError(f"An action mask needs discrete actions, not {agent.policy.actions.space}.")
     agent.policy.exportable()  # or it says why not, before anything is copied
     policy = copy.deepcopy(agent.policy).cpu().requires_grad_(False)
     module, examples = _Flat(policy, masked).eval(), _examples(policy, masked)

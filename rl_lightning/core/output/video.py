@@ -6,21 +6,29 @@ import os
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import BinaryIO, Protocol
 
+from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image
 
 from rl_lightning import checks
+from rl_lightning.core.collect.collector import Episode
+from rl_lightning.core.collect.environments import EnvSource
 from rl_lightning.core.output.camera import filmed
 from rl_lightning.errors import require_extra
 from rl_lightning.files import check_output, replacing
 
-if TYPE_CHECKING:
-    from rl_lightning.core.bases.agent import Agent
-
 ENDINGS = (".mp4", ".gif")
 _MOST_GIF_FPS = 25  # browsers slow quicker ones down
 _LAST_PICTURE_MS = 1000
+
+
+class Player(Protocol):
+    """What filming needs of an agent."""
+
+    def eval_source(self) -> EnvSource: ...
+
+    def play(self, episodes: int, seed: int, deterministic: bool, *, source: EnvSource) -> list[Episode]: ...
 
 
 class Film:
@@ -70,7 +78,7 @@ class Film:
         with replacing(path) as file:
             (self.write_gif if path.suffix.lower() == ".gif" else self.write_mp4)(file)
 
-    def log(self, board: Any, name: str, step: int) -> None:
+    def log(self, board: TensorBoardLogger, name: str, step: int) -> None:
         """Send it to TensorBoard, which plays a GIF among its images."""
         from tensorboard.compat.proto.summary_pb2 import Summary
 
@@ -87,14 +95,20 @@ def check_video_output(output: str | os.PathLike[str], overwrite: bool) -> Path:
     return path
 
 
-def render(agent: "Agent", episodes: int, seed: int, deterministic: bool) -> Film:
+def check_camera(source: EnvSource) -> None:
+    """Refuse an environment that cannot be filmed."""
+    with filmed(source, Film()).sample() as env:
+        env.reset(seed=0)
+
+
+def render(agent: Player, episodes: int, seed: int, deterministic: bool) -> Film:
     """The episodes that `evaluate` plays."""
     agent.play(episodes, seed, deterministic, source=filmed(agent.eval_source(), made := Film()))
     return made
 
 
-def film(
-    agent: "Agent",
+def record_video(
+    agent: Player,
     output: str | os.PathLike[str],
     *,
     episodes: int = 1,
@@ -114,3 +128,6 @@ def film(
     """
     path = check_video_output(output, overwrite)
     render(agent, checks.count("episodes", episodes), checks.whole(0)("seed", seed), deterministic).save(path)
+
+
+film = record_video

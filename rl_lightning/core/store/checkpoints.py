@@ -12,6 +12,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from rl_lightning.errors import CheckpointError
 from rl_lightning.files import replacing
 from rl_lightning.state import State
+from rl_lightning.trust import Untrusted
 
 KEY = "rl_lightning"
 FORMAT_VERSION = 1
@@ -23,8 +24,10 @@ def encode(value: Any) -> Any:
         return {"ndarray": torch.from_numpy(np.require(value, requirements=["C", "W"]))}
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, Untrusted):
+        return str(value)
     if isinstance(value, dict):
-        return {key: encode(item) for key, item in value.items()}
+        return {encode(key): encode(item) for key, item in value.items()}
     return type(value)(map(encode, value)) if type(value) in (list, tuple) else value
 
 
@@ -37,7 +40,7 @@ def decode(value: Any) -> Any:
     return type(value)(map(decode, value)) if type(value) in (list, tuple) else value
 
 
-def record_of(checkpoint: Any, name: str = "The file") -> dict[str, Any]:
+def record_of(checkpoint: State, name: str = "The file") -> State:
     """The library's part of a checkpoint, in the current format."""
     if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get(KEY), dict):
         raise CheckpointError(f"{name} is not a checkpoint of an rl_lightning agent.")
@@ -50,7 +53,7 @@ def record_of(checkpoint: Any, name: str = "The file") -> dict[str, Any]:
     return decode(checkpoint[KEY])
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read(path: str | os.PathLike[str]) -> State:
     """Open a checkpoint. Its tensors are mapped, so a large memory costs nothing until it is used."""
     file = Path(path).expanduser()
     if not file.is_file():
@@ -71,14 +74,14 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
 class AtomicCheckpointIO(TorchCheckpointIO):
     """Streams to a sibling file and renames it, so that a crash or a full disk leaves the old checkpoint whole."""
 
-    def save_checkpoint(self, checkpoint: State, path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(self, checkpoint: State, path: str | Path, storage_options: Any = None) -> None:
         if "://" in str(path):
             super().save_checkpoint(checkpoint, path, storage_options)
             return
         with replacing(Path(path), CheckpointError) as file:
             torch.save(checkpoint, file)
 
-    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+    def load_checkpoint(self, path: str | Path, map_location: Any = None, weights_only: bool | None = None) -> State:
         if "://" in str(path) or weights_only is False:
             return super().load_checkpoint(path, "cpu", weights_only is not False)  # type: ignore[arg-type]
         return read(path)

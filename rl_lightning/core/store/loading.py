@@ -1,39 +1,29 @@
-"""From a checkpoint to an agent."""
+"""From a checkpoint to an agent: the saved one with `load`, or a new one with `init_from`."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection
+from contextlib import suppress
 
 import torch
+from torch import nn
 
-from rl_lightning import parts, settings
-from rl_lightning.core.collect.environments import EnvFacts
+from rl_lightning import settings, trust
 from rl_lightning.core.collect.evaluation import require_same_spaces
-from rl_lightning.core.collect.spaces import build_space
 from rl_lightning.core.store import checkpoints
-from rl_lightning.core.store.trust import foreign_name, require_trusted
+from rl_lightning.core.store.records import Recorded, require_same_activation, require_same_weights, saved_facts
 from rl_lightning.errors import CheckpointError, SettingError, warn
+from rl_lightning.settings import Settings
 from rl_lightning.state import State
-
-if TYPE_CHECKING:
-    from rl_lightning.core.bases.agent import Agent
 
 
 def load(
-    path: str | os.PathLike[str], *, device: str | torch.device = "cpu", trust: bool = False, **overrides: Any
-) -> "Agent":
-    """The agent in a checkpoint. It acts without an environment, and `Trainer.fit` goes on where the run stopped.
-
-    Args:
-        path: A checkpoint file.
-        device: Where the networks go.
-        trust: Allow the file to name code outside this package, torch and Gymnasium, which is imported and run.
-        **overrides: Settings that replace saved ones, or that a file cannot hold, such as an `env` function.
-    """
-    return load_as(None, path, device, trust, overrides)
-
-
-def load_as(cls: Any, path: Any, device: Any, trust: bool, overrides: dict[str, Any]) -> "Agent":
-    """`load`, as the given class of agent or with `None` as the saved one."""
+    path: str | os.PathLike[str],
+    device: str | torch.device,
+    trusted: bool,
+    overrides: Settings,
+    cls: type | None = None,
+) -> nn.Module:
+    """The agent in a checkpoint, as `cls` or else as the saved class."""
     try:
         torch.empty(0, device=device)
     except (AssertionError, RuntimeError) as error:
@@ -42,75 +32,36 @@ def load_as(cls: Any, path: Any, device: Any, trust: bool, overrides: dict[str, 
         ) from None
     checkpoint = checkpoints.read(path)
     record = checkpoints.record_of(checkpoint)
-    saved = {name: value for name, value in record["settings"].items() if name not in overrides}
     if cls is None and record["class_path"] is None:
         name = record["algorithm"]
         raise CheckpointError(f"{path} holds a {name}, which cannot be imported. Use {name}.load_from_checkpoint.")
-    if not trust:
-        named = {name: value for name, value in saved.items() if name != "init_from"}
-        require_trusted(named if cls else {"class_path": record["class_path"], "init_args": named}, path)
-    agent = restore(cls or parts.import_path(record["class_path"]), saved | overrides, checkpoint)
-    agent.run.trusted = trust
-    return agent.to(device)
+    saved = [record["class_path"], {name: value for name, value in record["settings"].items() if name not in overrides}]
+    class_path, chosen = saved if trusted else trust.mark(saved, str(path))
+    restore = getattr(cls or trust.import_path(class_path), "restore", None)
+    if restore is None:
+        raise CheckpointError(f"{path} names {class_path} as its algorithm, and that is no Agent.")
+    return restore(checkpoint, chosen | overrides, trusted).to(device)
 
 
-def restore(cls: Any, chosen: dict[str, Any], checkpoint: State) -> "Agent":
-    """An agent with these settings and the checkpoint's state. No environment is made, and `init_from` is not read."""
-    record = checkpoints.record_of(checkpoint)
-    given = {name: settings.Unsaved(name) if settings.is_unsaved(value) else value for name, value in chosen.items()}
-    if chosen.get("init_from") not in (None, record["settings"].get("init_from")):
-        raise SettingError("init_from starts a new run, and a checkpoint goes on with its own. Give only one of them.")
-    agent = cls.__new__(cls)
-    agent.__dict__["_saved_facts"] = saved_facts(record)
-    agent.__dict__["saved_structure"] = record.get("structure", {})
-    with torch.random.fork_rng(devices=[]):  # loading an agent in the middle of a run must not change that run
-        agent.__init__(**given)
-    agent.run.adopt(checkpoint)
-    agent.load_state_dict(checkpoint["state_dict"])
-    return agent
-
-
-def saved_facts(record: dict[str, Any]) -> EnvFacts:
-    """What the saved agent knew of its environment."""
-    spaces = build_space(record["observation_space"]), build_space(record["action_space"])
-    return EnvFacts(*spaces, record["time_limit"], record["frame_stack"], record.get("layout"))
-
-
-def require_same_weights(ours: dict[str, Any], saved: dict[str, Any], source: str) -> None:
-    """Refuse weights whose names or shapes differ from the agent's."""
-    for name in [*ours, *saved]:
-        shapes = [list(getattr(side[name], "shape", ())) if name in side else "absent" for side in (saved, ours)]
-        if shapes[0] != shapes[1]:
-            raise CheckpointError(
-                f"The weights in {source} do not fit these settings: {name} is {shapes[0]} there and {shapes[1]} "
-                "here. Keep the saved network and normalisation settings."
-            )
-
-
-def require_same_activation(ours: dict[str, Any], saved: dict[str, Any], source: str) -> None:
-    """Refuse weights that have the right shapes, but would compute something else."""
-    if ours.get("activation") != saved.get("activation", ours.get("activation")):
-        raise CheckpointError(
-            f"The weights in {source} were trained with the activation {saved['activation']}, not "
-            f"{ours.get('activation')}. Leave activation out."
-        )
-
-
-def _read_start(path: Any) -> dict[str, Any]:
+def _read_start(path: str) -> State:
     if not isinstance(path, str | os.PathLike):
-        raise SettingError(f"init_from must be the path of a checkpoint, not {path!r}.")
+        raise SettingError(f"init_from must be the path of a checkpoint, not {path!r}.", "init_from")
     return checkpoints.read(path)
 
 
-def inherited_settings(given: dict[str, Any], known: dict[str, Any]) -> dict[str, Any]:
-    """The settings of `init_from`'s policy that the user left at their defaults, unless they name foreign code."""
-    saved = checkpoints.record_of(_read_start(given["init_from"]))["policy_settings"]
-    usable = {name: value for name, value in saved.items() if name in known and not settings.is_unsaved(value)}
-    left = {name: value for name, value in usable.items() if name not in given or given[name] == known[name][0].default}
-    return {name: value for name, value in left.items() if not foreign_name(value)}
+def inherited_settings(given: Settings, names: Collection[str]) -> Settings:
+    """Those settings of `init_from`'s policy that are among the names, and that the user did not give."""
+    path, inherited = given["init_from"], {}
+    for name, value in checkpoints.record_of(_read_start(path))["policy_settings"].items():
+        if name in names and given.get(name) is None and not settings.is_unsaved(value):
+            with suppress(CheckpointError):  # the user's own network is not imported on the file's word
+                marked = trust.mark(value, str(path))
+                trust.require(marked if "." in str(marked) else None)
+                inherited[name] = marked
+    return inherited
 
 
-def start_from(agent: "Agent", path: Any) -> list[str]:
+def start_from(agent: Recorded, path: str) -> list[str]:
     """Copy the policy, and each other network that fits, from a checkpoint. Returns the names of those that did not."""
     checkpoint = _read_start(path)
     record, ours = checkpoints.record_of(checkpoint), agent.policy_settings()

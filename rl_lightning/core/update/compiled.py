@@ -1,15 +1,14 @@
 """An updater's whole update as one compiled graph, or as two around the all-reduce."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from rl_lightning.batch import Batch
+from rl_lightning.core.update.objective import Loss, Objective, Outcome, UpdateContext, clip_factor, split_outputs
 from rl_lightning.core.update.tracing import Graph, missing_compiler
 from rl_lightning.core.update.update_rules import RULES, Rule
-from rl_lightning.core.update.updater import Updater, clip_factor, split_outputs
 
 _MOST_SHAPES = 4
 # A graph holds the Python values that the loss read. It is recorded again at growing intervals to see if they changed.
@@ -23,7 +22,7 @@ class _Caller(nn.Module):
         super().__init__()
         self.agent = agent
 
-    def forward(self, function: Callable[[], Any]) -> Any:
+    def forward(self, function: Loss) -> Tensor | dict[str, Tensor]:
         return function()
 
 
@@ -44,25 +43,21 @@ class CompiledUpdate:
     change between updates, and the batch.
     """
 
-    def __init__(self, updater: Updater) -> None:
-        self.updater, self.agent, self.ranks = updater, updater.agent, updater.agent.run.ranks
-        self._programs: dict[Any, _Program] = {}
+    def __init__(self, objective: Objective, context: UpdateContext) -> None:
+        self.objective, self.context, self.ranks = objective, context, context.ranks
+        self.parameters = [parameter for group in objective.groups for parameter in group.parameters]
+        self._programs: dict[Hashable, _Program] = {}
         self._calls, self._recheck_at = 0, _FIRST_RECHECK
         self.rules: list[Rule] = []
 
     def _obstacle(self) -> str | None:
-        updater = self.updater
-        if updater.scaler is not None:
-            return "16-mixed scales the loss (bf16-mixed compiles)"
-        if updater.before_step is not None:
-            return "an on_before_optimizer_step hook needs to see the gradients"
-        for group in updater.groups:
+        for group in self.objective.groups:
             if type(group.optimizer) not in RULES or group.optimizer.defaults["maximize"]:
                 return f"the optimiser is {type(group.optimizer).__name__}, not plain Adam, AdamW or RMSprop"
-        for module in self.agent.modules():
+        for module in self.context.modules.modules():
             if isinstance(module, nn.RNNBase | nn.RNNCellBase | nn.modules.batchnorm._BatchNorm):
                 return f"the network has a {type(module).__name__}"
-        if missing_compiler(self.agent.device):
+        if missing_compiler(self.parameters[0].device):
             return "no C++ compiler was found (install g++)"
         if len(self._programs) == _MOST_SHAPES:
             return "the shape of the batch keeps changing"
@@ -87,7 +82,7 @@ class CompiledUpdate:
                 if program.outdated(self._batch):
                     obstacle = "the loss reads a Python value that changes"
             elif (obstacle := self._obstacle()) is None:
-                optimizers = [group.optimizer for group in self.updater.groups]
+                optimizers = [group.optimizer for group in self.objective.groups]
                 self.rules = self.rules or [RULES[type(o)](o, group) for o in optimizers for group in o.param_groups]
                 program = self._programs[key] = _Program(self, batch, list(values))
         except Exception as error:
@@ -100,9 +95,9 @@ class CompiledUpdate:
 
     def numbers(self, values: list[float], move_targets: bool) -> list[float]:
         rates = [number for rule in self.rules for number in rule.numbers()]
-        return [*rates, *[target.tau * move_targets for target in self.updater.targets], *values]
+        return [*rates, *[target.tau * move_targets for target in self.objective.targets], *values]
 
-    def __call__(self, values: dict[str, float], move_targets: bool) -> tuple[list[str], list[float], dict[str, Any]]:
+    def __call__(self, values: dict[str, float], move_targets: bool) -> Outcome:
         for rule in self.rules:
             rule.step += 1
         return self._program(self._batch, self.numbers(list(values.values()), move_targets))
@@ -114,29 +109,29 @@ class CompiledUpdate:
 
 class _Program:
     def __init__(self, owner: CompiledUpdate, batch: Batch, value_names: list[str]) -> None:
-        self.owner, self.updater, self.ranks = owner, owner.updater, owner.ranks
+        self.owner, self.objective, self.ranks = owner, owner.objective, owner.ranks
         self._layout, self._value_names = batch.map(lambda tensor: None), value_names
-        self._caller = _Caller(owner.agent)
+        self._caller = _Caller(owner.context.modules)
         self._named = dict(self._caller.named_parameters()) | dict(self._caller.named_buffers())
         held = [*self._named.values(), *[m for rule in owner.rules for moments in rule.moments for m in moments]]
         self._index = {id(tensor): i for i, tensor in enumerate(held)}
-        self._numbers = torch.tensor(owner.numbers([0.0] * len(value_names), True), device=owner.agent.device)
+        self._numbers = torch.tensor(owner.numbers([0.0] * len(value_names), True), device=owner.parameters[0].device)
         self._numbers_view = self._numbers.numpy() if self._numbers.is_cpu else None
         self._state = [*[tensor.detach() for tensor in held], self._numbers]
         inputs = self._state + [tensor.clone() for tensor in _flatten(batch)]
-        cuda_graphs = owner.agent.cuda_graphs
+        cuda_graphs = owner.context.compile().cuda_graphs
         self._first = self._whole if self.ranks.size == 1 else self._message
         self._graph = Graph(self._first, inputs)
         self._run = self._graph.build(inputs, cuda_graphs)
         if self.ranks.size > 1:
-            self._size = sum(parameter.numel() for parameter in self.updater.parameters)
+            self._size = sum(parameter.numel() for parameter in self.owner.parameters)
             inputs = [*self._state, self._numbers.new_zeros(self._size + len(self.scalar_names))]
             self._finish = Graph(self._apply_message, inputs).build(inputs, cuda_graphs)
 
     def outdated(self, batch: list[Tensor]) -> bool:
         return Graph(self._first, self._state + [t.clone() for t in batch]).fingerprint != self._graph.fingerprint
 
-    def __call__(self, batch: list[Tensor], numbers: list[float]) -> tuple[list[str], list[float], dict[str, Any]]:
+    def __call__(self, batch: list[Tensor], numbers: list[float]) -> Outcome:
         if self._numbers_view is None:
             self._numbers.copy_(torch.tensor(numbers))
         else:
@@ -161,7 +156,7 @@ class _Program:
             inputs[len(self._state) - 1],
             iter(inputs[len(self._state) :]),
         )
-        trained = [self._index[id(parameter)] for parameter in self.updater.parameters]
+        trained = [self._index[id(parameter)] for parameter in self.owner.parameters]
         for i in trained:
             tensors[i] = tensors[i].detach().requires_grad_()
         batch = self._layout.map(lambda _: next(fields))
@@ -174,7 +169,7 @@ class _Program:
             for name, tensor in members(prefix, recurse=False, remove_duplicate=False)
         }
         result = torch.func.functional_call(
-            self._caller, swapped, (lambda: self.updater.loss(batch, **values),), tie_weights=False
+            self._caller, swapped, (lambda: self.objective.loss(batch, **values),), tie_weights=False
         )
         loss, scalars, others = split_outputs(result)
         self.scalar_names, self.other_names = list(scalars), list(others)
@@ -182,11 +177,11 @@ class _Program:
             gradients = torch.autograd.grad(loss, [tensors[i] for i in trained], materialize_grads=True)
         return gradients, torch.stack(list(scalars.values())), list(others.values())
 
-    def _apply(self, inputs: list[Tensor], gradients: Any) -> None:
+    def _apply(self, inputs: list[Tensor], gradients: Sequence[Tensor]) -> None:
         def traced(tensor: Tensor) -> Tensor:
             return inputs[self._index[id(tensor)]]
 
-        clipping = self.updater.clipping
+        clipping = self.objective.clipping
         if clipping.max_value is not None:
             gradients = [gradient.clamp(-clipping.max_value, clipping.max_value) for gradient in gradients]
         if (max_norm := clipping.max_norm) is not None:
@@ -196,13 +191,13 @@ class _Program:
             else:
                 factors = [clip_factor(torch.stack(squares).sum().sqrt(), max_norm)] * len(squares)
             gradients = [gradient * factor for gradient, factor in zip(gradients, factors, strict=True)]
-        gradient_of = dict(zip(map(id, self.updater.parameters), gradients, strict=True))
+        gradient_of = dict(zip(map(id, self.owner.parameters), gradients, strict=True))
         numbers = iter(inputs[len(self._state) - 1].unbind())
         for rule in self.owner.rules:
             own = [next(numbers) for _ in rule.numbers()]
             for parameter, moments in zip(rule.parameters, rule.moments, strict=True):
                 rule.apply(traced(parameter), gradient_of[id(parameter)], [traced(m) for m in moments], own)
-        for target, tau in zip(self.updater.targets, numbers, strict=False):
+        for target, tau in zip(self.objective.targets, numbers, strict=False):
             for ours, theirs in zip(*target.pairs(), strict=True):
                 traced(ours).add_(tau * (traced(theirs) - traced(ours)))
             for ours, theirs in zip(target.copy.buffers(), target.source.buffers(), strict=True):
@@ -218,7 +213,7 @@ class _Program:
         return [torch.cat([*[gradient.flatten() for gradient in gradients], scalars]), *others]
 
     def _apply_message(self, inputs: list[Tensor]) -> list[Tensor]:
-        parameters = self.updater.parameters
+        parameters = self.owner.parameters
         pieces = inputs[-1][: self._size].split([parameter.numel() for parameter in parameters])
         self._apply(inputs, [piece.view(parameter.shape) for piece, parameter in zip(pieces, parameters, strict=True)])
         return [inputs[-1][self._size :].clone()]

@@ -2,16 +2,20 @@
 
 import copy
 import inspect
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import LRScheduler
 
-from rl_lightning import parts
+from rl_lightning import parts, trust
 from rl_lightning.errors import CheckpointError, SettingError, TrainingError
 from rl_lightning.functional import Schedule, scheduled
 from rl_lightning.state import State
+
+OptimizerFactory = Callable[[Iterable], torch.optim.Optimizer]
+SchedulerFactory = Callable[[torch.optim.Optimizer], LRScheduler]
 
 _FUSED = (torch.optim.Adam, torch.optim.AdamW)
 
@@ -20,17 +24,20 @@ _FUSED = (torch.optim.Adam, torch.optim.AdamW)
 class Optimization:
     """The settings `optimizer`, `learning_rate` and `lr_scheduler`, whose names start with `prefix`."""
 
-    optimizer: Any
+    optimizer: OptimizerFactory
     learning_rate: Schedule
-    lr_scheduler: Any = None
+    lr_scheduler: SchedulerFactory | None = None
     prefix: str = ""
+
+    def __post_init__(self) -> None:
+        trust.require(self.optimizer, self.lr_scheduler)
 
 
 class ParameterGroup:
     """Parameters that one optimiser trains. `start` creates it, once they are on their device."""
 
     optimizer: torch.optim.Optimizer
-    scheduler: Any = None
+    scheduler: LRScheduler | None = None
 
     def __init__(self, parameters: list[nn.Parameter], settings: Optimization) -> None:
         self.parameters, self.settings = parameters, settings
@@ -44,7 +51,7 @@ class ParameterGroup:
         try:
             self.optimizer = build(self.parameters)
         except (TypeError, ValueError) as error:
-            raise SettingError(f"{name} is built as {name}(parameters), which failed: {error}") from error
+            raise SettingError(f"{name} is built as {name}(parameters), which failed: {error}", name) from error
         if not isinstance(self.optimizer, torch.optim.Optimizer) or isinstance(self.optimizer, torch.optim.LBFGS):
             raise SettingError(f"{name} must build an Optimizer that needs no closure, not {type(self.optimizer)}.")
         default = inspect.signature(type(self.optimizer).__init__).parameters.get("lr")
@@ -70,6 +77,7 @@ class ParameterGroup:
             raise SettingError(f"{name} steps after every update, with no metric, so ReduceLROnPlateau cannot work.")
 
     def step_scheduler(self) -> None:
+        assert self.scheduler is not None
         try:
             self.scheduler.step()
         except ValueError as error:
@@ -79,7 +87,7 @@ class ParameterGroup:
         for group in self.optimizer.param_groups:
             group["lr"] = scheduled(self.settings.learning_rate, progress)
 
-    def _identity(self) -> dict[str, Any]:
+    def _identity(self) -> State:
         try:
             scheduler = parts.describe(self.settings.lr_scheduler)
         except parts.NotStorable:
@@ -111,13 +119,13 @@ class ParameterGroup:
             )
             if changed:
                 raise CheckpointError(
-                    f"The run has {self.settings.prefix}{name} {saved}, and cannot go on with {value}. "
+                    f"The run has {self.settings.prefix}{name} {saved}, and cannot resume with {value}. "
                     "To start a new run from these weights, use init_from."
                 )
         groups = self.optimizer.state_dict()["param_groups"]
         self.optimizer.load_state_dict({"state": copy.deepcopy(state["moments"]), "param_groups": groups})
         if self.scheduler is not None:
-            factor = self.settings.learning_rate / state["rate"] if state["rate"] else 1.0
+            factor = scheduled(self.settings.learning_rate, 0.0) / state["rate"] if state["rate"] else 1.0
             self.scheduler.load_state_dict(_scale_rates(state["scheduler"], factor))
             for group, saved in zip(self.optimizer.param_groups, state["groups"], strict=True):
                 group["lr"] = saved["lr"] * factor
@@ -125,14 +133,12 @@ class ParameterGroup:
                     group.update({key: saved[key] for key in ("betas", "momentum") if key in saved})
 
 
-def _without_functions(state: State) -> dict[str, Any]:
+def _without_functions(state: State) -> State:
     return {key: value for key, value in state.items() if not callable(value)}
 
 
-def _scale_rates(state: State, factor: float) -> dict[str, Any]:
-    scaled: dict[str, Any] = {
-        key: [rate * factor for rate in state[key]] for key in ("base_lrs", "_last_lr") if key in state
-    }
+def _scale_rates(state: State, factor: float) -> State:
+    scaled: State = {key: [rate * factor for rate in state[key]] for key in ("base_lrs", "_last_lr") if key in state}
     if "_schedulers" in state:
         scaled["_schedulers"] = [_scale_rates(inner, factor) for inner in state["_schedulers"]]
     return state | scaled

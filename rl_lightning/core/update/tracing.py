@@ -6,7 +6,7 @@ import shutil
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import NotImplementedType
 
 import torch
 import torch._inductor
@@ -26,7 +26,7 @@ _CPU_OPTIONS = {
 }
 
 
-def _product(left: Tensor, right: Tensor) -> Any:
+def _product(left: Tensor, right: Tensor) -> Tensor | NotImplementedType:
     """Faster forms of the thin matrix products of first and last layers, at which BLAS is slow."""
     if not left.is_cpu or left.dtype != torch.float32:
         return NotImplemented
@@ -37,14 +37,17 @@ def _product(left: Tensor, right: Tensor) -> Any:
     return NotImplemented
 
 
-def _product_plus(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
+def _product_plus(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor | NotImplementedType:
     if scales or not left.is_cpu or left.dtype != torch.float32:
         return NotImplemented
     product = _product(left, right)  # the bias stays apart, since BLAS would first copy it into every row
     return (torch.mm(left, right) if product is NotImplemented else product) + bias
 
 
-_DECOMPOSITIONS: Any = {torch.ops.aten.mm.default: _product, torch.ops.aten.addmm.default: _product_plus}
+_DECOMPOSITIONS: dict[torch._ops.OpOverload, Callable] = {
+    torch.ops.aten.mm.default: _product,
+    torch.ops.aten.addmm.default: _product_plus,
+}
 
 
 def missing_compiler(device: torch.device) -> bool:
@@ -101,7 +104,7 @@ class Graph:
         return lambda tensors: native(*[tensors[i] for i in used])
 
 
-def _capture(native: Callable[..., Any], inputs: list[Tensor]) -> Callable[..., Any]:
+def _capture(native: Callable[..., list[Tensor]], inputs: list[Tensor]) -> Callable[..., list[Tensor]]:
     """Replay the kernels as one CUDA graph. An input that is not the captured tensor is copied into it first."""
     before, random = [tensor.clone() for tensor in inputs], torch.cuda.get_rng_state()
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
@@ -115,7 +118,7 @@ def _capture(native: Callable[..., Any], inputs: list[Tensor]) -> Callable[..., 
         torch._foreach_copy_(inputs, before)
     torch.cuda.set_rng_state(random)
 
-    def replay(*tensors: Tensor) -> Any:
+    def replay(*tensors: Tensor) -> list[Tensor]:
         for captured, tensor in zip(inputs, tensors, strict=True):
             if captured is not tensor:
                 captured.copy_(tensor)

@@ -4,16 +4,18 @@ What changes between updates (rates, bias corrections) is computed in Python and
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
+
+from rl_lightning.state import State
 
 
 class Rule:
     """The update of one parameter group of an optimiser."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, group: dict[str, Any], moments: list[str]) -> None:
+    def __init__(self, optimizer: torch.optim.Optimizer, group: State, moments: list[str]) -> None:
         self.group, self.parameters = group, group["params"]
         self._states = [optimizer.state[parameter] for parameter in self.parameters]
         for parameter, state in zip(self.parameters, self._states, strict=True):
@@ -38,7 +40,7 @@ class Rule:
 
 
 class Adam(Rule):
-    def __init__(self, optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> None:
+    def __init__(self, optimizer: torch.optim.Optimizer, group: State) -> None:
         super().__init__(optimizer, group, ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]])
 
     def numbers(self) -> list[float]:
@@ -60,7 +62,7 @@ class Adam(Rule):
 
 
 class RMSprop(Rule):
-    def __init__(self, optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> None:
+    def __init__(self, optimizer: torch.optim.Optimizer, group: State) -> None:
         self._has_momentum = group["momentum"] > 0
         optional = ["grad_avg"] * group["centered"] + ["momentum_buffer"] * self._has_momentum
         super().__init__(optimizer, group, ["square_avg", *optional])
@@ -79,4 +81,8 @@ class RMSprop(Rule):
         weight.sub_(rate * (moments[-1].mul_(momentum).add_(change) if self._has_momentum else change))
 
 
-RULES: dict[type, Any] = {torch.optim.Adam: Adam, torch.optim.AdamW: Adam, torch.optim.RMSprop: RMSprop}
+RULES: dict[type, Callable[[torch.optim.Optimizer, State], Rule]] = {
+    torch.optim.Adam: Adam,
+    torch.optim.AdamW: Adam,
+    torch.optim.RMSprop: RMSprop,
+}

@@ -2,107 +2,62 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim import Optimizer
 
 from rl_lightning.batch import Batch
+from rl_lightning.core.update.objective import (
+    Clipping,
+    Loss,
+    Objective,
+    Outcome,
+    Target,
+    UpdateContext,
+    clip_factor,
+    split_outputs,
+)
 from rl_lightning.core.update.optimizers import ParameterGroup
-from rl_lightning.errors import SettingError, TrainingError, warn
-from rl_lightning.state import State
+from rl_lightning.errors import CheckpointError, SettingError, TrainingError, warn
+from rl_lightning.state import Shared, State
 
 if TYPE_CHECKING:
-    from rl_lightning.core.bases.gradient_agent import GradientAgent
     from rl_lightning.core.update.compiled import CompiledUpdate
-
-Loss = Callable[..., Tensor | dict[str, Tensor]]
 
 # Compiling takes 10 to 30 seconds the first time, and saves about a millisecond an update.
 UPDATES_THAT_REPAY_COMPILING = 15_000
 
 
-@dataclass
-class Target:
-    """A frozen `copy` of `source`, which moves `tau` of the way towards it."""
-
-    source: nn.Module
-    copy: nn.Module
-    tau: float = 1.0
-
-    def pairs(self) -> tuple[list[Tensor], list[Tensor]]:
-        return list(self.copy.parameters()), list(self.source.parameters())
-
-    @torch.no_grad()
-    def update(self, tau: float) -> None:
-        torch._foreach_lerp_(*self.pairs(), tau)
-        for ours, theirs in zip(self.copy.buffers(), self.source.buffers(), strict=True):
-            ours.copy_(theirs)
-
-
-@dataclass(frozen=True)
-class Clipping:
-    """Limits a gradient's entries to ±`max_value`, and then its norm, or that of each tensor, to `max_norm`."""
-
-    max_norm: float | None = None
-    each_tensor: bool = False
-    max_value: float | None = None
-
-
-def split_outputs(result: Tensor | dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
-    """The loss; all scalars, with the loss first; and the other tensors."""
-    outputs = result if isinstance(result, dict) else {"loss": result}
-    if "loss" not in outputs or outputs["loss"].ndim:
-        raise SettingError('A loss must return a scalar tensor, or a dictionary that has one under "loss".')
-    ordered = {name: value.detach() for name, value in {"loss": outputs["loss"], **outputs}.items()}
-    scalars = {name: value.float() for name, value in ordered.items() if not value.ndim}
-    return outputs["loss"], scalars, {name: value for name, value in ordered.items() if value.ndim}
-
-
-def clip_factor(norm: Tensor, max_norm: float) -> Tensor:
-    """What gradients of this total norm are multiplied by."""
-    return (max_norm / (norm + 1e-6)).clamp(max=1.0)
-
-
-class Updater:
-    """Takes one gradient step on a loss when called, eagerly or compiled. Made by `agent.updater`."""
+class Updater(Shared):
+    """Takes one gradient step on a loss when called, eagerly or compiled. Made by `agent.make_updater`."""
 
     def __init__(
-        self,
-        agent: "GradientAgent",
-        name: str,
-        loss: Loss,
-        groups: list[ParameterGroup],
-        targets: list[Target],
-        every: float,
+        self, name: str, loss: Loss, groups: list[ParameterGroup], targets: list[Target], context: UpdateContext
     ) -> None:
-        self.agent, self.name, self.loss, self.groups, self.targets, self.every = (
-            agent,
-            name,
-            loss,
-            groups,
-            targets,
-            every,
-        )
+        self.name, self.loss, self.groups, self.targets, self.context = name, loss, groups, targets, context
         self.parameters = [parameter for group in groups for parameter in group.parameters]
-        self.count = 0
-        self.own_clipping: Clipping | None = None
+        self.count, self.started = 0, False
+        self.every = 1.0  # it is called once in this many of the agent's updates
         self.target_interval = 1
+        self.own_clipping: Clipping | None = None
         self.compiled: CompiledUpdate | None = None
         self.wants_compiling: bool | None = None
         self._labels: dict[str, str] = {"loss": f"loss/{name}"}
 
     @property
     def clipping(self) -> Clipping:
-        return self.own_clipping or Clipping(self.agent.max_grad_norm, self.agent.clip_each_tensor)
+        return self.own_clipping or self.context.clipping()
 
     def __getstate__(self) -> State:
         return vars(self) | {"compiled": None, "before_step": None}
 
-    def start(self, scaler: Any = None, before_step: Callable[[Any], None] | None = None) -> None:
+    def start(
+        self, scaler: torch.amp.GradScaler | None = None, before_step: Callable[[Optimizer], None] | None = None
+    ) -> None:
         """Create the optimisers. `scaler` is the Trainer's loss scaler, and `before_step` its hook, if any."""
-        self.scaler, self.before_step = scaler, before_step
+        self.scaler, self.before_step, self.started = scaler, before_step, True
         self.compiled = self.wants_compiling = None
         for group in self.groups:
             group.start()
@@ -117,57 +72,60 @@ class Updater:
 
         Returns the loss's outputs: scalars as floats, averaged over the ranks and logged, and the rest as tensors.
         """
-        agent = self.agent
+        context = self.context
         if self.wants_compiling is None:
             self.wants_compiling = self._repays_compiling()
         for group in self.groups:
             if group.on_a_line:
-                group.follow_line(agent.progress)
+                group.follow_line(context.progress())
         self.count += 1
         move_targets = self.count % self.target_interval == 0
         result = self._run_compiled(batch, values, move_targets) if self.wants_compiling else None
-        names, numbers, outputs = result or self._run_eagerly(batch, values, move_targets)
+        names, numbers, tensors = result or self._run_eagerly(batch, values, move_targets)
         if not math.isfinite(numbers[0]):
             raise TrainingError(
-                f"At step {agent.num_timesteps}: the {self.name} loss is {numbers[0]}, in update {self.count}. "
+                f"At step {context.timesteps()}: the {self.name} loss is {numbers[0]}, in update {self.count}. "
                 "Try a lower learning_rate, max_grad_norm, or normalised observations and rewards."
             )
-        record = agent.run.statistics.record
+        labels, record = self._labels, context.record
+        outputs: dict[str, Tensor | float] = {**tensors}
         for name, number in zip(names, numbers, strict=True):
             outputs[name] = number
-            record(
-                self._labels.get(name) or self._labels.setdefault(name, name if "/" in name else f"loss/{name}"), number
-            )
+            record(labels.get(name) or labels.setdefault(name, name if "/" in name else f"loss/{name}"), number)
         for group in self.groups:
             if group.scheduler is not None:
                 group.step_scheduler()
         return outputs
 
     def _repays_compiling(self) -> bool:
-        agent = self.agent
-        if agent.compile_mode != "auto":
-            return bool(agent.compile_mode)
-        cycles = (agent.total_timesteps - agent.num_timesteps) / agent.timesteps_per_cycle
-        return agent.cuda_graphs or cycles * agent.cycle_updates / self.every >= UPDATES_THAT_REPAY_COMPILING
+        plan = self.context.compile()
+        if plan.mode != "auto":
+            return plan.mode
+        return plan.cuda_graphs or plan.updates_left / self.every >= UPDATES_THAT_REPAY_COMPILING
 
-    def _run_compiled(self, batch: Batch, values: dict[str, float], move_targets: bool) -> Any:
-        if self.compiled is None:
-            from rl_lightning.core.update.compiled import CompiledUpdate  # torch's compiler is slow to import
+    def _run_compiled(self, batch: Batch, values: dict[str, float], move_targets: bool) -> Outcome | None:
+        if self.scaler is not None:
+            obstacle: str | None = "16-mixed scales the loss (bf16-mixed compiles)"
+        elif self.before_step is not None:
+            obstacle = "an on_before_optimizer_step hook needs to see the gradients"
+        else:
+            if self.compiled is None:
+                from rl_lightning.core.update.compiled import CompiledUpdate  # torch's compiler is slow to import
 
-            self.compiled = CompiledUpdate(self)
-        obstacle = self.compiled.prepare(batch, values)
-        if obstacle is None:
-            return self.compiled(values, move_targets)
-        self.compiled.end_round()
-        self.compiled, self.wants_compiling = None, False
-        if self.agent.compile_mode is True:
+                objective = Objective(self.loss, self.groups, self.targets, self.clipping)
+                self.compiled = CompiledUpdate(objective, self.context)
+            if (obstacle := self.compiled.prepare(batch, values)) is None:
+                return self.compiled(values, move_targets)
+        self.end_round()
+        self.compiled, self.wants_compiling, context = None, False, self.context
+        if context.compile().mode is True:
             raise SettingError(f'The {self.name} update cannot be compiled: {obstacle}. Use compile="auto" or False.')
-        if self.agent.run.ranks.rank == 0 and obstacle not in self.agent.obstacles_told:
-            self.agent.obstacles_told.add(obstacle)
+        if context.ranks.rank == 0 and obstacle not in context.warned_of:
+            context.warned_of.add(str(obstacle))
             warn(f"Training without compiling: {obstacle}.")
         return None
 
-    def _run_eagerly(self, batch: Batch, values: dict[str, float], move_targets: bool) -> Any:
+    def _run_eagerly(self, batch: Batch, values: dict[str, float], move_targets: bool) -> Outcome:
         loss, scalars, outputs = split_outputs(self.loss(batch, **values))
         kind = loss.device.type
         autocast = torch.is_autocast_enabled(kind)
@@ -186,7 +144,7 @@ class Updater:
 
     def _average(self, scalars: Tensor) -> Tensor:
         """Average gradients and scalars over the ranks in one message, so that all make the same decisions."""
-        ranks = self.agent.run.ranks
+        ranks = self.context.ranks
         if ranks.size == 1:
             return scalars
         message = torch.cat([self._flat, scalars])
@@ -196,8 +154,8 @@ class Updater:
 
     @torch.no_grad()
     def _step(self, move_targets: bool) -> None:
-        if self.parameters[0].grad is not self._gradients[0]:  # the Trainer drops them before each evaluation
-            for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
+        for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
+            if parameter.grad is not gradient:  # the Trainer drops them, and another updater may share the parameter
                 parameter.grad = gradient
         scaler, clipping = self.scaler, self.clipping
         max_norm = clipping.max_norm or 0.0
@@ -223,12 +181,16 @@ class Updater:
         if self.compiled is not None:
             self.compiled.end_round()
 
-    def save(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         groups = [group.state_dict() for group in self.groups]
         return {"count": self.count, "compiled": self.wants_compiling, "groups": groups}
 
-    def restore(self, state: State, keep_choice: bool) -> None:
-        self.count = state["count"]
-        self.wants_compiling = state["compiled"] if keep_choice else None
+    def load_state_dict(self, state: State) -> None:
+        if len(state["groups"]) != len(self.groups):
+            raise CheckpointError(
+                "A run cannot resume with the critic's optimiser joined to, or split from, the actor's. "
+                "To start a new run from these weights, use init_from."
+            )
+        self.count, self.wants_compiling = state["count"], state["compiled"]
         for group, saved in zip(self.groups, state["groups"], strict=True):
             group.load_state_dict(saved)

@@ -1,0 +1,71 @@
+"""Where a learner's demonstrations come from: a file, the environment, or an expert that is recorded first."""
+
+from typing import Any, NamedTuple
+
+from rl_lightning.core.collect.environments import EnvFacts, EnvSource
+from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations, record_policy
+from rl_lightning.core.data.experts import Expert
+from rl_lightning.errors import SettingError
+from rl_lightning.memory import Demonstrations
+from rl_lightning.networks.policy import Policy
+from rl_lightning.ranks import Ranks
+from rl_lightning.state import Shared, State
+
+_FIRST_RECORDING_SEED = 3 * 2**29  # above those of evaluations
+
+
+class DataContext(NamedTuple):
+    """What reading and recording need of a run. `trusted` says whether an expert's checkpoint may name code."""
+
+    source: EnvSource
+    facts: EnvFacts
+    seed: int
+    trusted: bool
+
+
+class DemonstrationSource(Shared):
+    """The settings `demonstrations`, `expert` and `expert_episodes`. Nothing is read until training needs it."""
+
+    def __init__(self, demonstrations: Any, expert: Any, expert_episodes: int) -> None:
+        self._choice, self._expert = demonstrations, None if expert is None else Expert(expert)
+        self._episodes = expert_episodes
+        self._opened: Demonstrations | None = None
+
+    @property
+    def given(self) -> bool:
+        """Whether they exist already, and need no recording."""
+        return self._choice is not None
+
+    def check(self, context: DataContext, policy: Policy, owner: str, resuming: bool) -> None:
+        """Refuse what cannot be read, or does not fit the policy's spaces."""
+        if self.given:
+            Transitions(self.open(context), policy)
+        elif self._expert is None:
+            raise SettingError(f"{owner} needs demonstrations, or an expert to record them from.")
+        elif not resuming:
+            self._expert.open(context.facts, context.trusted)
+
+    def open(self, context: DataContext) -> Demonstrations:
+        """Read them, or record them."""
+        if self._opened is None and self._choice is None and self._expert is not None:
+            policy = self._expert.open(context.facts, context.trusted)
+            source, seed = context.source.for_evaluation(None, None), _FIRST_RECORDING_SEED + context.seed // 4
+            self._opened = record_policy(policy, source, self._episodes, seed, True, None)
+        elif self._opened is None:
+            self._opened = open_demonstrations(self._choice, context.source)
+        return self._opened
+
+    def agree(self, context: DataContext, ranks: Ranks) -> None:
+        """Take rank 0's recording on every rank, since an expert or an environment need not repeat itself."""
+        if not self.given and ranks.size > 1:
+            self._opened = Demonstrations.from_arrays(
+                ranks.gather({} if ranks.rank else self.open(context).arrays())[0]
+            )
+
+    def state_dict(self) -> State:
+        """What was recorded, so that a resume needs no expert."""
+        return {} if self.given or self._opened is None else {"recorded": self._opened.arrays()}
+
+    def load_state_dict(self, state: State) -> None:
+        if not self.given and "recorded" in state:
+            self._opened = Demonstrations.from_arrays(state["recorded"])

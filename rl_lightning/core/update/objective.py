@@ -1,0 +1,88 @@
+"""What an update is, whether it runs eagerly or compiled, and what it is handed by its agent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rl_lightning.core.update.optimizers import ParameterGroup
+from rl_lightning.errors import SettingError
+from rl_lightning.ranks import Ranks
+
+Loss = Callable[..., Tensor | dict[str, Tensor]]
+Outcome = tuple[list[str], list[float], dict[str, Tensor]]  # the scalars' names, their values, and the other outputs
+
+
+@dataclass
+class Target:
+    """A frozen `copy` of `source`, which moves `tau` of the way towards it."""
+
+    source: nn.Module
+    copy: nn.Module
+    tau: float = 1.0
+
+    def pairs(self) -> tuple[list[Tensor], list[Tensor]]:
+        return list(self.copy.parameters()), list(self.source.parameters())
+
+    @torch.no_grad()
+    def update(self, tau: float) -> None:
+        torch._foreach_lerp_(*self.pairs(), tau)
+        for ours, theirs in zip(self.copy.buffers(), self.source.buffers(), strict=True):
+            ours.copy_(theirs)
+
+
+@dataclass(frozen=True)
+class Clipping:
+    """Limits a gradient's entries to ±`max_value`, and then its norm, or that of each tensor, to `max_norm`."""
+
+    max_norm: float | None = None
+    each_tensor: bool = False
+    max_value: float | None = None
+
+
+class CompilePlan(NamedTuple):
+    """The settings `compile` and `cuda_graphs`, and the updates that are left of the budget."""
+
+    mode: bool | Literal["auto"]
+    cuda_graphs: bool
+    updates_left: float
+
+
+@dataclass(frozen=True)
+class UpdateContext:
+    """All that an updater knows of its agent. What may change during a run is a function."""
+
+    modules: nn.Module  # holds every weight and buffer that a loss reads
+    ranks: Ranks
+    record: Callable[[str, float], None]
+    timesteps: Callable[[], int]
+    progress: Callable[[], float]
+    clipping: Callable[[], Clipping]
+    compile: Callable[[], CompilePlan]
+    warned_of: set[str] = field(default_factory=set)  # obstacles to compiling
+
+
+class Objective(NamedTuple):
+    """A loss, the parameters that descend on it, and the target networks that follow them."""
+
+    loss: Loss
+    groups: list[ParameterGroup]
+    targets: list[Target]
+    clipping: Clipping
+
+
+def split_outputs(result: Tensor | dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]:
+    """The loss; all scalars, with the loss first; and the other tensors."""
+    outputs = result if isinstance(result, dict) else {"loss": result}
+    if "loss" not in outputs or outputs["loss"].ndim:
+        raise SettingError('A loss must return a scalar tensor, or a dictionary that has one under "loss".')
+    ordered = {name: value.detach() for name, value in {"loss": outputs["loss"], **outputs}.items()}
+    scalars = {name: value.float() for name, value in ordered.items() if not value.ndim}
+    return outputs["loss"], scalars, {name: value for name, value in ordered.items() if value.ndim}
+
+
+def clip_factor(norm: Tensor, max_norm: float) -> Tensor:
+    """What gradients of this total norm are multiplied by."""
+    return (max_norm / (norm + 1e-6)).clamp(max=1.0)
