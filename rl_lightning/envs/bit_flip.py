@@ -10,7 +10,7 @@ from rl_lightning.envs.text import TextEnv
 
 
 class BitFlipEnv(TextEnv):
-    """Turn random bits into a random goal, one flip a step. Each step pays −1, and the one that matches 0."""
+    """Turn random bits into a random goal, one flip a step. A step's reward is −1, or 0 if it matches."""
 
     _bits: Any
     _goal: Any

@@ -23,7 +23,7 @@ class CompiledEnv(gym.Env):
         Args:
             rules: A `numba.njit` function of the state and the joint action, both int64 vectors. It changes the state
                 in place, and returns the reward as a float, whether the episode terminated, and whether in success.
-            start: The first state. Entries beyond `ranges` are not observed: settings, or what was paid so far.
+            start: The first state. Entries beyond `ranges` are not observed: settings, or the rewards given so far.
             ranges: How many values each observed variable takes.
             actions: How many actions each agent has.
         """

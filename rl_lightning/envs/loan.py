@@ -43,7 +43,7 @@ def _decision(name: str, sources: list[str]) -> Transition:
     def reward(data: Data) -> float:
         if not is_right(data):
             return -1.0
-        return 0.0 if data.get("right") else 1.0  # or rejecting one who reapplies would pay again and again
+        return 0.0 if data.get("right") else 1.0  # or rejecting one who reapplies would be rewarded again and again
 
     return Transition(name, sources, name, effect=lambda data, _: data.update(right=is_right(data)), reward=reward)
 

@@ -52,7 +52,7 @@ class PushBoxEnv(GridEnv):
     def __init__(self, dense: bool = False, render_mode: str | None = None) -> None:
         """
         Args:
-            dense: Also pay 0.1 whenever the box is further than before in the direction of its first move.
+            dense: Also reward 0.1 whenever the box is further than before in the direction of its first move.
             render_mode: "rgb_array" or "ansi".
         """
         start = (11, 11, 9, 9, _CENTRE, _CENTRE, checks.flag("dense", dense), -1, 0)

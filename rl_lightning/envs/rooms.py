@@ -9,7 +9,7 @@ from rl_lightning import checks
 from rl_lightning.envs.grid import DX, DY, GridEnv, metadata
 
 # The state's entries after both agents' cells. Only the first is observed.
-_DOORS, _DENSE, _DOOR_RADII_PAID, _SWITCH_RADII_PAID, _LAST_GOAL_ROW = range(4, 9)
+_DOORS, _DENSE, _DOOR_RADII_ENTERED, _SWITCH_RADII_ENTERED, _LAST_GOAL_ROW = range(4, 9)
 
 _PASS_DOOR_RADII, _PASS_SWITCH_RADII = np.linspace(4, math.sqrt(242) - 1, 10), np.linspace(5.5, 14, 10)
 _SECRET_DOOR_RADII, _SECRET_SWITCH_RADII = np.linspace(4, math.sqrt(82) - 1, 5), np.linspace(4, 7, 5)
@@ -17,13 +17,13 @@ _SECRET_SWITCHES = ((5, 20, 7), (20, 4, 4), (20, 12, 2), (20, 20, 1))  # x, y, a
 
 
 @numba.njit(cache=True)
-def _pay_radii(state: np.ndarray, paid: int, radii: np.ndarray, dx: int, dy: int) -> float:
-    """0.1 for each radius that is entered for the first time. `state[paid]` counts those entered so far."""
+def _reward_radii(state: np.ndarray, counter: int, radii: np.ndarray, dx: int, dy: int) -> float:
+    """0.1 for each radius that is entered for the first time. `state[counter]` counts those entered so far."""
     distance, inside = math.hypot(dx, dy), 0
     for radius in radii:
         inside += distance <= radius
-    new = max(inside - state[paid], 0)
-    state[paid] += new
+    new = max(inside - state[counter], 0)
+    state[counter] += new
     return 0.1 * new
 
 
@@ -51,9 +51,9 @@ def _pass_rules(state: np.ndarray, action: np.ndarray) -> tuple[float, bool, boo
     for i in (0, 2):
         x, y = state[i], state[i + 1]
         if x >= 16:
-            reward += _pay_radii(state, _SWITCH_RADII_PAID, _PASS_SWITCH_RADII, x - 24, y - 3)
+            reward += _reward_radii(state, _SWITCH_RADII_ENTERED, _PASS_SWITCH_RADII, x - 24, y - 3)
         elif state[_DOORS]:
-            reward += _pay_radii(state, _DOOR_RADII_PAID, _PASS_DOOR_RADII, x - 15, y - 15)
+            reward += _reward_radii(state, _DOOR_RADII_ENTERED, _PASS_DOOR_RADII, x - 15, y - 15)
     return reward, success, success
 
 
@@ -65,7 +65,7 @@ class PassEnv(GridEnv):
     def __init__(self, dense: bool = False, render_mode: str | None = None) -> None:
         """
         Args:
-            dense: Pay 3 for success, and 0.1 at each stage of nearing the open door and the far switch.
+            dense: Reward 3 for success, and 0.1 at each stage of nearing the open door and the far switch.
             render_mode: "rgb_array" or "ansi".
         """
         start = (4, 4, 3, 3, 0, checks.flag("dense", dense), 0, 0)
@@ -104,9 +104,9 @@ def _secret_rules(state: np.ndarray, action: np.ndarray) -> tuple[float, bool, b
         return 1.0 * success, success, success
     reward, x, y = 3.0 * success, state[0], state[1]
     if x >= 14:
-        reward += _pay_radii(state, _SWITCH_RADII_PAID, _SECRET_SWITCH_RADII, x - 20, y - 4)
+        reward += _reward_radii(state, _SWITCH_RADII_ENTERED, _SECRET_SWITCH_RADII, x - 20, y - 4)
     elif state[_DOORS] & 4:
-        reward += _pay_radii(state, _DOOR_RADII_PAID, _SECRET_DOOR_RADII, x - 12, y - 4)
+        reward += _reward_radii(state, _DOOR_RADII_ENTERED, _SECRET_DOOR_RADII, x - 12, y - 4)
     return reward, success, success
 
 
@@ -118,7 +118,7 @@ class SecretRoomEnv(GridEnv):
     def __init__(self, dense: bool = False, strict: bool = False, render_mode: str | None = None) -> None:
         """
         Args:
-            dense: Pay 3 for success, and 0.1 at each stage of agent 1 nearing the open top door and its switch.
+            dense: Reward 3 for success, and 0.1 at each stage of agent 1 nearing the open top door and its switch.
             strict: Accept only the top room. The original also accepts the first row of the middle room.
             render_mode: "rgb_array" or "ansi".
         """

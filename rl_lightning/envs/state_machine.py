@@ -62,7 +62,7 @@ class StateMachineEnv(TextEnv):
             transitions: Each a `Transition`, or a dictionary of its fields.
             start: The state in which an episode begins.
             final: The states that end an episode.
-            step_reward: Paid at every step.
+            step_reward: Given at every step.
             illegal_reward: Added for an illegal action, which leaves the state as it is.
             strict: Raise on an illegal action instead.
             initial_data: Makes an episode's data from the environment's random generator. Default: empty.

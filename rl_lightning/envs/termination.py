@@ -39,7 +39,7 @@ class TerminateWhen(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return observation, reward, bool(terminated or met), truncated, info
 
     def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: dict[str, Any]) -> Any:
-        """For hindsight: a goal counts as met if it is paid as much as an exact match is."""
+        """For hindsight: a goal counts as met if its reward is at least that of an exact match."""
         ended: Any = False
         if self.env.has_wrapper_attr("compute_terminated"):
             ended = self.env.get_wrapper_attr("compute_terminated")(achieved_goal, desired_goal, info)

@@ -53,7 +53,7 @@ class SelectEntries(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
 
 
 class SuccessFromReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Report `info["is_success"]` for a task that pays only on success, as MiniGrid's do."""
+    """Report `info["is_success"]` for a task that rewards only success, as MiniGrid's do."""
 
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)

@@ -53,7 +53,7 @@ def _compiled_core(env: Any) -> tuple[CompiledEnv | None, int | None]:
 
 
 class Player:
-    """Every cycle starts from fresh episodes, and goes on until each environment has finished one.
+    """Every cycle starts from fresh episodes, and continues until each environment has finished one.
 
     What is then still running, as happens with several environments and at the budget's end, is cut off. It is
     learned from as a truncated episode.

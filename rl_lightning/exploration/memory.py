@@ -179,7 +179,7 @@ class EpisodeRing(Shared):
         """Become a copy of what `state_dict` returned."""
         if state["capacity"] != self.capacity:
             raise CheckpointError(
-                f"The saved memory has capacity {state['capacity']}, so it cannot go on with {self.capacity}. "
+                f"The saved memory has capacity {state['capacity']}, so it cannot resume with {self.capacity}. "
                 "Keep the saved buffer_size, or start a new run from these weights with init_from."
             )
         self.clear()

@@ -124,7 +124,7 @@ class Selection(Shared):
         """Become a copy of what `state_dict` returned."""
         if state["settings"] != self._settings():
             raise CheckpointError(
-                f"The saved counters have {state['settings']}, so they cannot go on with {self._settings()}. "
+                f"The saved counters have {state['settings']}, so they cannot resume with {self._settings()}. "
                 "Keep the saved settings, or start a new run from these weights with init_from."
             )
         self.counters.load_state_dict(state["counters"])

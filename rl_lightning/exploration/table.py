@@ -108,7 +108,7 @@ class Table(Shared):
         return values[row].copy() if row >= 0 else np.zeros_like(values[0])
 
     def reserve(self, extra: int) -> Rows:
-        """The rows, with room for so many more."""
+        """The rows, with room for this many more."""
         if len(self) + extra > len(self.rows.keys):
             self._allocate(**self.state_dict(), extra=extra)
         return self.rows

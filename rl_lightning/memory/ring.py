@@ -20,7 +20,7 @@ class Memory(Part):
     `terminated` and `truncated`, and any other fields. Rows where an optional field `valid` is false are no
     transitions: they keep the environments in step, and are never sampled.
 
-    A transition's slot is `row * n_envs + environment`, so its episode goes on `n_envs` slots later.
+    A transition's slot is `row * n_envs + environment`, so its episode continues `n_envs` slots later.
     """
 
     def __init__(self) -> None:
@@ -131,7 +131,7 @@ class Memory(Part):
             if state[name] != value:
                 setting = "buffer_size" if name == "capacity" else name
                 raise CheckpointError(
-                    f"The saved memory has {name} {state[name]}, so it cannot go on with {value}. Keep the saved "
+                    f"The saved memory has {name} {state[name]}, so it cannot resume with {value}. Keep the saved "
                     f"{setting}, or start a new run from these weights with init_from."
                 )
 

@@ -136,7 +136,7 @@ def read_rollouts(path: _Path) -> "pd.DataFrame":
 def regress(rollouts: "_Path | pd.DataFrame") -> dict[str, Any]:
     """Least squares of return-to-go on the five features, without intercept.
 
-    Returns "theta", for `MaxQPolicy`, and that Q's "mean_absolute_error" against the mean return of each of so many
+    Returns "theta", for `MaxQPolicy`, and that Q's "mean_absolute_error" against the mean return of each of N
     "pairs": the given ones, or all of an on-policy data set.
     """
     table = read_rollouts(rollouts) if isinstance(rollouts, str | os.PathLike) else rollouts

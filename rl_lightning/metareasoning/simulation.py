@@ -121,12 +121,12 @@ def exact_value(env: Any, policy: Any, revealed: Any = None, max_beliefs: int = 
     while True:
         shares = np.array_split(beliefs, -(-len(beliefs) // AT_ONCE))
         action = np.concatenate([policy.choose(share, problem.legal(share), None) for share in shares])
-        goes_on = action != problem.stop
-        value += chance[~goes_on] @ problem.stop_value(beliefs[~goes_on]) - problem.cost * chance[goes_on].sum()
-        if not goes_on.any():
+        continues = action != problem.stop
+        value += chance[~continues] @ problem.stop_value(beliefs[~continues]) - problem.cost * chance[continues].sum()
+        if not continues.any():
             return float(value)
-        beliefs, action = beliefs[goes_on], action[goes_on]
-        chances = chance[goes_on, None] * problem.chances(beliefs, action)
+        beliefs, action = beliefs[continues], action[continues]
+        chances = chance[continues, None] * problem.chances(beliefs, action)
         if (seen := seen + int(np.count_nonzero(chances))) > max_beliefs:
             raise TooManyBeliefs(
                 f"The policy reaches over {max_beliefs:,} beliefs. Use simulate, or raise max_beliefs."

@@ -18,7 +18,7 @@ from rl_lightning.metareasoning.simulation import MAX_BELIEFS
 from rl_lightning.parts import Part
 from rl_lightning.state import State
 
-_BRANCH_BELIEF_COST = 50  # a belief about one branch takes about so many times the memory of a whole one
+_BRANCH_BELIEF_COST = 50  # a belief about one branch takes about this many times the memory of a whole one
 
 
 @kernel

@@ -72,7 +72,7 @@ def test_a_stopped_and_then_killed_sweep_goes_on_from_its_checkpoints():
             time.sleep(0.05)
         (child,) = psutil.Process(process.pid).children()
         os.kill(process.pid, number)
-        assert ("The same command goes on" in finish(process, status)) == (number == signal.SIGINT)
+        assert ("The same command resumes" in finish(process, status)) == (number == signal.SIGINT)
     assert 0 < last(folder).num_timesteps < 256
     trial = (own := ledger("--model.env_kwargs.slow_while=slow")).claim()  # it stops the run that outlived its sweep
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE

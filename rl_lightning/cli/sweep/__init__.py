@@ -5,7 +5,7 @@ import argparse
 from rl_lightning.cli.plain_parser import PlainParser
 
 _EXAMPLES = """\
-Every other option goes to `rl-lightning fit`. The same command goes on with an interrupted sweep.
+Every other option goes to `rl-lightning fit`. The same command resumes an interrupted sweep.
 
 examples:
   rl-lightning sweep --config ppo/cartpole --n_seeds 5

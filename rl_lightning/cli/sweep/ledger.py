@@ -143,7 +143,7 @@ class Ledger:
         return None
 
     def _suggest(self, trial: Trial, fixed: dict[str, Any]) -> Point:
-        # Seeded by the trial, so that a sweep that goes on, or another machine, draws new points.
+        # Seeded by the trial, so that a sweep that resumes, or another machine, draws new points.
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             self.study.sampler = optuna.samplers.PartialFixedSampler(
                 fixed, optuna.samplers.TPESampler(seed=trial.number)

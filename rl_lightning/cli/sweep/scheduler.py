@@ -88,6 +88,6 @@ def sweep(plan: Plan) -> None:
     print(f"Sweep {plan.name}: {ledger.size} trial(s), {plan.jobs} at a time, in {folder}")
     print(f"Curves: tensorboard --logdir {shlex.quote(folder)}", flush=True)
     if number := _work(ledger):
-        print("Stopped. The same command goes on from here.")
+        print("Stopped. The same command resumes from here.")
         sys.exit(128 + number)
     _sum_up(ledger)

@@ -1,4 +1,4 @@
-"""Tasks in which an agent pays for each computation, and then acts on what it believes (Callaway et al., 2018)."""
+"""Tasks in which each computation has a cost, and the agent then acts on what it believes (Callaway et al., 2018)."""
 
 from rl_lightning.envs.deliberation.cost_grid import CostGridEnv
 from rl_lightning.envs.deliberation.env import BanditEnv, MouselabEnv, StoppingEnv

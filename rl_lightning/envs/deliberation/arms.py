@@ -11,7 +11,7 @@ from rl_lightning.envs.deliberation.problem import Problem
 
 @dataclass(frozen=True)
 class Bandit(Problem):
-    """A belief has each arm's successes and failures, so α − 1 and β − 1. Stopping pays the best arm's mean."""
+    """A belief has each arm's successes and failures, α − 1 and β − 1. Stopping's reward is the best arm's mean."""
 
     n_arms: int
     max_samples: int
@@ -33,7 +33,7 @@ class Bandit(Problem):
         return self.n_arms * self.max_samples
 
     def worth(self, alpha: Any, beta: Any) -> Any:
-        """What acting on an arm is expected to pay."""
+        """The expected reward of acting on an arm."""
         return alpha / (alpha + beta)
 
     def computable(self, beliefs: np.ndarray) -> np.ndarray:
@@ -78,7 +78,7 @@ class Bandit(Problem):
 
 @dataclass(frozen=True)
 class Stopping(Bandit):
-    """One coin. Stopping bets on its next side, which pays 1 or −1."""
+    """One coin. Stopping bets on its next side, for a reward of 1 or −1."""
 
     def worth(self, alpha: Any, beta: Any) -> Any:
         return abs(alpha - beta) / (alpha + beta)

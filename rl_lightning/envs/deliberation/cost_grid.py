@@ -15,7 +15,7 @@ Cell = tuple[int, int]  # row, column
 
 
 class CostGridEnv(TextEnv):
-    """Entering a cell pays minus its cost, and the goal pays 1. An edge or a wall leaves the walker in its cell."""
+    """The reward is minus the entered cell's cost, or 1 at the goal. An edge or a wall leaves the walker in place."""
 
     def __init__(
         self,

@@ -13,12 +13,12 @@ from rl_lightning.envs.deliberation.tree import Tree, make_tree
 from rl_lightning.envs.text import TextEnv
 from rl_lightning.errors import SettingError
 
-# A masked action costs as much as a computation, and changes nothing. So many of them truncate an episode.
+# A masked action costs as much as a computation, and changes nothing. This many of them truncate an episode.
 MOST_MASKED_ACTIONS = 100
 
 
 class BeliefEnv(TextEnv):
-    """Observes the belief. A computation pays −cost, and the last action stops.
+    """Observes the belief. A computation gives a reward of −cost, and the last action stops.
 
     `reset(options={"belief": ...})` starts from any belief, and draws only what is still hidden.
     """
@@ -98,7 +98,7 @@ class MouselabEnv(BeliefEnv):
             cost: Of one click.
             branching: For a tree of your own, the children of each node at each depth.
             priors: For each depth, its (value, probability) pairs.
-            true_payoff: Stopping pays the path's true sum, averaged over tied paths, in place of its expectation.
+            true_payoff: Stopping's reward is the path's true sum, averaged over tied paths, not its expectation.
             start_beliefs: Each episode starts from one of these: mappings from node to reward, or their texts.
             render_mode: "ansi" or "human".
         """
@@ -115,7 +115,7 @@ class MouselabEnv(BeliefEnv):
 
 
 class BanditEnv(BeliefEnv):
-    """Action i samples arm i. The last action takes the arm with the best posterior mean, and is paid that."""
+    """Action i samples arm i. The last action takes the arm with the best posterior mean, which is its reward."""
 
     def __init__(
         self,

@@ -69,7 +69,7 @@ class Problem:
         raise NotImplementedError
 
     def payoff(self, beliefs: np.ndarray, instances: np.ndarray) -> np.ndarray:
-        """What stopping pays."""
+        """The reward for stopping."""
         return self.stop_value(beliefs)
 
     def legal(self, beliefs: np.ndarray) -> np.ndarray:

@@ -81,7 +81,7 @@ def _number(value: float) -> str:
 class Tree(Problem):
     """Nodes are numbered in depth-first pre-order. A belief has 0 for a hidden node, and k for its k-th lowest value.
 
-    The root pays nothing and cannot be clicked.
+    The root has no reward and cannot be clicked.
     """
 
     branching: tuple[int, ...]

@@ -20,7 +20,7 @@ _METADATA = {"render_modes": list(_RENDERERS), "render_fps": 4}
 
 
 class PuzzleEnv(gym.Env):
-    """Reach the goal once the level's objects are dealt with. A win pays 1, and death −1."""
+    """Reach the goal once the level's objects are dealt with. A win gives a reward of 1, and death −1."""
 
     metadata = _METADATA
 
@@ -124,7 +124,7 @@ class PuzzleVectorEnv(VectorEnv):
         return {"game": arrays, "rngs": [rng.bit_generator.state for rng in self._rngs]}
 
     def load_state_dict(self, state: State) -> None:
-        """Go on with the games of `state_dict`."""
+        """Resume the games of `state_dict`."""
         for name, saved in state["game"].items():
             getattr(self._game, name)[:] = saved
         for rng, saved in zip(self._rngs, state["rngs"], strict=True):
