@@ -50,8 +50,10 @@ def _open_study(plan: Plan) -> optuna.Study:
         except Exception as error:
             if not attempt:
                 reason = str(error.__cause__ or error).partition("\n")[0]
+                if password := re.search(r"://[^:/]*:(.+)@", url):
+                    url, reason = url.replace(f":{password[1]}@", ":***@"), reason.replace(password[1], "***")
                 message = f"Cannot open the storage {url}: {reason:.200}. It is a URL such as sqlite:///sweeps.db."
-                raise SettingError(re.sub(r"(://[^:/@\s]*):[^@\s]*@", r"\1:***@", message)) from None
+                raise SettingError(message) from None
             time.sleep(0.5)
     raise AssertionError
 
