@@ -8,6 +8,15 @@ from gymnasium import spaces
 from rl_lightning.errors import SettingError
 
 
+def wrapper_attr(env: gym.Env | gym.vector.VectorEnv, name: str) -> Any:
+    """The attribute of the outermost wrapper that has it, or `None`."""
+    if isinstance(env, gym.Env):
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    while not hasattr(env, name) and isinstance(env, gym.vector.VectorWrapper):  # these have no such lookup
+        env = env.env
+    return getattr(env, name, None)
+
+
 class SelectKey(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
     """Observe one entry of a Dict observation."""
 

@@ -6,20 +6,16 @@ import numpy as np
 
 from rl_lightning.core.collect.collector import Collector
 from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.envs.wrappers import wrapper_attr
 from rl_lightning.errors import SettingError, TrainingError
 
-
-def _attribute(env: Any, name: str) -> Any:
-    """Of the outermost wrapper that has it, or `None`."""
-    while not hasattr(env, name) and env is not env.unwrapped:
-        env = env.env
-    return getattr(env, name, None)
+_attribute = wrapper_attr  # as `delete` calls it
 
 
 def target_cells(source: EnvSource, sides: list[int]) -> np.ndarray:
     """The environment's `target_cells`, or else all cells."""
     with source.sample() as env:
-        cells = _attribute(env, "target_cells")
+        cells = wrapper_attr(env, "target_cells")
     cells = np.ones(sides, bool) if cells is None else np.array(cells, bool)
     if list(cells.shape) != sides or not cells.any():
         raise SettingError(f"target_cells must be a mask of shape {sides} with a true cell, not {cells!r:.200}.")
@@ -29,10 +25,10 @@ def target_cells(source: EnvSource, sides: list[int]) -> np.ndarray:
 def deletable_planes(source: EnvSource, planes: int) -> list[int]:
     """The planes whose objects an edit may aim at. Refuses an environment that cannot be edited."""
     with source.sample() as env:
-        chosen, delete = _attribute(env, "deletable_planes"), _attribute(env, "delete")
+        chosen, delete = wrapper_attr(env, "deletable_planes"), wrapper_attr(env, "delete")
     if chosen is None or delete is None:
         raise SettingError("Counterfactual needs an environment with `deletable_planes` and a method `delete(cell)`.")
-    if source.ready and _attribute(source.env, "delete") is None:
+    if source.ready and wrapper_attr(source.env, "delete") is None:
         raise SettingError("A ready VectorEnv needs a `delete(cells)` of its own. Or give env as an id or a function.")
     if not len(chosen) or not set(chosen) <= set(range(1, planes)):
         raise SettingError(f"deletable_planes must list planes from 1 to {planes - 1}, not {chosen!r}.")

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rl_lightning.envs.wrappers import wrapper_attr
 from rl_lightning.errors import SettingError
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
@@ -13,7 +14,7 @@ class Goals:
     """An environment's rules for any pair of goals, by the Gymnasium-Robotics convention, applied to batches."""
 
     def __init__(self, env: Any) -> None:
-        self._reward, self._terminated = _method(env, "compute_reward"), _method(env, "compute_terminated")
+        self._reward, self._terminated = wrapper_attr(env, "compute_reward"), wrapper_attr(env, "compute_terminated")
         if self._reward is None:
             raise SettingError(f"Hindsight needs compute_reward(achieved_goal, desired_goal, info), which {env} lacks.")
         inner = getattr(env.unwrapped, "single_observation_space", env.unwrapped.observation_space)
@@ -53,13 +54,6 @@ class Goals:
         if len(rows):
             flags[rows] |= ~_apply(self._terminated, batches, achieved[rows], real[rows], truncated[rows]).astype(bool)
         return flags
-
-
-def _method(env: Any, name: str) -> Any:
-    """That of the outermost wrapper which has it."""
-    while not hasattr(env, name) and env is not env.unwrapped:
-        env = env.env
-    return getattr(env, name, None)
 
 
 def _takes_batches(function: Any, goals: np.ndarray, truncated: np.ndarray) -> bool:

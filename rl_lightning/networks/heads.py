@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rl_lightning.functional import mask_logits
-from rl_lightning.networks.actions import ContinuousActions, DiscreteActions
+from rl_lightning.networks.actions import Actions
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -42,9 +42,9 @@ class Head(nn.Module):
 class GreedyHead(Head):
     """One Q-value per action. Sampling takes a random legal action with probability `epsilon`."""
 
-    def __init__(self, actions: DiscreteActions, epsilon: float = 0.0) -> None:
+    def __init__(self, actions: Actions, epsilon: float = 0.0) -> None:
         super().__init__()
-        self.actions, self.size, self.epsilon = actions, actions.width, epsilon
+        self.actions, self.size, self.epsilon = actions.discrete, actions.discrete.width, epsilon
 
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return mask_logits(outputs, action_mask).argmax(-1)
@@ -59,7 +59,7 @@ class GreedyHead(Head):
 def epsilon_random(
     action: np.ndarray,
     epsilon: float,
-    actions: DiscreteActions | ContinuousActions,
+    actions: Actions,
     rng: np.random.Generator,
     action_mask: np.ndarray | None = None,
 ) -> np.ndarray:
@@ -75,11 +75,12 @@ class CategoricalHead(Head):
 
     exists: Tensor | None
 
-    def __init__(self, actions: DiscreteActions) -> None:
+    def __init__(self, actions: Actions) -> None:
         super().__init__()
-        self.shape, self.size = actions.exists.shape, actions.exists.size
+        exists = actions.discrete.exists
+        self.shape, self.size = exists.shape, exists.size
         # Choices with fewer options than the widest are padded with logits that are always masked.
-        self._exists = None if actions.exists.all() else actions.exists
+        self._exists = None if exists.all() else exists
         self.register_buffer("exists", None if self._exists is None else torch.tensor(self._exists), persistent=False)
 
     def _logits(self, outputs: Tensor, action_mask: Tensor | None) -> Tensor:
@@ -113,10 +114,10 @@ class GaussianHead(Head):
     With `squash`, the mean passes through tanh, and the noise does not.
     """
 
-    def __init__(self, actions: ContinuousActions, log_std_init: float = 0.0, squash: bool = False) -> None:
+    def __init__(self, actions: Actions, log_std_init: float = 0.0, squash: bool = False) -> None:
         super().__init__()
-        self.size, self.squash = actions.size, squash
-        self.log_std = nn.Parameter(torch.full((actions.size,), float(log_std_init)))
+        self.size, self.squash = actions.continuous.size, squash
+        self.log_std = nn.Parameter(torch.full((self.size,), float(log_std_init)))
 
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return outputs.tanh() if self.squash else outputs
@@ -143,9 +144,9 @@ class SquashedGaussianHead(Head):
     LOG_STD_RANGE = (-20.0, 2.0)
     squash = True
 
-    def __init__(self, actions: ContinuousActions) -> None:
+    def __init__(self, actions: Actions) -> None:
         super().__init__()
-        self.size = 2 * actions.size
+        self.size = 2 * actions.continuous.size
 
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return outputs[:, : self.size // 2].tanh()
@@ -171,9 +172,9 @@ class SquashedGaussianHead(Head):
 class DeterministicHead(Head):
     """The action itself, through tanh unless `squash` is off."""
 
-    def __init__(self, actions: ContinuousActions, squash: bool = True) -> None:
+    def __init__(self, actions: Actions, squash: bool = True) -> None:
         super().__init__()
-        self.size, self.squash = actions.size, squash
+        self.size, self.squash = actions.continuous.size, squash
 
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return outputs.tanh() if self.squash else outputs

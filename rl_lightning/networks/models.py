@@ -40,7 +40,10 @@ class Dueling(nn.Linear):
         return value + advantage - advantage.mean(-1, keepdim=True)
 
 
-def _layers(width: int, net_arch: list[int], activation: str, outputs: int, last: type = nn.Linear) -> nn.Sequential:
+def mlp(
+    width: int, net_arch: list[int], outputs: int, activation: str = "relu", last: type[nn.Linear] = nn.Linear
+) -> nn.Sequential:
+    """Hidden layers and an output layer."""
     layers, width = hidden_layers(width, net_arch, activation)
     return nn.Sequential(*layers, last(width, outputs))
 
@@ -53,7 +56,7 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.features = features
-        self.layers = _layers(features.width, net_arch, activation, outputs, Dueling if dueling else nn.Linear)
+        self.layers = mlp(features.width, net_arch, outputs, activation, Dueling if dueling else nn.Linear)
 
     def forward(self, observation: Any) -> Tensor:
         return self.layers(self.features(observation)).float()
@@ -73,7 +76,7 @@ class QCritics(nn.Module):
     def __init__(self, features: Features, net_arch: list[int], activation: str, action_size: int, n: int) -> None:
         super().__init__()
         self.features = features
-        self.critics = nn.ModuleList(_layers(features.width + action_size, net_arch, activation, 1) for _ in range(n))
+        self.critics = nn.ModuleList(mlp(features.width + action_size, net_arch, 1, activation) for _ in range(n))
 
     def forward(self, observation: Any, action: Tensor, n: int | None = None) -> Tensor:
         """[critics, batch], of the first `n` critics or of all."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning.batch import map_leaves, named_leaves
+from rl_lightning.batch import Array, Tree, map_leaves, named_leaves
 from rl_lightning.errors import SettingError
 
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -122,6 +122,11 @@ class Observations:
         return arrays if self.nested else arrays[""]
 
 
+def newest(observation: Tree[Array], history: int | None) -> Tree[Array]:
+    """The last frame of each window, if there is a `history`."""
+    return observation if history is None else map_leaves(lambda window: window[:, -1], observation)
+
+
 def start_window(observation: Any, length: int) -> Any:
     """[batch, length, ...]: the window at an episode's start repeats its first observation."""
     return map_leaves(lambda array: np.repeat(array[:, None], length, axis=1), observation)
@@ -130,10 +135,10 @@ def start_window(observation: Any, length: int) -> Any:
 def advance_window(window: Any, observation: Any, episode_start: np.ndarray | None = None) -> Any:
     """A new window that ends with `observation`, and begins anew in the rows where an episode starts."""
 
-    def advance(old: np.ndarray, newest: np.ndarray) -> np.ndarray:
-        new = np.concatenate([old[:, 1:], newest[:, None]], axis=1)
+    def advance(old: np.ndarray, frame: np.ndarray) -> np.ndarray:
+        new = np.concatenate([old[:, 1:], frame[:, None]], axis=1)
         if episode_start is not None:
-            new[episode_start] = newest[episode_start, None]
+            new[episode_start] = frame[episode_start, None]
         return new
 
     return map_leaves(advance, window, observation)

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import Tree, map_leaves, named_leaves, to_tensor
+from rl_lightning.batch import Tree, batch_size, map_leaves, to_tensor
 from rl_lightning.errors import SettingError
 from rl_lightning.networks.actions import actions_of
 from rl_lightning.networks.heads import Head, SquashedGaussianHead
@@ -106,7 +106,7 @@ class Policy(nn.Module):
             deterministic: Take the best action instead of sampling one.
         """
         observation, batched = self.observations.convert_checked(observation)
-        n = len(next(iter(named_leaves(observation).values())))
+        n = batch_size(observation)
         if action_mask is not None:
             action_mask = self.actions.discrete.convert_mask(action_mask, n)
             if not action_mask.any(-1).all():
@@ -121,7 +121,7 @@ class Policy(nn.Module):
         if self._window is None or episode_start.all():
             self._window = start_window(observation, history)
         else:
-            require_same_episodes(len(next(iter(named_leaves(self._window).values()))), len(episode_start))
+            require_same_episodes(batch_size(self._window), len(episode_start))
             self._window = advance_window(self._window, observation, episode_start)
         return self._window
 
@@ -168,7 +168,7 @@ class NetworkPolicy(Policy):
     ) -> np.ndarray:
         if self._shortcut is not None:
             forward, choose, largest = self._shortcut
-            if len(next(iter(observation.values())) if type(observation) is dict else observation) <= largest:
+            if batch_size(observation) <= largest:
                 return choose(forward(observation), action_mask, rng)
         return self.head.choose(outputs_for_acting(self.outputs, self.network, observation), action_mask, rng)
 

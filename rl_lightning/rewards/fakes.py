@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_lightning.rewards.inputs import ActionCode, mlp
+from rl_lightning.networks.models import mlp
+from rl_lightning.rewards.inputs import ActionCode
 from rl_lightning.state import State
 
 _NOISE = 128

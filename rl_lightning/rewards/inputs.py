@@ -11,17 +11,10 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import named_leaves
 from rl_lightning.networks.actions import DiscreteActions
-from rl_lightning.networks.encoders import hidden_layers
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.preprocessing import Preprocessor
 
 _GUMBEL_TEMPERATURE = 0.8
-
-
-def mlp(width: int, net_arch: list[int], outputs: int, activation: str = "relu") -> nn.Sequential:
-    """Hidden layers and a linear output."""
-    layers, width = hidden_layers(width, net_arch, activation)
-    return nn.Sequential(*layers, nn.Linear(width, outputs))
 
 
 @torch.no_grad()

@@ -12,12 +12,13 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch
+from rl_lightning.batch import Batch, batch_size
 from rl_lightning.errors import SettingError
+from rl_lightning.networks.models import mlp
 from rl_lightning.networks.policy import Policy
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Combination
-from rl_lightning.rewards.inputs import ActionCode, StateVector, mlp
+from rl_lightning.rewards.inputs import ActionCode, StateVector
 from rl_lightning.state import State
 
 LATENT = 64
@@ -73,7 +74,7 @@ class Scorer(Policy):
 
     def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
         given, chosen = Batch(observation=observation), []
-        for i in range(len(next(iter(observation.values())) if isinstance(observation, dict) else observation)):
+        for i in range(batch_size(observation)):
             mask = None if action_mask is None else action_mask[i]
             if isinstance(self.actions.space, spaces.Discrete):
                 options = (self.actions.exists if mask is None else mask).nonzero()[0]
