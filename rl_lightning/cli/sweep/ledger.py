@@ -115,7 +115,7 @@ class Ledger:
                     time.time() - (owner["beat"] if owner else started.timestamp() if started else 0) > _SILENCE_SECONDS
                 )
             if gone:
-                self.study.warn(trial.number, state=TrialState.FAIL, skip_if_finished=True)
+                self.study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
 
     def _free_key(self) -> str | None:
         outcomes, keys = self.outcomes(), (f"trial_{i}" for i in range(self.size)) if self.plan.space else self.runs
@@ -171,4 +171,4 @@ class Ledger:
         """End a trial. One that fails without a `failure` was cut off, and is taken up again."""
         if failure is not None:
             trial.set_user_attr("failure", failure)
-        self.study.warn(trial, value, state, skip_if_finished=True)
+        self.study.tell(trial, value, state, skip_if_finished=True)
