@@ -1,24 +1,27 @@
 """How loops that cannot be vectorised are compiled, and their random numbers."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numba
 import numpy as np
+from numba.core.dispatcher import Dispatcher
+
+Result = TypeVar("Result")
 
 # A kernel allocates nothing, and so can do without reference counts, which would take most of a table update's time.
 _OPTIONS: dict[str, Any] = {"cache": True, "_nrt": False}
 kernel, inlined = numba.njit(**_OPTIONS), numba.njit(**_OPTIONS, forceinline=True)
 
 
-class Direct:
+class Direct(Generic[Result]):
     """Calls a kernel with arguments whose types never change. Finding those out takes numba longer than a step."""
 
-    def __init__(self, kernel: Any) -> None:
+    def __init__(self, kernel: "Dispatcher[Callable[..., Result]]") -> None:
         self._kernel = kernel
-        self._compiled: Callable[..., Any] | None = None
+        self._compiled: Callable[..., Result] | None = None
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any) -> Result:
         if self._compiled is None:
             self._compiled = self._kernel.compile(tuple(map(numba.typeof, args)))
         return self._compiled(*args)

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-from typing import Any
 
 import gymnasium as gym
 
@@ -49,7 +48,7 @@ def _rollouts(given: argparse.Namespace) -> None:
     from rl_lightning.metareasoning.policies import LinearPolicy
 
     agent = load(given.ckpt_path, trust=given.trust)
-    changes: dict[str, Any] = {} if given.cost is None else {"cost": given.cost}
+    changes: dict[str, str | float | None] = {} if given.cost is None else {"cost": given.cost}
     changes |= {"preset": given.preset, "branching": None, "priors": None} if given.preset else {}
     env = belief_env(agent.source.for_evaluation(None, changes).make())
     policy = agent.policy.on(env) if isinstance(agent.policy, LinearPolicy) else agent.policy

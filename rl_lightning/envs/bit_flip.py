@@ -1,19 +1,15 @@
 """Bit flipping (Andrychowicz et al., 2017, section 3.1)."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 
 from rl_lightning import checks
+from rl_lightning.envs.interface import Choice, Info, Options, ResetResult, StepResult
 from rl_lightning.envs.text import TextEnv
 
 
 class BitFlipEnv(TextEnv):
     """Turn random bits into a random goal, one flip a step. A step's reward is −1, or 0 if it matches."""
-
-    _bits: Any
-    _goal: Any
 
     def __init__(self, n_bits: int = 20, render_mode: str | None = None) -> None:
         """
@@ -22,12 +18,12 @@ class BitFlipEnv(TextEnv):
             render_mode: "ansi" or "human".
         """
         super().__init__(render_mode)
-        self.n_bits = checks.count("n_bits", n_bits)
+        self.n_bits: int = checks.count("n_bits", n_bits)
         keys = ("observation", "achieved_goal", "desired_goal")
         self.observation_space = spaces.Dict({key: spaces.MultiBinary(self.n_bits) for key in keys})
         self.action_space = spaces.Discrete(self.n_bits)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[dict[str, np.ndarray]]:
         super().reset(seed=seed)
         self._bits = self._goal = self.np_random.integers(2, size=self.n_bits, dtype=np.int8)
         while (self._bits == self._goal).all():
@@ -35,7 +31,7 @@ class BitFlipEnv(TextEnv):
         self._steps = 0
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Choice) -> StepResult[dict[str, np.ndarray]]:
         if not 0 <= action < self.n_bits:
             raise checks.refuse("The action", action, f"a bit from 0 to {self.n_bits - 1}")
         self._bits[action] ^= 1
@@ -44,11 +40,11 @@ class BitFlipEnv(TextEnv):
         truncated = self._steps >= self.n_bits and not matched
         return self._observe(), matched - 1.0, matched, truncated, {"is_success": matched}
 
-    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
+    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Info) -> np.ndarray:
         """The reward for one pair of goals, or for a batch."""
         return self.compute_terminated(achieved_goal, desired_goal, info) - np.float32(1)
 
-    def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
+    def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Info) -> np.ndarray:
         """Whether the goals match."""
         return (achieved_goal == desired_goal).all(-1)
 

@@ -1,12 +1,13 @@
 """Environments whose rules are one numba function, so that a tabular agent can play whole episodes in a kernel."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
+from rl_lightning.envs.interface import Options, ResetResult, StepResult
 from rl_lightning.errors import SettingError
 
 Rules = Callable[[np.ndarray, np.ndarray], tuple[float, bool, bool]]
@@ -34,12 +35,12 @@ class CompiledEnv(gym.Env):
         self.state = self.start.copy()
         self._observed, self._actions = len(ranges), [range(n) for n in actions]
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[np.ndarray]:
         super().reset(seed=seed)
         self.state = self.start.copy()
         return self.state[: self._observed].copy(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> StepResult[np.ndarray]:
         joint = np.array(action, np.int64)
         # Compiled code checks no bounds.
         if joint.shape != (len(self._actions),) or not all(map(range.__contains__, self._actions, joint.tolist())):

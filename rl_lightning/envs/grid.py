@@ -1,7 +1,6 @@
 """What the two-agent grid tasks share: their moves, their metadata and their picture."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,7 @@ _LOOKS = {
 _PIXELS = 16
 
 
-def metadata(*others: str) -> dict[str, Any]:
+def metadata(*others: str) -> dict[str, int | list[str] | list[list[int]]]:
     """Of a task whose state is both agents' cells, and then the named variables."""
     return {
         "render_modes": ["rgb_array", "ansi"],
@@ -47,7 +46,7 @@ class GridEnv(CompiledEnv):
         """The character of a cell without its agents."""
         raise NotImplementedError
 
-    def render(self) -> Any:
+    def render(self) -> str | np.ndarray | None:
         if self.render_mode is None:
             return None
         size = range(self.observation_space.nvec[0])

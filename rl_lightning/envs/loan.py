@@ -1,7 +1,5 @@
 """A loan workflow over synthetic applicants: a teaching example of a state machine, and no lending model."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 
@@ -11,12 +9,12 @@ from rl_lightning.envs.state_machine import Data, StateMachineEnv, Transition
 STATES = ("Eligible", "Applied", "DocVerified", "PropertyCheck", "Approved", "Rejected")
 
 
-def qualifies(credit: Any, debt: Any) -> bool:
+def qualifies(credit: float, debt: float) -> bool:
     """Compared in float32, as they are observed."""
     return bool(np.float32(credit) >= np.float32(0.3) and np.float32(debt) <= np.float32(0.7))
 
 
-def is_sound(credit: Any, debt: Any, collateral: Any) -> bool:
+def is_sound(credit: float, debt: float, collateral: float) -> bool:
     return qualifies(credit, debt) and bool(np.float32(collateral) >= np.float32(0.4))
 
 

@@ -1,14 +1,19 @@
 """What `parallel_env` returns. Only this module imports PettingZoo."""
 
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.core import RenderFrame
 from pettingzoo import ParallelEnv
 
+from rl_lightning.envs.interface import Choice, Info, Options
 from rl_lightning.errors import SettingError
+
+Value = TypeVar("Value")
+ByAgent = dict[str, Value]
 
 
 class ParallelTeam(ParallelEnv):
@@ -24,9 +29,9 @@ class ParallelTeam(ParallelEnv):
         self.agents: list[str] = []
         self.observation_spaces = self._for_each(self.state_space)
         self.action_spaces = {agent: joint[i] for i, agent in enumerate(self.possible_agents)}
-        self._state: Any = None
+        self._state: Any = None  # the environment's observation
 
-    def _for_each(self, value: Any) -> dict[str, Any]:
+    def _for_each(self, value: Value) -> ByAgent[Value]:
         return {agent: deepcopy(value) for agent in self.possible_agents}
 
     def observation_space(self, agent: str) -> gym.Space:
@@ -35,12 +40,12 @@ class ParallelTeam(ParallelEnv):
     def action_space(self, agent: str) -> gym.Space:
         return self.action_spaces[agent]
 
-    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+    def reset(self, seed: int | None = None, options: Options | None = None) -> tuple[ByAgent[Any], ByAgent[Info]]:
         self._state, info = self.env.reset(seed=seed, options=options)
         self.agents = list(self.possible_agents)
         return self._for_each(self._state), self._for_each(info)
 
-    def step(self, actions: dict[str, Any]) -> Any:
+    def step(self, actions: ByAgent[Choice]) -> tuple[ByAgent[Any], ...]:
         if missing := [agent for agent in self.possible_agents if agent not in actions]:
             raise SettingError(f"Every agent needs an action, but {missing} have none.")
         outcome = self.env.step(np.array([actions[agent] for agent in self.possible_agents]))
@@ -52,7 +57,7 @@ class ParallelTeam(ParallelEnv):
     def state(self) -> Any:
         return deepcopy(self._state)
 
-    def render(self) -> Any:
+    def render(self) -> RenderFrame | list[RenderFrame] | None:
         return self.env.render()
 
     def close(self) -> None:

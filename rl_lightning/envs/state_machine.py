@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_lightning import checks, parts
+from rl_lightning.envs.interface import Choice, Info, Options, ResetResult, StepResult
 from rl_lightning.envs.text import TextEnv
 from rl_lightning.errors import SettingError, suggest
 
@@ -80,7 +81,7 @@ class StateMachineEnv(TextEnv):
         self.strict = checks.flag("strict", strict)
         self._initial_data, self._features = _function("initial_data", initial_data), _function("features", features)
         by_function = success is None or callable(success) or parts.is_spec(success)
-        self._success: Any = _function("success", success) if by_function else _names("success", success)
+        self._success = _function("success", success) if by_function else _names("success", success)
         self._on_enter, self._on_exit = (
             {state: _function(name, hook) for state, hook in checks.mapping(name, hooks or {}).items()}
             for name, hooks in (("on_enter", on_enter), ("on_exit", on_exit))
@@ -129,7 +130,7 @@ class StateMachineEnv(TextEnv):
         """Which transitions are legal now."""
         return np.array([self._is_legal(transition) for transition in self.transitions], np.int8)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[np.ndarray]:
         """Start an episode. `options={"data": {...}}` is laid over its initial data."""
         super().reset(seed=seed)
         self._begin(self.np_random)
@@ -137,7 +138,7 @@ class StateMachineEnv(TextEnv):
         self.show()
         return self._observe(), self._info()
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Choice) -> StepResult[np.ndarray]:
         if not 0 <= action < len(self.transitions):
             raise checks.refuse("The action", action, f"a transition from 0 to {len(self.transitions) - 1}")
         transition = self.transitions[action]
@@ -161,8 +162,8 @@ class StateMachineEnv(TextEnv):
         features = self._features(self.data) if self._features else ()
         return np.array([*(state == self.state for state in self.states), *features], np.float32)
 
-    def _info(self) -> dict[str, Any]:
-        info: dict[str, Any] = {"action_mask": self.action_masks()}
+    def _info(self) -> Info:
+        info: Info = {"action_mask": self.action_masks()}
         if self._success is not None:
             met = self._success(self.data) if callable(self._success) else self.state in self._success
             info["is_success"] = bool(met)
@@ -175,7 +176,7 @@ class StateMachineEnv(TextEnv):
 
 
 def _names(setting: str, names: Any) -> list[str]:
-    listed: Any = [names] if isinstance(names, str) else list(names) if isinstance(names, Iterable) else [None]
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     if not all(isinstance(name, str) for name in listed):
         raise checks.refuse(setting, names, "a list of names (in YAML, quote words such as 'on' and 'no')")
     if twice := [name for name in listed if listed.count(name) > 1]:
@@ -187,7 +188,7 @@ def _function(setting: str, value: Any) -> Any:
     return None if value is None else parts.factory(setting, value)
 
 
-def _transition(setting: str, given: Any) -> Transition:
+def _transition(setting: str, given: Transition | Data) -> Transition:
     known = [field.name for field in fields(Transition)]
     entry = vars(given) if isinstance(given, Transition) else checks.mapping(setting, given)
     for key in [*(key for key in entry if key not in known), *(key for key in known[:3] if key not in entry)]:

@@ -1,12 +1,18 @@
 """Between PettingZoo's parallel API and Gymnasium's, in which a team is one agent with a joint action."""
 
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.core import RenderFrame
 
+from rl_lightning.envs.interface import Choice, Info, Options, ResetResult, StepResult
 from rl_lightning.errors import SettingError, require_extra
+
+if TYPE_CHECKING:
+    from rl_lightning.envs.parallel import ParallelTeam
 
 
 class TeamEnv(gym.Env):
@@ -33,9 +39,9 @@ class TeamEnv(gym.Env):
             env.state_space if self._has_state else spaces.Tuple(map(env.observation_space, self.agents))
         )
         self.metadata, self.render_mode = {"render_modes": [], **env.metadata}, getattr(env, "render_mode", None)
-        self._latest: dict[Any, Any] = {}
+        self._latest: dict[Hashable, Any] = {}
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[Any]:
         super().reset(seed=seed)
         # Every episode's seed comes from np_random, which is what a checkpoint restores.
         observations, infos = self.env.reset(seed=int(self.np_random.integers(2**31)), options=options)
@@ -43,16 +49,16 @@ class TeamEnv(gym.Env):
             raise SettingError(f"Every possible agent must be there from the episode's start, but {absent} are not.")
         return self._report(observations, infos)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Iterable[Choice]) -> StepResult[Any]:
         chosen = dict(zip(self.agents, action, strict=True))
         observations, rewards, _, truncations, infos = self.env.step({a: chosen[a] for a in self.env.agents})
         observation, info = self._report(observations, infos)
         ended, cut = not self.env.agents, any(truncations.values())
         return observation, float(sum(rewards.values())) / len(self.agents), ended and not cut, ended and cut, info
 
-    def _report(self, observations: dict[Any, Any], infos: dict[Any, Any]) -> tuple[Any, dict[str, Any]]:
+    def _report(self, observations: dict[Hashable, Any], infos: dict[Hashable, Info]) -> ResetResult[Any]:
         self._latest.update(observations)
-        info: dict[str, Any] = {}
+        info: Info = {}
         if successes := [infos[agent]["is_success"] for agent in self.agents if "is_success" in infos.get(agent, ())]:
             info["is_success"] = all(successes)
         masks = [self._mask(observations.get(agent), infos.get(agent)) for agent in self.agents]
@@ -64,17 +70,17 @@ class TeamEnv(gym.Env):
         return self.env.state() if self._has_state else tuple(map(self._latest.get, self.agents)), info
 
     @staticmethod
-    def _mask(*places: Any) -> Any:
+    def _mask(*places: np.ndarray | Info | None) -> np.ndarray | None:
         return next((each["action_mask"] for each in places if isinstance(each, dict) and "action_mask" in each), None)
 
-    def render(self) -> Any:
+    def render(self) -> RenderFrame | None:
         return self.env.render()
 
     def close(self) -> None:
         self.env.close()
 
 
-def parallel_env(id: str, **kwargs: Any) -> Any:
+def parallel_env(id: str, **kwargs: Any) -> "ParallelTeam":
     """A Gymnasium task with a joint action, as a PettingZoo parallel environment.
 
     Each entry of the MultiDiscrete action is an agent, which sees the whole observation and gets the whole reward.

@@ -1,17 +1,20 @@
 """Termination rules: when an episode counts as having no future, and when it is merely reset."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.core import ActType, ObsType
 
 from rl_lightning import checks, parts
+from rl_lightning.envs.interface import Info
+from rl_lightning.envs.wrappers import wrapper_attr
 
 _WORDS = ("success", "success_at_limit")
 
 
-class TerminateWhen(gym.Wrapper, gym.utils.RecordConstructorArgs):
+class TerminateWhen(gym.Wrapper[ObsType, ActType, ObsType, ActType], gym.utils.RecordConstructorArgs):
     """Adds a cause of termination. The environment's own causes, and its truncation, stay as they are."""
 
     def __init__(self, env: gym.Env, condition: str | Callable[[Any], bool] = "success") -> None:
@@ -24,11 +27,11 @@ class TerminateWhen(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(self, condition=condition)
         gym.Wrapper.__init__(self, env)
         if isinstance(condition, str) and "." not in condition:
-            self.condition: Any = checks.one_of(*_WORDS)("condition, unless it is a function,", condition)
+            self.condition = checks.one_of(*_WORDS)("condition, unless it is a function,", condition)
         else:
             self.condition = parts.factory("condition", condition)
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: ActType) -> tuple[ObsType, SupportsFloat, bool, bool, Info]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if callable(self.condition):
             met = self.condition(observation)
@@ -38,11 +41,10 @@ class TerminateWhen(gym.Wrapper, gym.utils.RecordConstructorArgs):
             met = False
         return observation, reward, bool(terminated or met), truncated, info
 
-    def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: dict[str, Any]) -> Any:
+    def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Info) -> np.ndarray | bool:
         """For hindsight: a goal counts as met if its reward is at least that of an exact match."""
-        ended: Any = False
-        if self.env.has_wrapper_attr("compute_terminated"):
-            ended = self.env.get_wrapper_attr("compute_terminated")(achieved_goal, desired_goal, info)
+        inner = wrapper_attr(self.env, "compute_terminated")
+        ended = False if inner is None else inner(achieved_goal, desired_goal, info)
         # One "yes" for a whole batch is passed on, and makes the caller ask row by row.
         if callable(self.condition) or (np.ndim(ended) == 0 and ended):
             return ended

@@ -1,10 +1,13 @@
 """Wrappers that need no function as an argument, so that YAML and checkpoints can name them."""
 
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
 from gymnasium import spaces
+from gymnasium.core import ActType, ObsType
 
+from rl_lightning.envs.interface import Info
 from rl_lightning.errors import SettingError
 
 
@@ -33,7 +36,7 @@ class SelectKey(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
             raise SettingError(f"SelectKey needs a Dict observation with the key {key!r}, not {space}.")
         self.key, self.observation_space = key, space[key]
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: dict[str, ObsType]) -> ObsType:
         return observation[self.key]
 
 
@@ -57,18 +60,18 @@ class SelectEntries(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
             space.low[self.indices], space.high[self.indices], dtype=space.low.dtype.type
         )
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: np.ndarray) -> np.ndarray:
         return observation[self.indices]
 
 
-class SuccessFromReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
+class SuccessFromReward(gym.Wrapper[ObsType, ActType, ObsType, ActType], gym.utils.RecordConstructorArgs):
     """Report `info["is_success"]` for a task that rewards only success, as MiniGrid's do."""
 
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.Wrapper.__init__(self, env)
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: ActType) -> tuple[ObsType, SupportsFloat, bool, bool, Info]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if terminated or truncated:
             info = {**info, "is_success": bool(terminated and float(reward) > 0)}

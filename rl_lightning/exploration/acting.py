@@ -1,9 +1,10 @@
 """Kernels that choose actions and record steps. Both ways of playing an episode use them, and so agree exactly."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from rl_lightning.envs.compiled import Rules
 from rl_lightning.errors import TrainingError
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, copy_row, find
@@ -144,7 +145,7 @@ def advance(
 
 @kernel
 def play(
-    rules: Any,
+    rules: Rules,
     start: np.ndarray,
     team: Behaviour,
     steps: Steps,

@@ -1,9 +1,8 @@
 """Plays one cycle's episodes on this rank: through the core's collector, or by an environment's compiled rules."""
 
 import functools
-from collections.abc import Callable
 from contextlib import closing
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +13,7 @@ from numba.core.types.function_type import CompileResultWAP
 from rl_lightning.core.collect.collector import Collector, Episode
 from rl_lightning.core.collect.environments import EnvSource
 from rl_lightning.core.collect.evaluation import STEPS_WITHOUT_LIMIT
-from rl_lightning.envs.compiled import CompiledEnv
+from rl_lightning.envs.compiled import CompiledEnv, Rules
 from rl_lightning.errors import SettingError
 from rl_lightning.exploration import acting
 from rl_lightning.exploration.policy import TablePolicy
@@ -27,14 +26,14 @@ _advance, _play = Direct(acting.advance), Direct(acting.play)
 
 
 @functools.cache
-def _as_pointer(rules: Any) -> Any:
+def _as_pointer(rules: Any) -> CompileResultWAP:
     """The rules as a plain function pointer, so that one cached kernel serves every environment."""
     try:
         rules.compile(_RULES.args)
         compiled = rules.overloads[_RULES.args]
     except (AttributeError, KeyError, NumbaError, RuntimeError) as error:
         raise SettingError(f"The rules of a CompiledEnv must be a numba.njit function: {error!s:.300}") from None
-    returned: Any = compiled.signature.return_type
+    returned = compiled.signature.return_type
     if [*map(types.unliteral, getattr(returned, "types", ()))] != [*_RULES.return_type]:
         raise SettingError(f"The rules must return (float, bool, bool), not {returned}.")
     pointer: Any = CompileResultWAP(compiled)
@@ -42,14 +41,14 @@ def _as_pointer(rules: Any) -> Any:
     return pointer
 
 
-def _compiled_core(env: Any) -> tuple[CompiledEnv | None, int | None]:
+def _compiled_core(env: gym.Env) -> tuple[CompiledEnv | None, int | None]:
     """The environment inside, if its rules and a time limit are all that happens in a step; and that limit."""
     limits = []
-    while type(env) in _HARMLESS_WRAPPERS:
+    while isinstance(env, gym.Wrapper) and type(env) in _HARMLESS_WRAPPERS:
         limits += [env._max_episode_steps] if type(env) is gym.wrappers.TimeLimit else []
         env = env.env
-    plain = isinstance(env, CompiledEnv) and (type(env).step, type(env).reset) == (CompiledEnv.step, CompiledEnv.reset)
-    return env if plain else None, min(limits, default=None)
+    plain = (type(env).step, type(env).reset) == (CompiledEnv.step, CompiledEnv.reset)
+    return env if plain and isinstance(env, CompiledEnv) else None, min(limits, default=None)
 
 
 class Player:
@@ -59,11 +58,18 @@ class Player:
     learned from as a truncated episode.
     """
 
-    def __init__(self, source: EnvSource, policy: TablePolicy, n_envs: int, time_limit: int | None, compile: Any):
+    def __init__(
+        self,
+        source: EnvSource,
+        policy: TablePolicy,
+        n_envs: int,
+        time_limit: int | None,
+        compile: bool | Literal["auto"],
+    ) -> None:
         self.policy, self.n_envs = policy, n_envs
         self.layout = np.stack([policy.lowest, policy.ranges, policy.weights])
         self.longest = (time_limit or STEPS_WITHOUT_LIMIT) + 1  # in next-step mode, one step only resets
-        self.rules: Callable[..., Any] | None = None
+        self.rules: Rules | None = None
         self._steps: Steps | None = None
         if source.ready or source.vectorization_mode == "vector_entry_point":
             self.metadata = dict(source.env.metadata) if source.ready else {}

@@ -6,18 +6,20 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rl_lightning.batch import map_leaves
+from rl_lightning.batch import Tree, map_leaves, named_leaves
 from rl_lightning.errors import SettingError
 from rl_lightning.exploration.acting import NO_ACTION, Behaviour, choose_all
 from rl_lightning.exploration.lookup import Lookup
 from rl_lightning.exploration.table import Table, key_weights
 from rl_lightning.exploration.updates import Rule
 from rl_lightning.kernels import new_stream
+from rl_lightning.networks.actions import DiscreteActions
+from rl_lightning.networks.observations import LeafSpace
 from rl_lightning.networks.policy import Policy
 from rl_lightning.state import State
 
 
-def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
+def _bounds(space: LeafSpace) -> tuple[np.ndarray, np.ndarray]:
     """The lowest value and the range of each variable of an observation's entry."""
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return np.ravel(space.start), np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
@@ -39,6 +41,8 @@ class TablePolicy(Policy):
     are NumPy's, and so stay float64 on the CPU whatever the Trainer's precision and device.
     """
 
+    actions: DiscreteActions
+
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         super().__init__(observation_space, action_space)
         bounds = zip(*map(_bounds, self.observations.leaves.values()), strict=True)
@@ -48,14 +52,14 @@ class TablePolicy(Policy):
         self.width = len(self.action_counts) * self.actions.width
         self.table, self.kept, self.nothing = (Table(self.width) for _ in range(3))
 
-    def states(self, observation: Any) -> np.ndarray:
+    def states(self, observation: Tree[np.ndarray]) -> np.ndarray:
         """[batch, variables], from observations in the library's form."""
-        if type(observation) is dict:
+        if isinstance(observation, dict):
             return np.concatenate([self.states(entry) for entry in observation.values()], axis=1)
         flat = observation if observation.ndim == 2 else observation.reshape(len(observation), -1)
         return np.ascontiguousarray(flat, np.int64)
 
-    def keys(self, observation: Any) -> np.ndarray:
+    def keys(self, observation: Tree[np.ndarray]) -> np.ndarray:
         """The keys of a batch of observations."""
         states = self.states(observation) - self.lowest
         if (outside := ((states < 0) | (states >= self.ranges)).any(1)).any():
@@ -69,7 +73,9 @@ class TablePolicy(Policy):
         values = np.where(self.actions.exists, np.reshape(rows, (-1, *self.actions.exists.shape)), -np.inf)
         return values if batched else values[0]
 
-    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(
+        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
         keys, nothing = self.keys(observation), self.nothing.rows
         masks = np.zeros((len(keys), 0), bool) if action_mask is None else action_mask.reshape(len(keys), -1)
         stream = np.zeros(0, np.uint64) if rng is None else new_stream(rng.bit_generator.random_raw())
@@ -81,7 +87,7 @@ class TablePolicy(Policy):
     def exportable(self) -> torch.nn.Module:
         return Lookup(self)
 
-    def forward(self, observation: Any, action_mask: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(self, observation: Tree[torch.Tensor], action_mask: torch.Tensor | None = None) -> torch.Tensor:
         """Deterministic actions, from tensors of raw values."""
         mask = None if action_mask is None else action_mask.numpy(force=True).astype(bool)
         action = self.choose(map_leaves(lambda entry: entry.numpy(force=True), observation), mask, None)
@@ -94,9 +100,10 @@ class TablePolicy(Policy):
         self.kept.clear()
 
     def get_extra_state(self) -> State:
-        return map_leaves(torch.from_numpy, {"table": self.table.state_dict(), "kept": self.kept.state_dict()})
+        tables = {"table": self.table, "kept": self.kept}
+        return {name: map_leaves(torch.from_numpy, table.state_dict()) for name, table in tables.items()}
 
     def set_extra_state(self, state: State) -> None:
-        arrays = map_leaves(lambda tensor: tensor.numpy(force=True), state)
+        arrays: State = named_leaves(map_leaves(lambda tensor: tensor.numpy(force=True), state))
         self.table.load_state_dict(arrays["table"])
         self.kept.load_state_dict(arrays["kept"])

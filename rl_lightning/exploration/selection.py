@@ -1,10 +1,11 @@
 """Which restricted spaces there are, and which one to explore."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rl_lightning import checks
 from rl_lightning.errors import CheckpointError, SettingError
@@ -18,7 +19,7 @@ _KINDS = ("tree", "levels", "pairs", "full")
 _TREE_CANDIDATES = 10
 
 
-def check_spaces(kind: Any, n: int) -> str | list[Space]:
+def check_spaces(kind: str | Sequence[Sequence[int]], n: int) -> str | list[Space]:
     """The setting `restricted_spaces` in its plain form, for a state of `n` variables."""
     if isinstance(kind, str) and kind in _KINDS:
         return kind
@@ -32,7 +33,7 @@ def check_spaces(kind: Any, n: int) -> str | list[Space]:
 def first_spaces(kind: str | list[Space], variables: Variables) -> list[Space]:
     """The spaces that a run starts with."""
     everything = range(len(variables.names))
-    spaces: list[Any] = [[i] for i in everything]
+    spaces: list[Sequence[int]] = [[i] for i in everything]
     if kind == "full":
         spaces = [everything]
     elif kind == "pairs":
@@ -46,12 +47,14 @@ def first_spaces(kind: str | list[Space], variables: Variables) -> list[Space]:
             )
         team = [i for own in agents for i in own]
         spaces += [*agents, others, team, *(own + others for own in agents), everything]
-    elif kind != "tree":
+    elif not isinstance(kind, str):
         spaces = list(kind)
     return list(dict.fromkeys(tuple(sorted(set(space))) for space in spaces if space))
 
 
-def probabilities(entropies: Any, levels: Any, inverse_temperature: float, level_penalty: float) -> np.ndarray:
+def probabilities(
+    entropies: ArrayLike, levels: ArrayLike, inverse_temperature: float, level_penalty: float
+) -> np.ndarray:
     """In proportion to exp(−β η − λ level)."""
     logits = -inverse_temperature * np.asarray(entropies) - level_penalty * np.asarray(levels)
     weights = np.exp(logits - logits.max())

@@ -1,7 +1,7 @@
 """Transitions of whole episodes, in the form that kernels take."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,6 @@ class Steps(NamedTuple):
         """Room for `n` steps of the same task."""
         return Steps.zeros(n, self.state.shape[1], self.action.shape[1], self.action_mask.shape[1])
 
-    def take(self, index: Any) -> "Steps":
+    def take(self, index: slice | np.ndarray) -> "Steps":
         """The rows at a slice, as views, or at an array of indices."""
         return Steps(*[array[index] for array in self])

@@ -3,9 +3,10 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rl_lightning.kernels import inlined, kernel
 from rl_lightning.state import Shared, State
@@ -98,7 +99,7 @@ class Table(Shared):
     def __contains__(self, key: int) -> bool:
         return find(self.rows, key) >= 0
 
-    def __setitem__(self, key: int, values: Any) -> None:
+    def __setitem__(self, key: int, values: ArrayLike) -> None:
         rows = self.reserve(1)
         rows.values[find_or_add(rows, key)] = values
 

@@ -57,6 +57,6 @@ def update(q: Rows, counts: Rows, rule: Rule, steps: Steps, i: int, reward: floa
 
 @kernel
 def learn(q: Rows, counts: Rows, rule: Rule, steps: Steps, order: np.ndarray, rewarded: bool) -> None:
-    """Update on the steps whose indices are in `order`, one after another. Unless `rewarded`, every reward counts as 0."""
+    """Update on the steps whose indices are in `order`, one after another. Unless `rewarded`, rewards count as 0."""
     for i in order:
         update(q, counts, rule, steps, i, np.float64(steps.reward[i]) if rewarded else 0.0)

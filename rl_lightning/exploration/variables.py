@@ -1,5 +1,6 @@
 """What an environment's metadata says of its state variables."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,6 @@ class Variables:
         """The variables to draw maps of: each group of two, or else the state's first ones."""
         return [group for group in [*self.of_agents, self.others] if len(group) == 2] or [[0, 1][: len(self.names)]]
 
-    def label(self, indices: Any, separator: str = ", ") -> str:
+    def label(self, indices: Iterable[int], separator: str = ", ") -> str:
         """The names of some variables."""
         return separator.join(self.names[i] for i in indices)

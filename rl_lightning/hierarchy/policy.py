@@ -1,12 +1,11 @@
 """Acting with tiers. Targets are an array [tiers, boards] of cells y · width + x, top first; −1 is undecided."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from rl_lightning.batch import Tree, only_leaf
 from rl_lightning.functional import mask_logits
 from rl_lightning.networks.heads import GreedyHead, epsilon_random
 from rl_lightning.networks.policy import Policy, outputs_for_acting, require_same_episodes
@@ -35,7 +34,7 @@ def arrivals(boards: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 def values_of(network: nn.Module, boards: np.ndarray) -> np.ndarray:
     """A network's Q-values, for acting."""
-    return outputs_for_acting(lambda planes: network(planes.float()), network, boards)
+    return outputs_for_acting(lambda planes: network(only_leaf(planes).float()), network, boards)
 
 
 class HierarchicalPolicy(Policy):
@@ -62,7 +61,7 @@ class HierarchicalPolicy(Policy):
         """After `act`, each board's targets from the top tier down: [boards, tiers]."""
         return None if self.recall is None else self.recall.T.copy()
 
-    def annotations(self) -> dict[str, list[Any]]:
+    def annotations(self) -> dict[str, list[list[int]]]:
         return {"targets": self.recall.T.tolist()}
 
     def begin(self, episode_start: np.ndarray) -> None:
@@ -71,11 +70,13 @@ class HierarchicalPolicy(Policy):
         require_same_episodes(self.recall.shape[1], len(episode_start))
         self.recall[:, episode_start] = -1
 
-    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
-        targets = self.recall
-        targets[self.ended(arrivals(observation, targets), rng)] = -1
-        self.decide(observation, targets, SAMPLING_TEMPERATURE, rng)
-        return self.move(observation, targets, action_mask, SAMPLING_EPSILON, rng)
+    def choose(
+        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        boards, targets = only_leaf(observation), self.recall
+        targets[self.ended(arrivals(boards, targets), rng)] = -1
+        self.decide(boards, targets, SAMPLING_TEMPERATURE, rng)
+        return self.move(boards, targets, action_mask, SAMPLING_EPSILON, rng)
 
     def carried(self) -> dict[str, np.ndarray]:
         return {"targets": np.full(len(self.tiers), -1)}

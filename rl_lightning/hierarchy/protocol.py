@@ -9,8 +9,6 @@ from rl_lightning.core.collect.environments import EnvSource
 from rl_lightning.envs.wrappers import wrapper_attr
 from rl_lightning.errors import SettingError, TrainingError
 
-_attribute = wrapper_attr  # as `delete` calls it
-
 
 def target_cells(source: EnvSource, sides: list[int]) -> np.ndarray:
     """The environment's `target_cells`, or else all cells."""
@@ -42,7 +40,7 @@ def delete(collector: Collector, source: EnvSource, cells: np.ndarray) -> None:
         env.set_attr("cell_to_delete", cells.tolist())
         boards = env.call("delete_cell")
     else:
-        boards = _attribute(env, "delete")(cells)
+        boards = wrapper_attr(env, "delete")(cells)
     if np.shape(boards[cells.argmax()]) != collector.observation.shape[1:]:
         raise TrainingError(f"delete must return the new observation, not {boards[cells.argmax()]!r:.200}.")
     collector.observation = np.array(boards, collector.observation.dtype)

@@ -1,11 +1,14 @@
 """A picture of a tier's values over a board."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def value_map(board: np.ndarray, values: np.ndarray, names: list[str] | None) -> Any:
+
+def value_map(board: np.ndarray, values: np.ndarray, names: list[str] | None) -> "Figure":
     """A Matplotlib figure of `values` [cells], each labelled with its objects. Cells with NaN stay blank."""
     from matplotlib.figure import Figure  # slow to import
 

@@ -1,7 +1,5 @@
 """Scripted experts. They keep no state, so they can label whatever a learner visits. Lengths are in metres."""
 
-from typing import Any
-
 import numpy as np
 from numpy.linalg import norm
 
@@ -19,14 +17,14 @@ def _move_by(offset: np.ndarray, fingers: float = 0.0) -> np.ndarray:
 class FetchReachExpert(Part):
     """Moves the gripper to the goal."""
 
-    def __call__(self, observation: dict[str, Any]) -> np.ndarray:
+    def __call__(self, observation: dict[str, np.ndarray]) -> np.ndarray:
         return _move_by(observation["desired_goal"] - observation["observation"][:3])
 
 
 class FetchPickAndPlaceExpert(Part):
     """Hovers over the block, descends, grips it, and carries it to the goal."""
 
-    def __call__(self, observation: dict[str, Any]) -> np.ndarray:
+    def __call__(self, observation: dict[str, np.ndarray]) -> np.ndarray:
         state = observation["observation"]
         block, to_block, opening = state[3:6], state[3:6] - state[:3], state[9] + state[10]
         if norm(to_block) < 0.02 and opening < 0.056:
@@ -39,7 +37,7 @@ class FetchPickAndPlaceExpert(Part):
 class FetchPushExpert(Part):
     """Goes over the block to a staging point behind it, descends, and pushes along the line to the goal."""
 
-    def __call__(self, observation: dict[str, Any]) -> np.ndarray:
+    def __call__(self, observation: dict[str, np.ndarray]) -> np.ndarray:
         gripper, block = observation["observation"][:3], observation["observation"][3:6]
         to_goal, offset = (observation["desired_goal"] - block) * (1 - _UP), gripper - block
         distance = float(norm(to_goal))

@@ -2,13 +2,16 @@
 
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import EllipsisType
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
-from rl_lightning.batch import Batch, map_leaves, named_leaves
+from rl_lightning.batch import Batch, Tree, map_leaves, named_leaves
 from rl_lightning.errors import SettingError, suggest
 from rl_lightning.files import replacing
 
@@ -23,13 +26,13 @@ class Demonstrations:
     def __init__(
         self,
         *,
-        observation: Any,
-        action: Any,
-        length: Any,
-        reward: Any = None,
-        terminated: Any = None,
-        success: Any = None,
-        action_mask: Any = None,
+        observation: ArrayLike | Mapping[str, ArrayLike],
+        action: ArrayLike,
+        length: ArrayLike,
+        reward: ArrayLike | None = None,
+        terminated: ArrayLike | None = None,
+        success: ArrayLike | None = None,
+        action_mask: ArrayLike | None = None,
     ) -> None:
         """
         Args:
@@ -48,7 +51,9 @@ class Demonstrations:
         episodes, steps = len(length), int(length.sum())
         seen = steps + episodes
         if isinstance(observation, Mapping):
-            self.observation: Any = {k: _array(f"observation/{k}", v, (seen, ...)) for k, v in observation.items()}
+            self.observation: Tree[np.ndarray] = {
+                k: _array(f"observation/{k}", v, (seen, ...)) for k, v in observation.items()
+            }
         else:
             self.observation = _array("observation", observation, (seen, ...))
         self.action = _array("action", action, (steps, ...))
@@ -82,9 +87,9 @@ class Demonstrations:
         for i, (episode, length) in enumerate(zip(episodes, lengths, strict=True)):
             if (found := {len(array) for array in named_leaves(episode["observation"]).values()}) != {length + 1}:
                 raise SettingError(f"Episode {i} has {length} actions, so it needs {length + 1} observations: {found}.")
-        joined = {}
+        joined = Batch()
         for name in (name for name in episodes[0] if all(each.get(name) is not None for each in episodes)):
-            join: Any = np.array if name in ("terminated", "success") else np.concatenate
+            join: Callable[..., np.ndarray] = np.array if name in ("terminated", "success") else np.concatenate
             joined[name] = map_leaves(lambda *pieces, join=join: join(pieces), *(each[name] for each in episodes))
         return cls(**joined, length=lengths)
 
@@ -139,14 +144,14 @@ class Demonstrations:
         except SettingError as error:
             raise SettingError(f"{source}: {error}") from None
 
-    def to_minari(self, dataset_id: str, env: Any) -> None:
+    def to_minari(self, dataset_id: str, env: str | gym.Env) -> None:
         """Write a local Minari data set, with the spaces of `env`, an id or an environment."""
         from rl_lightning.memory import minari_sets
 
         minari_sets.write(list(self), dataset_id, env)
 
 
-def _array(name: str, value: Any, shape: tuple[Any, ...] = (...,)) -> np.ndarray:
+def _array(name: str, value: ArrayLike, shape: tuple[int | EllipsisType, ...] = (...,)) -> np.ndarray:
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise SettingError(f"The demonstrations' {name} must hold numbers, not {array.dtype}.")

@@ -1,13 +1,17 @@
 """Hindsight experience replay (Andrychowicz et al., 2017): goals are replaced as transitions are drawn."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from rl_lightning.envs.interface import Info
 from rl_lightning.envs.wrappers import wrapper_attr
 from rl_lightning.errors import SettingError
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+_GoalRule = Callable[[np.ndarray, np.ndarray, Info], ArrayLike]  # `compute_reward` or `compute_terminated`
 
 
 class Goals:
@@ -56,14 +60,16 @@ class Goals:
         return flags
 
 
-def _takes_batches(function: Any, goals: np.ndarray, truncated: np.ndarray) -> bool:
+def _takes_batches(function: _GoalRule, goals: np.ndarray, truncated: np.ndarray) -> bool:
     try:
         return np.shape(function(goals, goals, {"truncated": truncated})) == truncated.shape
     except (TypeError, ValueError):
         return False
 
 
-def _apply(function: Any, batches: bool, achieved: np.ndarray, desired: np.ndarray, truncated: np.ndarray) -> Any:
+def _apply(
+    function: _GoalRule, batches: bool, achieved: np.ndarray, desired: np.ndarray, truncated: np.ndarray
+) -> np.ndarray:
     if batches:
         return np.asarray(function(achieved, desired, {"truncated": truncated}))
     rows = zip(achieved, desired, truncated, strict=True)

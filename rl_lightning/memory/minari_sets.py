@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
 
 import gymnasium as gym
 import numpy as np
@@ -14,7 +14,7 @@ from rl_lightning.networks.observations import Observations
 PREFIX = "minari:"
 
 
-def _minari() -> Any:
+def _minari() -> ModuleType:
     require_extra("h5py", "minari", "A Minari data set")
     return require_extra("minari", "minari", "A Minari data set")
 
@@ -55,7 +55,7 @@ def check_new(dataset_id: str) -> None:
         raise SettingError(f"The Minari data set {dataset_id} exists. Raise its version, or use `minari delete`.")
 
 
-def write(episodes: Sequence[Batch], dataset_id: str, env: Any) -> None:
+def write(episodes: Sequence[Batch], dataset_id: str, env: str | gym.Env) -> None:
     """Create a data set."""
     check_new(dataset_id)
     minari, env = _minari(), gym.make(env) if isinstance(env, str) else env
@@ -76,7 +76,7 @@ def write(episodes: Sequence[Batch], dataset_id: str, env: Any) -> None:
             )
         )
     try:
-        spec = env.spec if env.spec.to_json() else None
+        spec = env.spec if env.spec and env.spec.to_json() else None
     except (AttributeError, TypeError, ValueError):  # Minari keeps a specification only if JSON can hold it
         spec = None
     with warnings.catch_warnings():

@@ -11,6 +11,8 @@ import torch
 from rl_lightning.errors import SettingError
 from rl_lightning.state import State
 
+Stored = np.ndarray | torch.Tensor  # a tensor if there is a device
+
 # From this size, finding an observation's frames costs less than keeping it twice.
 _LARGE_BYTES = 1024
 
@@ -29,11 +31,11 @@ class _Store:
     def native(self, array: np.ndarray) -> Any:
         return array if self.device is None else torch.from_numpy(array).to(self.device)
 
-    def take(self, array: Any, index: np.ndarray) -> Any:
-        return array.take(index, 0) if self.device is None else array[self.native(index)]
+    def take(self, array: Stored, index: np.ndarray) -> Stored:
+        return array.take(index, 0) if isinstance(array, np.ndarray) else array[self.native(index)]
 
-    def numpy(self, array: Any) -> np.ndarray:
-        return array if self.device is None else array.numpy(force=True)
+    def numpy(self, array: Stored) -> np.ndarray:
+        return array if isinstance(array, np.ndarray) else array.numpy(force=True)
 
 
 class Pairs(_Store):
@@ -52,7 +54,7 @@ class Pairs(_Store):
         self._before[first : first + self.n_envs] = before
         self._after[first : first + self.n_envs] = after
 
-    def read(self, slots: np.ndarray, count: int, after: bool) -> Any:
+    def read(self, slots: np.ndarray, count: int, after: bool) -> Stored:
         return self.take(self._after if after else self._before, slots)
 
     def state_dict(self, count: int) -> State:
@@ -100,7 +102,7 @@ class Frames(_Store):
         self._last[:] = after
         self._next_age = np.where(valid, np.minimum(age + 1, self.depth), 0)
 
-    def read(self, slots: np.ndarray, count: int, after: bool) -> Any:
+    def read(self, slots: np.ndarray, count: int, after: bool) -> Stored:
         row, env = np.divmod(slots, self.n_envs)
         time = count - 1 - (count - 1 - row) % self.rows
         times = time[:, None] + np.arange(after - self.depth, after)

@@ -180,7 +180,7 @@ class ReplayMemory(Memory):
             raise SettingError("Call use_goals_of(env) on a memory with hindsight before sampling from it.")
 
         def read(key: str, where: np.ndarray, after: bool) -> np.ndarray:
-            return goals.newest(self._observations[key].read(where, self.count, after))
+            return goals.newest(np.asarray(self._observations[key].read(where, self.count, after)))
 
         goal = read(ACHIEVED, self._bounds.goal_slots(chain[:, 0], self.count, self._strategy, rng), True)
         achieved, real, desired = read(ACHIEVED, slots, True), read(DESIRED, slots, False), goal.repeat(self.n_steps, 0)

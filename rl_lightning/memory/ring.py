@@ -1,7 +1,5 @@
 """The ring of transitions that every memory is built on."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
@@ -148,5 +146,5 @@ class Memory(Part):
             self._observations[key].load_state_dict(saved)
 
 
-def _to_numpy(array: Any) -> np.ndarray:
+def _to_numpy(array: np.ndarray | torch.Tensor) -> np.ndarray:
     return array.numpy(force=True) if isinstance(array, torch.Tensor) else array

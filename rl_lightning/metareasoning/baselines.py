@@ -1,9 +1,9 @@
 """Rules for choosing computations that learn nothing."""
 
-from typing import Any
-
+import gymnasium as gym
 import numpy as np
 
+from rl_lightning.envs.deliberation.problem import Problem
 from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.metareasoning.information import rivals
 from rl_lightning.metareasoning.policies import BMPSPolicy, ScoringPolicy
@@ -12,7 +12,7 @@ from rl_lightning.metareasoning.policies import BMPSPolicy, ScoringPolicy
 class MetaGreedyPolicy(BMPSPolicy):
     """Values a computation as if it were the last."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: gym.Env | Problem) -> None:
         super().__init__(env, (1, 0, 0, 1))
 
 
@@ -30,7 +30,7 @@ class BlinkeredPolicy(ScoringPolicy):
     In a tree, they could only concern descendants of the node that was clicked last.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: gym.Env | Problem) -> None:
         super().__init__(env)
         self._arm_values: dict[tuple[int, int, int, float], float] = {}
 

@@ -6,7 +6,7 @@ Beliefs about a branch fall into *classes* that have the same worth and the same
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from rl_lightning.envs.deliberation.arms import Bandit
 from rl_lightning.envs.deliberation.tree import Tree
 
 Move = tuple[tuple[int, float], ...]  # a computation: the classes that it leads to, with their probabilities
-_Subtree = tuple[int, tuple[Any, ...]]  # a node's belief, and its children in order
+_Subtree = tuple[int, tuple["_Subtree", ...]]  # a node's belief, and its children in order
 
 
 class Classes(NamedTuple):
@@ -70,7 +70,7 @@ class Subtrees:
         self._expected = [[sum(v * p for v, p in prior), *(v for v, _ in prior)] for prior in tree.priors]
         self._of_subtree: dict[_Subtree, int] = {}
         self._of_belief: dict[bytes, int] = {}
-        self._of_signature: dict[Any, int] = {}
+        self._of_signature: dict[tuple[float, frozenset[Move]], int] = {}
         self._rows: list[tuple[float, float, float, int]] = []
         self._moves: list[list[Move]] = []
         self._class_of(self._nest(iter([0] * self._size), 0))

@@ -1,15 +1,16 @@
 """The features of a computation: by how much knowing something would raise the expected stop value."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
 from scipy.special import betainc
 
 from rl_lightning import checks
 from rl_lightning.envs.deliberation.arms import Bandit, Stopping
 from rl_lightning.envs.deliberation.env import belief_env
-from rl_lightning.envs.deliberation.problem import Problem
+from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
 from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.metareasoning.tree_information import tree_information
 
@@ -23,7 +24,7 @@ class Features(NamedTuple):
     stop_value: float
 
 
-def features(env: Any, revealed: Any, click: int) -> Features:
+def features(env: gym.Env, revealed: WrittenBelief, click: int) -> Features:
     """The exact features of an action. Those of stopping are 0, but for `stop_value`.
 
     Args:
@@ -60,7 +61,7 @@ def rivals(worth: np.ndarray) -> np.ndarray:
     return np.where(worth == ranked[:, -1:], ranked[:, -2:-1], ranked[:, -1:])
 
 
-def _expected_maximum(alpha: np.ndarray, beta: np.ndarray, floor: Any) -> np.ndarray:
+def _expected_maximum(alpha: np.ndarray, beta: np.ndarray, floor: float | np.ndarray) -> np.ndarray:
     """E[max(θ, floor)] for θ ~ Beta(α, β)."""
     return floor * betainc(alpha, beta, floor) + alpha / (alpha + beta) * (1 - betainc(alpha + 1, beta, floor))
 

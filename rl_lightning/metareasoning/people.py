@@ -5,14 +5,15 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from rl_lightning.envs.deliberation.env import belief_env
 from rl_lightning.errors import SettingError
 from rl_lightning.metareasoning.solver import solve
-from rl_lightning.metareasoning.tables import read_records
+from rl_lightning.metareasoning.tables import Cell, read_records
 
 
 class Trial(NamedTuple):
@@ -25,7 +26,7 @@ class Trial(NamedTuple):
     score: float | None
     place: str  # its file and line
 
-    def pairs(self, env: Any) -> list[tuple[str, int]]:
+    def pairs(self, env: gym.Env) -> list[tuple[str, int]]:
         """The text of each belief that the person held, with the action taken there."""
         env = belief_env(env)
         try:
@@ -37,7 +38,7 @@ class Trial(NamedTuple):
         return list(zip(beliefs, [*self.clicks, env.problem.stop], strict=True))
 
 
-def _numbers(name: str, cell: Any) -> list[float]:
+def _numbers(name: str, cell: Cell) -> list[float]:
     text = "" if cell is None else str(cell).replace("\u2212", "-").strip()
     if ";" in text or name == "score":  # where a comma separates nothing, it is a decimal one
         text = text.replace(",", ".")
@@ -52,7 +53,7 @@ def _numbers(name: str, cell: Any) -> list[float]:
     raise SettingError(f"{name} must hold numbers, not {cell!r:.80}")
 
 
-def _trial(record: dict[str, Any], place: str) -> Trial:
+def _trial(record: dict[str, Cell], place: str) -> Trial:
     clicks, revealed, score = (_numbers(name, record.get(name)) for name in ("clicks", "revealed", "score"))
     if len(clicks) != len(revealed):
         raise SettingError(f"there are {len(clicks)} clicks, but {len(revealed)} revealed rewards")
@@ -83,7 +84,7 @@ def read_clicks(path: str | os.PathLike[str], condition: str | None = None) -> l
     return chosen
 
 
-def compare_people(env: Any, trials: Sequence[Trial]) -> dict[str, float]:
+def compare_people(env: gym.Env, trials: Sequence[Trial]) -> dict[str, float]:
     """The "optimal" value beside people's mean "score", their "expected" return, and their "optimal_choices" share.
 
     The expected return is the optimum less the value that each choice gave up. It has the score's mean if people walk

@@ -4,11 +4,12 @@ import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
+import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
 
-from rl_lightning import checks
+from rl_lightning import batch, checks
 from rl_lightning.envs.deliberation.env import belief_env
 from rl_lightning.envs.deliberation.problem import Problem
 from rl_lightning.envs.deliberation.tree import Tree
@@ -36,7 +37,7 @@ class ScoringPolicy(Policy):
 
     epsilon = temperature = 0.0
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: gym.Env | Problem) -> None:
         problem = env if isinstance(env, Problem) else belief_env(env).problem
         super().__init__(spaces.MultiDiscrete(problem.sizes), spaces.Discrete(problem.stop + 1))
         self.problem: Any = problem
@@ -45,9 +46,12 @@ class ScoringPolicy(Policy):
         """[batch, actions]. Those of illegal actions are ignored."""
         raise NotImplementedError
 
-    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
-        legal = self.problem.legal(observation) if action_mask is None else action_mask
-        scores = np.where(legal, self.scores(observation), -np.inf)
+    def choose(
+        self, observation: batch.Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        beliefs = batch.only_leaf(observation)
+        legal = self.problem.legal(beliefs) if action_mask is None else action_mask
+        scores = np.where(legal, self.scores(beliefs), -np.inf)
         if rng is not None and self.temperature:
             return (scores + self.temperature * rng.gumbel(size=scores.shape)).argmax(1)
         action = best_action(scores, rng)
@@ -59,7 +63,9 @@ class LinearPolicy(ScoringPolicy):
 
     vector: torch.Tensor
 
-    def __init__(self, env: Any, weights: dict[str, float], epsilon: float = 0.0, temperature: float = 0.0) -> None:
+    def __init__(
+        self, env: gym.Env | Problem, weights: dict[str, float], epsilon: float = 0.0, temperature: float = 0.0
+    ) -> None:
         super().__init__(env)
         self.epsilon = checks.fraction("epsilon", epsilon)
         self.temperature = checks.non_negative("temperature", temperature)
@@ -80,7 +86,7 @@ class LinearPolicy(ScoringPolicy):
         numbers = [checks.number(name, weights.get(name, float(name == "stop_scale"))) for name in _WEIGHTS]
         self.vector.copy_(torch.tensor(numbers, dtype=torch.float64))
 
-    def on(self, env: Any) -> Self:
+    def on(self, env: gym.Env | Problem) -> Self:
         """The same weights for another tree or cost."""
         moved = copy.copy(self)
         LinearPolicy.__init__(moved, env, self.weights, self.epsilon, self.temperature)
@@ -98,7 +104,7 @@ class LinearPolicy(ScoringPolicy):
         return scores
 
 
-def _numbers(name: str, given: Any, n: int) -> list[float]:
+def _numbers(name: str, given: Sequence[float], n: int) -> list[float]:
     if np.shape(given) != (n,):
         raise checks.refuse(name, given, f"{n} numbers")
     return list(given)
@@ -107,14 +113,14 @@ def _numbers(name: str, given: Any, n: int) -> list[float]:
 class MaxQPolicy(LinearPolicy):
     """ε-greedy in the linear meta-Q function: θ · (−cost, voi_myopic, vpi_action, vpi_full, U), and U for stopping."""
 
-    def __init__(self, env: Any, theta: Sequence[float], epsilon: float = 0.0) -> None:
+    def __init__(self, env: gym.Env | Problem, theta: Sequence[float], epsilon: float = 0.0) -> None:
         super().__init__(env, dict(zip(THETA, _numbers("theta", theta, 5), strict=True)), epsilon)
 
 
 class BMPSPolicy(MaxQPolicy):
     """Computes while w₁ voi_myopic + w₂ vpi_action + w₃ vpi_full − w₄ cost is above 0."""
 
-    def __init__(self, env: Any, weights: Sequence[float]) -> None:
+    def __init__(self, env: gym.Env | Problem, weights: Sequence[float]) -> None:
         *gains, cost = _numbers("weights", weights, 4)
         super().__init__(env, [cost, *gains, 1.0])
 
@@ -122,5 +128,5 @@ class BMPSPolicy(MaxQPolicy):
 class PreferencePolicy(LinearPolicy):
     """A softmax over the scores. `stop_scale` is 1 and the other weights 0, unless they are given."""
 
-    def __init__(self, env: Any, temperature: float = 1e-9, **weights: float) -> None:
+    def __init__(self, env: gym.Env | Problem, temperature: float = 1e-9, **weights: float) -> None:
         super().__init__(env, weights, temperature=temperature)

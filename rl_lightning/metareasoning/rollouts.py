@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import gymnasium as gym
 import numpy as np
 from rich.console import Console
 from rich.progress import track
@@ -14,7 +15,7 @@ from rich.progress import track
 from rl_lightning import checks
 from rl_lightning.batch import Batch
 from rl_lightning.envs.deliberation.env import BeliefEnv, belief_env
-from rl_lightning.envs.deliberation.problem import Problem
+from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
 from rl_lightning.errors import SettingError
 from rl_lightning.files import check_output, replacing
 from rl_lightning.metareasoning import simulation
@@ -31,11 +32,11 @@ _Path = str | os.PathLike[str]
 
 def write_rollouts(
     output: _Path,
-    env: Any,
-    policy: Any,
+    env: gym.Env,
+    policy: simulation.PolicyLike,
     *,
     instances: int = 1000,
-    pairs: Sequence[tuple[Any, int]] | None = None,
+    pairs: Sequence[tuple[WrittenBelief, int]] | None = None,
     repeats: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
@@ -79,7 +80,7 @@ def _is_zipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def _starts(env: BeliefEnv, pairs: Sequence[tuple[Any, int]]) -> tuple[np.ndarray, np.ndarray]:
+def _starts(env: BeliefEnv, pairs: Sequence[tuple[WrittenBelief, int]]) -> tuple[np.ndarray, np.ndarray]:
     found = {}
     for given, action in pairs:
         belief = env.problem.belief(given)

@@ -1,19 +1,25 @@
 """Plays many episodes of a problem at once, or follows every outcome of a policy."""
 
-from typing import Any, NamedTuple
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+import gymnasium as gym
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch
+from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect.environments import EnvFacts
 from rl_lightning.core.data.experts import expert_policy
 from rl_lightning.envs.deliberation.env import belief_env
-from rl_lightning.envs.deliberation.problem import Problem
+from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
 from rl_lightning.errors import SettingError
 from rl_lightning.metareasoning.policies import MaxQPolicy, ScoringPolicy
 from rl_lightning.networks.policy import Policy
 
+PolicyLike = Policy | Agent | str | os.PathLike[str] | Callable[..., ArrayLike]
 MAX_BELIEFS = 5_000_000
 AT_ONCE = 4096  # so that the features stay in the processor's cache
 
@@ -30,7 +36,7 @@ class Played(NamedTuple):
     steps: Batch
 
 
-def policy_for(env: Any, given: Any) -> Policy:
+def policy_for(env: gym.Env, given: PolicyLike) -> Policy:
     """The policy of whatever can be an expert."""
     policy = expert_policy(given, EnvFacts(env.observation_space, env.action_space))
     if policy.history is not None:
@@ -82,14 +88,18 @@ def squared_errors(policy: ScoringPolicy, played: Played) -> np.ndarray:
     return np.bincount(steps.episode, (steps.return_to_go - q) ** 2)
 
 
-def _play_seeds(env: Any, policy: Any, episodes: int, seed: int, deterministic: bool, keep_steps: bool) -> Played:
+def _play_seeds(
+    env: gym.Env, policy: PolicyLike, episodes: int, seed: int, deterministic: bool, keep_steps: bool
+) -> Played:
     env, seed = belief_env(env), checks.whole(0)("seed", seed)
     beliefs, instances = env.instances(checks.count("episodes", episodes), seed)
     rng = None if deterministic else np.random.default_rng([seed, 1])
     return play(env.problem, policy_for(env, policy), beliefs, instances, rng, keep_steps=keep_steps)
 
 
-def simulate(env: Any, policy: Any, episodes: int = 10_000, seed: int = 0, deterministic: bool = True) -> np.ndarray:
+def simulate(
+    env: gym.Env, policy: PolicyLike, episodes: int = 10_000, seed: int = 0, deterministic: bool = True
+) -> np.ndarray:
     """Each episode's return, as `env.reset(seed=seed + i)` and stepping would give it, only faster.
 
     `policy` is a policy, an agent, a checkpoint's path or a function of the observation.
@@ -97,7 +107,9 @@ def simulate(env: Any, policy: Any, episodes: int = 10_000, seed: int = 0, deter
     return _play_seeds(env, policy, episodes, seed, deterministic, keep_steps=False).returns
 
 
-def q_error(env: Any, theta: Any, episodes: int = 1000, seed: int = 0, epsilon: float = 0.0) -> dict[str, float]:
+def q_error(
+    env: gym.Env, theta: Sequence[float], episodes: int = 1000, seed: int = 0, epsilon: float = 0.0
+) -> dict[str, float]:
     """The "sum" and "mean" over all steps of (return-to-go − Q)², under the ε-greedy policy of that linear Q."""
     policy = MaxQPolicy(env, theta, epsilon)
     played = _play_seeds(env, policy, episodes, seed, deterministic=not epsilon, keep_steps=True)
@@ -112,7 +124,9 @@ def distinct(beliefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return beliefs[first], where
 
 
-def exact_value(env: Any, policy: Any, revealed: Any = None, max_beliefs: int = MAX_BELIEFS) -> float:
+def exact_value(
+    env: gym.Env, policy: PolicyLike, revealed: WrittenBelief | None = None, max_beliefs: int = MAX_BELIEFS
+) -> float:
     """The expected return of a deterministic policy, from the environment's start beliefs or from `revealed`."""
     env = belief_env(env)
     problem, policy = env.problem, policy_for(env, policy)

@@ -3,12 +3,15 @@
 import math
 from typing import Any
 
+import gymnasium as gym
 import numba
 import numpy as np
 from numba.typed import Dict
+from numpy.typing import ArrayLike
 
 from rl_lightning import checks
 from rl_lightning.envs.deliberation.env import MouselabEnv, belief_env
+from rl_lightning.envs.deliberation.problem import WrittenBelief
 from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.errors import SettingError
 from rl_lightning.kernels import kernel
@@ -43,13 +46,13 @@ def _canonical(state: np.ndarray, classes: Classes, binomials: np.ndarray) -> in
 
 
 @numba.njit(cache=True)
-def _new_values() -> Any:
+def _new_values() -> Dict:
     return Dict.empty(numba.int64, numba.float64)
 
 
 @numba.njit(cache=True)
 def _solve(
-    states: np.ndarray, classes: Classes, binomials: np.ndarray, cost: float, horizon: int, values: Any, limit: int
+    states: np.ndarray, classes: Classes, binomials: np.ndarray, cost: float, horizon: int, values: Dict, limit: int
 ) -> tuple[np.ndarray, int]:
     """V of each state, depth first, and the number of beliefs known. Past the limit, it gives up."""
     n, result = states.shape[1], np.zeros(len(states))
@@ -95,7 +98,7 @@ def _solve(
 class Solution(ScoringPolicy):
     """The optimal values of a problem, and a policy that follows them. `n_beliefs` were needed so far."""
 
-    def __init__(self, env: Any, max_beliefs: int) -> None:
+    def __init__(self, env: gym.Env, max_beliefs: int) -> None:
         super().__init__(env)
         kind, self._limit = Subtrees if isinstance(self.problem, Tree) else Arms, max_beliefs
         self._require(kind.count(self.problem) * _BRANCH_BELIEF_COST)
@@ -139,12 +142,12 @@ class Solution(ScoringPolicy):
             q[rows, actions] = np.bincount(pair, chances[pair, outcomes] * later) - problem.cost
         return q
 
-    def q(self, revealed: Any) -> dict[int, float]:
+    def q(self, revealed: WrittenBelief) -> dict[int, float]:
         """The optimal value of each legal action. `revealed` is as for `features`."""
         scores = self.scores(self.problem.belief(revealed)[None])[0].tolist()
         return {action: value for action, value in enumerate(scores) if value > -np.inf}
 
-    def forward(self, observation: Any, action_mask: Any = None) -> Any:
+    def forward(self, observation: ArrayLike, action_mask: ArrayLike | None = None) -> np.ndarray | np.integer:
         """The optimal action, so that the policy can also be called as a function."""
         return self.act(observation, action_mask=action_mask)
 
@@ -155,7 +158,7 @@ class Solution(ScoringPolicy):
         super().__setstate__({**state, "_values": _new_values()})
 
 
-def solve(env: Any, max_beliefs: int = MAX_BELIEFS) -> Solution:
+def solve(env: gym.Env, max_beliefs: int = MAX_BELIEFS) -> Solution:
     """Solve a Mouselab, Bandit or Stopping environment exactly, or stop with an error at `max_beliefs`.
 
     The solution has the `value` of the blank belief, `q(revealed)`, and a `policy`.
@@ -169,5 +172,5 @@ class OptimalExpert(Part):
     def __init__(self, preset: str | None = None, cost: float = 1.0, branching: Any = None, priors: Any = None) -> None:
         self.policy = solve(MouselabEnv(preset, cost, branching, priors))
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: ArrayLike) -> np.ndarray | np.integer:
         return self.policy(observation)

@@ -6,12 +6,12 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from rl_lightning.errors import SettingError
 from rl_lightning.files import read_text
 
-Record = tuple[int, dict[str, Any]]  # with its line
+Cell = str | float | list["Cell"] | dict[str, "Cell"] | None  # text, or whatever JSON holds
+Record = tuple[int, dict[str, Cell]]  # with its line
 
 
 def _name(text: str) -> str:

@@ -6,7 +6,6 @@ shape. A click changes one branch, and the others matter only through their best
 
 import functools
 import math
-from typing import Any
 
 import numba
 import numpy as np
@@ -116,13 +115,13 @@ def _gain(summary: np.ndarray, k: int, rival: float, stop_value: float) -> float
 
 
 @_compiled
-def _new_memo() -> Any:
+def _new_memo() -> Dict:
     return Dict.empty(numba.int64, _SUMMARY)
 
 
 @_compiled
 def _information(
-    beliefs: np.ndarray, parent: np.ndarray, priors: np.ndarray, sizes: np.ndarray, memo: Any, remember: bool
+    beliefs: np.ndarray, parent: np.ndarray, priors: np.ndarray, sizes: np.ndarray, memo: Dict, remember: bool
 ) -> np.ndarray:
     n, branches = len(parent), (beliefs.shape[1] - 1) // len(parent)
     result, room = np.zeros((len(beliefs), beliefs.shape[1], 3)), np.empty((2, 64, 2))
@@ -162,7 +161,7 @@ def _information(
 
 
 @functools.lru_cache(4)
-def _branch(tree: Tree) -> tuple[Any, ...]:
+def _branch(tree: Tree) -> tuple[np.ndarray, np.ndarray, np.ndarray, Dict, bool]:
     nodes = slice(1, 1 + tree.horizon // tree.branching[0])
     priors, sizes = np.ascontiguousarray(np.moveaxis(tree.outcomes[:, nodes], 0, -1)), tree.sizes[nodes]
     return tree.parent[nodes] - 1, priors, sizes, _new_memo(), math.prod(sizes.tolist()) < 2**63

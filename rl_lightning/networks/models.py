@@ -1,13 +1,12 @@
 """Whole networks: an encoder, hidden layers and an output layer. Outputs are float32 under any precision."""
 
 import math
-from typing import Any
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import map_leaves
+from rl_lightning.batch import Tree, map_leaves
 from rl_lightning.networks.encoders import hidden_layers, history_of, output_width
 
 
@@ -22,7 +21,7 @@ class Features(nn.Module):
         if history != window:
             self.part = -1 if history is None else slice(-history, None)
 
-    def forward(self, observation: Any) -> Tensor:
+    def forward(self, observation: Tree[Tensor]) -> Tensor:
         if self.part is not None:
             observation = map_leaves(lambda window: window[:, self.part], observation)
         return self.encoder(observation)
@@ -58,7 +57,7 @@ class Network(nn.Module):
         self.features = features
         self.layers = mlp(features.width, net_arch, outputs, activation, Dueling if dueling else nn.Linear)
 
-    def forward(self, observation: Any) -> Tensor:
+    def forward(self, observation: Tree[Tensor]) -> Tensor:
         return self.layers(self.features(observation)).float()
 
     def init_orthogonal(self, output_gain: float, encoder: bool) -> None:
@@ -78,7 +77,7 @@ class QCritics(nn.Module):
         self.features = features
         self.critics = nn.ModuleList(mlp(features.width + action_size, net_arch, 1, activation) for _ in range(n))
 
-    def forward(self, observation: Any, action: Tensor, n: int | None = None) -> Tensor:
+    def forward(self, observation: Tree[Tensor], action: Tensor, n: int | None = None) -> Tensor:
         """[critics, batch], of the first `n` critics or of all."""
         inputs = torch.cat([self.features(observation).float(), action], -1)
         return torch.stack([critic(inputs).squeeze(-1) for critic in list(self.critics)[:n]]).float()

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
+from rl_lightning.batch import Tree
 from rl_lightning.networks.encoders import MLP, PerKey
 from rl_lightning.networks.models import Dueling, Features, Network
 from rl_lightning.networks.moments import Standardizer
 from rl_lightning.networks.preprocessing import OneHot, Preprocessor, Values
 
-Step = Callable[[Any], Any]
+Step = Callable[[Any], Any]  # each takes and gives either an array or a dictionary of them
 
 # Multiplications in one layer, beyond which NumPy's BLAS starts threads of its own and torch is as fast.
 _LARGEST_PRODUCT = 2**18
@@ -36,7 +37,7 @@ def numpy_forward(*modules: nn.Module) -> tuple[Step, int] | None:
 
 
 def _chain(steps: list[Step]) -> Step:
-    def forward(value: Any) -> Any:
+    def forward(value: Tree[np.ndarray]) -> Tree[np.ndarray]:
         for step in steps:
             value = step(value)
         return value
@@ -44,7 +45,7 @@ def _chain(steps: list[Step]) -> Step:
     return forward
 
 
-def _view(tensor: Any) -> np.ndarray:
+def _view(tensor: Tensor | None) -> np.ndarray:
     if tensor is None or not tensor.is_cpu or (tensor.is_floating_point() and tensor.element_size() != 4):
         raise _NoView
     return tensor.detach().numpy()

@@ -11,10 +11,11 @@ from gymnasium import spaces
 from rl_lightning.batch import Array, Tree, map_leaves, named_leaves
 from rl_lightning.errors import SettingError
 
-_LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+LeafSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+_Path = tuple[str | int, ...]  # the keys that lead to an entry
 
 
-def _walk(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], spaces.Space]]:
+def _walk(space: spaces.Space, path: _Path = ()) -> Iterator[tuple[_Path, spaces.Space]]:
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             yield from _walk(child, (*path, key))
@@ -35,10 +36,10 @@ class Observations:
     def __init__(self, space: spaces.Space) -> None:
         self.space = space
         self.leaves: dict[str, Any] = {}
-        self._paths: dict[str, tuple[Any, ...]] = {}
+        self._paths: dict[str, _Path] = {}
         for path, leaf in _walk(space):
             key = "/".join(map(str, path))
-            if not isinstance(leaf, _LEAVES):
+            if not isinstance(leaf, LeafSpace):
                 raise SettingError(
                     f"{type(leaf).__name__} observations{f' (at key {key!r})' if key else ''} are not supported. "
                     "Box, Discrete, MultiDiscrete and MultiBinary work, also inside Dict and Tuple; "
@@ -48,7 +49,7 @@ class Observations:
         self.nested = isinstance(space, spaces.Dict | spaces.Tuple)
         self._dtypes = {k: np.float32 if v.dtype.kind == "f" else v.dtype for k, v in self.leaves.items()}
 
-    def convert(self, raw: Any) -> Any:
+    def convert(self, raw: Any) -> Tree[np.ndarray]:
         """A copy of one raw observation, or of a batch of them, in the library's form."""
         if not self.nested:
             return np.array(raw, self._dtypes[""])
@@ -57,20 +58,20 @@ class Observations:
             for key, path in self._paths.items()
         }
 
-    def restore(self, converted: Any) -> Any:
+    def restore(self, converted: Tree[np.ndarray]) -> Any:
         """The inverse of `convert`: as the environment nests and types it."""
 
-        def build(space: Any, path: tuple[Any, ...]) -> Any:
+        def build(space: spaces.Space, path: _Path) -> Any:
             if isinstance(space, spaces.Dict):
                 return {key: build(child, (*path, key)) for key, child in space.items()}
             if isinstance(space, spaces.Tuple):
                 return tuple(build(child, (*path, i)) for i, child in enumerate(space))
-            array = np.array(converted["/".join(map(str, path))] if path else converted, space.dtype)
+            array = np.array(named_leaves(converted)["/".join(map(str, path))], space.dtype)
             return array[()] if isinstance(space, spaces.Discrete) else array
 
         return build(self.space, ())
 
-    def checked(self, batch: Any, name: str) -> Any:
+    def checked(self, batch: Tree[np.ndarray], name: str) -> Tree[np.ndarray]:
         """A batch that already has the library's keys, in its dtypes. Errors call it `name`."""
         given = named_leaves(batch)
         if given.keys() != self.leaves.keys():
@@ -86,10 +87,11 @@ class Observations:
         arrays = {key: given[key].astype(self._dtypes[key], copy=False) for key in self.leaves}
         return arrays if self.nested else arrays[""]
 
-    def convert_checked(self, raw: Any) -> tuple[Any, bool]:
+    def convert_checked(self, raw: Any) -> tuple[Tree[np.ndarray], bool]:
         """What a user passed, as a batch, and whether it already was one."""
         try:
-            if self.nested and isinstance(raw, list) and self._is_list_of_observations(raw):
+            kind = dict if isinstance(self.space, spaces.Dict) else tuple
+            if self.nested and isinstance(raw, list) and isinstance(raw[0], kind):  # a list of observations
                 converted = map_leaves(lambda *rows: np.stack(rows), *map(self.convert, raw))
             else:
                 converted = self.convert(raw)
@@ -97,7 +99,7 @@ class Observations:
             raise SettingError(f"Expected an observation of {self.space}, or a batch, not {raw!r:.200}.") from None
         batch_shapes = set()
         for key, leaf in self.leaves.items():
-            array, where = (converted[key], f" at key {key!r}") if self.nested else (converted, "")
+            array, where = named_leaves(converted)[key], f" at key {key!r}" if self.nested else ""
             extra = array.ndim - len(leaf.shape)
             if extra not in (0, 1) or array.shape[extra:] != leaf.shape:
                 raise SettingError(
@@ -113,10 +115,7 @@ class Observations:
         batched = batch_shapes != {()}
         return converted if batched else map_leaves(lambda array: array[None], converted), batched
 
-    def _is_list_of_observations(self, raw: list[Any]) -> bool:
-        return isinstance(raw[0], dict if isinstance(self.space, spaces.Dict) else tuple)
-
-    def zeros(self, *leading: int) -> Any:
+    def zeros(self, *leading: int) -> Tree[np.ndarray]:
         """A placeholder with the right shapes and dtypes."""
         arrays = {key: np.zeros((*leading, *leaf.shape), self._dtypes[key]) for key, leaf in self.leaves.items()}
         return arrays if self.nested else arrays[""]
@@ -127,12 +126,14 @@ def newest(observation: Tree[Array], history: int | None) -> Tree[Array]:
     return observation if history is None else map_leaves(lambda window: window[:, -1], observation)
 
 
-def start_window(observation: Any, length: int) -> Any:
+def start_window(observation: Tree[np.ndarray], length: int) -> Tree[np.ndarray]:
     """[batch, length, ...]: the window at an episode's start repeats its first observation."""
     return map_leaves(lambda array: np.repeat(array[:, None], length, axis=1), observation)
 
 
-def advance_window(window: Any, observation: Any, episode_start: np.ndarray | None = None) -> Any:
+def advance_window(
+    window: Tree[np.ndarray], observation: Tree[np.ndarray], episode_start: np.ndarray | None = None
+) -> Tree[np.ndarray]:
     """A new window that ends with `observation`, and begins anew in the rows where an episode starts."""
 
     def advance(old: np.ndarray, frame: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from rl_lightning.batch import Tree, batch_size, map_leaves, to_tensor
@@ -20,7 +21,9 @@ from rl_lightning.networks.preprocessing import Preprocessor
 from rl_lightning.state import State
 
 
-def outputs_for_acting(forward: Callable[[Any], Tensor], network: nn.Module, observation: Any) -> np.ndarray:
+def outputs_for_acting(
+    forward: Callable[[Tree[Tensor]], Tensor], network: nn.Module, observation: Tree[np.ndarray]
+) -> np.ndarray:
     """`forward` of stored observations: in full precision, without gradients, and with `network` in evaluation mode."""
     device = next(network.parameters()).device
     training = [vars(module) for module in network.modules() if module.training]
@@ -59,7 +62,7 @@ class Policy(nn.Module):
         super().__init__()
         self.observations, self.actions = Observations(observation_space), actions_of(action_space)
         self.history = history
-        self._window: Any = None
+        self._window: Tree[np.ndarray] | None = None
         self._rng = np.random.default_rng(torch.initial_seed())
 
     def choose(
@@ -90,12 +93,17 @@ class Policy(nn.Module):
         """What an exported policy hands from each step to the next, as it is for one episode at its start."""
         return {}
 
-    def adapt(self, weights: dict[str, Any]) -> dict[str, Any]:
+    def adapt(self, weights: State) -> State:
         """Another policy's weights in the layout of this one, as far as they mean the same."""
         return weights
 
     def act(
-        self, observation: Any, *, action_mask: Any = None, episode_start: Any = False, deterministic: bool = True
+        self,
+        observation: Any,
+        *,
+        action_mask: ArrayLike | None = None,
+        episode_start: ArrayLike = False,
+        deterministic: bool = True,
     ) -> Any:
         """The action for a raw observation, or the actions for a batch of them.
 
@@ -117,7 +125,7 @@ class Policy(nn.Module):
         action = self.actions.to_env(self.choose(observation, action_mask, None if deterministic else self._rng))
         return action if batched else action[0, ...] if isinstance(self.actions.space, spaces.Box) else action[0]
 
-    def _remember(self, observation: Any, episode_start: np.ndarray, history: int) -> Any:
+    def _remember(self, observation: Tree[np.ndarray], episode_start: np.ndarray, history: int) -> Tree[np.ndarray]:
         if self._window is None or episode_start.all():
             self._window = start_window(observation, history)
         else:
@@ -140,13 +148,13 @@ class NetworkPolicy(Policy):
     ) -> None:
         super().__init__(observation_space, action_space, history)
         self.preprocess, self.network, self.head = preprocess, network, head
-        self._shortcut: tuple[Step, Any, int] | None = None
+        self._shortcut: tuple[Step, Callable[..., np.ndarray], int] | None = None
 
     def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None) -> Tensor:
         """Deterministic actions in the environment's scale, from tensors of raw values: the function to export."""
         return self.actions.to_env_tensor(self.head(self.outputs(observation), action_mask))
 
-    def adapt(self, weights: dict[str, Any]) -> dict[str, Any]:
+    def adapt(self, weights: State) -> State:
         own = self.state_dict()
         weights = {name: value for name, value in weights.items() if name in own or not name.startswith("head.")}
         last = f"network.layers.{len(self.network.layers) - 1}."
@@ -159,7 +167,7 @@ class NetworkPolicy(Policy):
                     weights[name] = torch.cat([means, value[len(means) :].to(means.device)])
         return weights
 
-    def outputs(self, observation: Any) -> Tensor:
+    def outputs(self, observation: Tree[Tensor]) -> Tensor:
         """The network's outputs for a batch of stored observations."""
         return self.network(self.preprocess(observation))
 

@@ -2,16 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import named_leaves
+from rl_lightning.batch import Tree, named_leaves, only_leaf
 from rl_lightning.networks.moments import CLIP, Standardizer
-from rl_lightning.networks.observations import Observations
+from rl_lightning.networks.observations import LeafSpace, Observations
 
 Normalizer = Callable[[tuple[int, ...]], Standardizer]
 
@@ -92,7 +91,7 @@ class OneHot(nn.Module):
         return torch.zeros(*leading, self.width, device=index.device).scatter(-1, index, 1.0)
 
 
-def _step_for(space: Any, normalize: Normalizer | None) -> nn.Module:
+def _step_for(space: LeafSpace, normalize: Normalizer | None) -> Values | Pixels | OneHot:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return OneHot(space)
     if is_image(space):
@@ -109,22 +108,21 @@ class Preprocessor(nn.Module):
         super().__init__()
         normalizer = functools.partial(Standardizer, clip=clip, min_std=min_std) if normalize else None
         self.keys, self.nested = list(observations.leaves), observations.nested
-        steps: list[Any] = [_step_for(leaf, normalizer) for leaf in observations.leaves.values()]
+        steps = [_step_for(leaf, normalizer) for leaf in observations.leaves.values()]
         self.steps = nn.ModuleList(steps)
         entries = [(key, step.space) for key, step in zip(self.keys, steps, strict=True)]
         self.space: spaces.Space = spaces.Dict(entries) if self.nested else steps[0].space
         self._changes_nothing = isinstance(steps[0], Values) and not (self.nested or normalize or steps[0].scalar)
 
-    def forward(self, observation: Any) -> Any:
+    def forward(self, observation: Tree[Tensor]) -> Tree[Tensor]:
         if self._changes_nothing:
-            return observation.float()
+            return only_leaf(observation).float()
         if self.nested:
-            return {key: step(observation[key]) for key, step in zip(self.keys, self.steps, strict=True)}
+            return {key: step(named_leaves(observation)[key]) for key, step in zip(self.keys, self.steps, strict=True)}
         return self.steps[0](observation)
 
-    def update(self, observations: Any, total: Callable[[np.ndarray], np.ndarray]) -> None:
+    def update(self, observations: Tree[np.ndarray], total: Callable[[np.ndarray], np.ndarray]) -> None:
         """Add a batch of observations to the running statistics."""
-        step: Any
         for key, step in zip(self.keys, self.steps, strict=True):
-            if step.standardizer is not None:
+            if isinstance(step, Values | Pixels) and step.standardizer is not None:
                 step.standardizer.update(step.samples(named_leaves(observations)[key]), total)

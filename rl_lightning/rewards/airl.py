@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from rl_lightning import checks
 from rl_lightning.batch import Batch
 from rl_lightning.networks.encoders import widths
+from rl_lightning.networks.models import mlp
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import AdversarialLoss
-from rl_lightning.rewards.inputs import ActionCode, StateVector, clip_weights, mlp
+from rl_lightning.rewards.inputs import ActionCode, StateVector, clip_weights
 from rl_lightning.rewards.online import OnlineReward
 
 _WASSERSTEIN_LIMIT = 0.1

@@ -14,7 +14,7 @@ from rl_lightning.rewards.reward_model import RewardModel
 
 
 def compare(
-    models: Mapping[str, Any],
+    models: Mapping[str, RewardModel | str | os.PathLike[str]],
     demonstrations: Any,
     *,
     output: str | os.PathLike[str] | None = None,
@@ -41,8 +41,7 @@ def compare(
         first = first or model
         require_same_spaces(model.policy, first.facts, "the first model", name)
         demonstrations = model.held_out(demonstrations)
-        combinations: Any = formulas.COMBINATIONS if model.policy.levels > 1 else [None]
-        for each in combinations:
+        for each in formulas.COMBINATIONS if model.policy.levels > 1 else [None]:
             panels[f"{name}, {each}" if each else name] = validation.score_pairs(
                 model.policy, demonstrations, each, seed
             )

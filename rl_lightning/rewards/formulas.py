@@ -17,7 +17,7 @@ TRANSFORMS: dict[str, Callable[[Tensor], Tensor]] = {
     "logit": torch.logit,
     "neg_log_one_minus_d": lambda d: -torch.log1p(-d),
 }
-COMBINATIONS = ("das", "hard_update", "product")
+COMBINATIONS: tuple[Combination, ...] = ("das", "hard_update", "product")
 LOSSES = ("cross_entropy", "wasserstein")
 _LEAST_D = 1e-7
 _GATE_SLOPES = {"das": 20.0, "hard_update": 50.0}

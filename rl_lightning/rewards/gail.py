@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import Batch
 from rl_lightning.networks.encoders import widths
-from rl_lightning.rewards.inputs import ActionCode, StateVector, mlp
+from rl_lightning.networks.models import mlp
+from rl_lightning.rewards.inputs import ActionCode, StateVector
 from rl_lightning.rewards.online import OnlineReward
 
 

@@ -1,16 +1,14 @@
 """States and actions as the flat vectors that reward networks read."""
 
-import math
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import named_leaves
-from rl_lightning.networks.actions import DiscreteActions
+from rl_lightning.batch import Tree, named_leaves
+from rl_lightning.networks.actions import Actions, DiscreteActions
+from rl_lightning.networks.moments import CLIP
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.preprocessing import Preprocessor
 
@@ -29,16 +27,18 @@ class StateVector(Preprocessor):
 
     binary: Tensor
 
-    def __init__(self, observations: Observations, *args: Any) -> None:
-        super().__init__(observations, *args)
-        step: Any
+    def __init__(
+        self, observations: Observations, normalize: bool = False, clip: float = CLIP, min_std: float = 0.0
+    ) -> None:
+        super().__init__(observations, normalize, clip, min_std)
         binary: list[bool] = []
-        for leaf, step in zip(observations.leaves.values(), self.steps, strict=True):
-            binary += [not isinstance(leaf, spaces.Box)] * math.prod(step.space.shape)
+        for key, leaf in observations.leaves.items():
+            prepared = self.space[key] if isinstance(self.space, spaces.Dict) else self.space
+            binary += [not isinstance(leaf, spaces.Box)] * spaces.flatdim(prepared)
         self.size = len(binary)
         self.register_buffer("binary", torch.tensor(binary), persistent=False)
 
-    def forward(self, observation: Any) -> Tensor:
+    def forward(self, observation: Tree[Tensor]) -> Tensor:
         entries = [entry.flatten(1) for entry in named_leaves(super().forward(observation)).values()]
         return entries[0] if len(entries) == 1 else torch.cat(entries, -1)
 
@@ -49,15 +49,15 @@ class ActionCode(nn.Module):
     table: Tensor | None
     exists: Tensor
 
-    def __init__(self, actions: Any, table: np.ndarray | None = None) -> None:
+    def __init__(self, actions: Actions, table: np.ndarray | None = None) -> None:
         super().__init__()
         self.discrete = isinstance(actions, DiscreteActions)
-        self.outputs = actions.exists.size if self.discrete else actions.size  # what `relax` takes
+        self.outputs = actions.discrete.exists.size if self.discrete else actions.continuous.size  # what `relax` takes
         self.size = self.outputs if table is None else table.shape[1]
-        self.bounded = not self.discrete and actions.bounded  # the environment clips such actions
+        self.bounded = not self.discrete and actions.continuous.bounded  # the environment clips such actions
         self.register_buffer("table", None if table is None else torch.tensor(table).float(), persistent=False)
         if self.discrete:
-            self.register_buffer("exists", torch.tensor(actions.exists), persistent=False)
+            self.register_buffer("exists", torch.tensor(actions.discrete.exists), persistent=False)
 
     def forward(self, action: Tensor) -> Tensor:
         if not self.discrete:
@@ -84,7 +84,9 @@ def binary_code(n: int) -> np.ndarray:
     return (np.arange(n)[:, None] >> np.arange(max((n - 1).bit_length(), 1))) & 1
 
 
-def random_actions(actions: Any, given: np.ndarray, rng: np.random.Generator, mask: np.ndarray | None) -> np.ndarray:
+def random_actions(
+    actions: Actions, given: np.ndarray, rng: np.random.Generator, mask: np.ndarray | None
+) -> np.ndarray:
     """A random legal action for each given one. Discrete ones differ from it wherever a second one is legal."""
     if not isinstance(actions, DiscreteActions):
         return actions.random(len(given), rng)

@@ -13,9 +13,9 @@ from rl_lightning.batch import Batch
 from rl_lightning.core.bases.agent import EnvChoice
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import Schedule
+from rl_lightning.networks.models import mlp
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Combination
-from rl_lightning.rewards.inputs import mlp
 from rl_lightning.rewards.reward_model import RewardModel
 from rl_lightning.rewards.scorers import LATENT
 from rl_lightning.state import State

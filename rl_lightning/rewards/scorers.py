@@ -3,8 +3,6 @@
 Dropout is an argument here and never a mode, so that no `train()` call can make a frozen reward noisy.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -12,7 +10,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch, batch_size
+from rl_lightning.batch import Batch, Tree, batch_size
 from rl_lightning.errors import SettingError
 from rl_lightning.networks.models import mlp
 from rl_lightning.networks.policy import Policy
@@ -48,7 +46,7 @@ class Scorer(Policy):
         """[batch, levels]."""
         raise NotImplementedError
 
-    def embed(self, observation: Any) -> Tensor:
+    def embed(self, observation: Tree[Tensor]) -> Tensor:
         """The embedding of stored observations."""
         return self.encode(self.preprocess(observation)).float()
 
@@ -60,31 +58,35 @@ class Scorer(Policy):
             raise SettingError("combination needs a MultiLevelGAN, and this reward model has one level.")
         return checks.one_of(*formulas.COMBINATIONS, *range(self.levels))("combination", combination)
 
-    def forward(self, observation: Any, action: Tensor, combination: Combination | None = None) -> Tensor:
+    def forward(self, observation: Tree[Tensor], action: Tensor, combination: Combination | None = None) -> Tensor:
         """D [batch]."""
         scores = formulas.probability(self.logits(self.embed(observation), self.code(action)))
         return formulas.combined(scores, self.checked(combination))
 
-    def score(self, observation: Any, action: np.ndarray, combination: Combination | None = None) -> np.ndarray:
+    def score(
+        self, observation: Tree[np.ndarray], action: np.ndarray, combination: Combination | None = None
+    ) -> np.ndarray:
         """D for arrays in the library's own form."""
         device, pairs = self.preprocess.binary.device, Batch(observation=observation, action=action)
         chunks = (pairs.take(slice(i, i + 2048)).to(device) for i in range(0, len(action), 2048))
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             return torch.cat([self(chunk.observation, chunk.action, combination) for chunk in chunks]).numpy()
 
-    def choose(self, observation: Any, action_mask: np.ndarray | None, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(
+        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
+    ) -> np.ndarray:
         given, chosen = Batch(observation=observation), []
         for i in range(batch_size(observation)):
             mask = None if action_mask is None else action_mask[i]
             if isinstance(self.actions.space, spaces.Discrete):
-                options = (self.actions.exists if mask is None else mask).nonzero()[0]
+                options = (self.actions.discrete.exists if mask is None else mask).nonzero()[0]
             else:
                 options = self.actions.random(_CANDIDATES, rng or np.random.default_rng(0), mask)
             chosen.append(options[self.score(given.take([i] * len(options)).observation, options).argmax()])
         return np.stack(chosen)
 
 
-def _through(layers: Any, values: Tensor, dropout: float) -> Tensor:
+def _through(layers: list[nn.Module], values: Tensor, dropout: float) -> Tensor:
     for layer in layers:
         values = layer(F.dropout(F.leaky_relu(values, 0.2), dropout, dropout > 0))
     return values.float()

@@ -1,7 +1,7 @@
 """How well a scorer tells demonstrated pairs from others: figures and histograms."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from rl_lightning.memory import Demonstrations
 from rl_lightning.rewards.formulas import Combination
 from rl_lightning.rewards.inputs import random_actions
 from rl_lightning.rewards.scorers import Scorer
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _BINS = np.linspace(0, 1, 51)
 
@@ -78,7 +81,7 @@ def table(panels: dict[str, Scores]) -> str:
     return "\n".join(f"{first:20}" + "".join(f"{cell:>13}" for cell in cells) for first, *cells in rows)
 
 
-def draw(panels: dict[str, Scores], path: Path) -> Any:
+def draw(panels: dict[str, Scores], path: Path) -> "Figure":
     """Save overlaid histograms, a plot for each panel, and return the matplotlib figure."""
     from matplotlib.figure import Figure  # slow to import
 

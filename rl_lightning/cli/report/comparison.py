@@ -35,11 +35,11 @@ class Group:
     runs: list[Run]
 
     @cached_property
-    def final(self) -> Estimate:
+    def final(self) -> Estimate[float]:
         return Estimate.of([run.curve[-1][1] for run in self.runs])
 
     @cached_property
-    def best(self) -> Estimate:
+    def best(self) -> Estimate[float]:
         return Estimate.of([max(value for _, value in run.curve) for run in self.runs])
 
     @property
@@ -83,7 +83,7 @@ def _checkpoint_name(path: str, within: tuple[Path, ...]) -> str | None:
     return f"{Path(path).stem} of {settings['algorithm']} {fingerprint}"
 
 
-def _settings(config: dict[str, Any], within: tuple[Path, ...] = ()) -> dict[str, str]:
+def _settings(config: logs.Config, within: tuple[Path, ...] = ()) -> dict[str, str]:
     trainer = {"precision": "32-true", "devices": 1, "num_nodes": 1}
     trainer |= {
         name: value for name, value in (config.get("trainer") or {}).items() if name in _OF_THE_TRAINER and value
@@ -116,7 +116,7 @@ def _name_groups(groups: list[Group]) -> None:
         group.label = ", ".join([own["algorithm"], *(f"{name}={own.get(name, 'null')}" for name in _differing(alike))])
 
 
-def _usual_metric(configs: dict[Path, dict[str, Any]]) -> str:
+def _usual_metric(configs: dict[Path, logs.Config]) -> str:
     monitors = {config.get("monitor") or "eval/return" for config in configs.values()}
     metric = str(monitors.pop()) if len(monitors) == 1 else "eval/return"
     return metric if any(logs.curve_of(folder, metric) for folder in configs) else "train/return"

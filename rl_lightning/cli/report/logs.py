@@ -17,6 +17,7 @@ from rl_lightning.cli import config_files
 from rl_lightning.errors import SettingError
 from rl_lightning.files import read_text
 
+Config = dict[str, Any]  # as in config.yaml
 Curve = list[tuple[int, float]]  # environment steps, rising, and a scalar's value there
 
 _EVENTS = "events.out.tfevents.*"
@@ -48,7 +49,7 @@ _HyperParameters.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader
 _HyperParameters.add_multi_constructor("tag:yaml.org,2002:python/", lambda loader, suffix, node: suffix)
 
 
-def config_of(folder: Path) -> dict[str, Any] | None:
+def config_of(folder: Path) -> Config | None:
     """A command's config, or of a run from Python its agent's settings in that form."""
     if (folder / "config.yaml").is_file():
         return config_files.read(folder / "config.yaml")

@@ -5,7 +5,6 @@ import io
 import math
 import warnings
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -83,7 +82,7 @@ def _csv_files(comparison: Comparison) -> tuple[bytes, bytes]:
 
 def publish(comparison: Comparison, paths: list[Path]) -> None:
     """Print a table for each task, and write the files of `check_outputs`."""
-    sections: list[dict[str, Any]] = []
+    sections = []
     for task in dict.fromkeys(group.task for group in comparison.groups):
         groups = [group for group in comparison.groups if group.task == task]
         header, rows = _table(comparison, groups)

@@ -4,12 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from typing import Any
 
-Rows = Sequence[Sequence[Any]]
+Cell = str | float | None
+Rows = Sequence[Sequence[Cell]]
 
 
-def printable(text: Any) -> str:
+def printable(text: Cell) -> str:
     """On one line, and with nothing that steers a terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
 
@@ -25,9 +25,9 @@ def markdown(header: Sequence[str], rows: Rows, aligned: bool = False) -> str:
 def as_csv(header: Sequence[str], rows: Rows) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
-    def guarded(cell: Any) -> Any:
+    def guarded(cell: Cell) -> Cell:
         is_formula = isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell)
-        return f"'{cell}" if is_formula and not re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", cell) else cell
+        return f"'{cell}" if is_formula and not re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", str(cell)) else cell
 
     csv.writer(text := io.StringIO()).writerows([map(guarded, row) for row in (header, *rows)])
     return text.getvalue().encode()

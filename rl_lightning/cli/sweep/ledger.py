@@ -11,10 +11,10 @@ import socket
 import time
 import warnings
 from contextlib import suppress
-from typing import Any
 
 import optuna
 import psutil
+from optuna.distributions import CategoricalChoiceType, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from rl_lightning.cli.sweep.plan import Plan, Point
@@ -144,20 +144,19 @@ class Ledger:
             return trial
         return None
 
-    def _suggest(self, trial: Trial, fixed: dict[str, Any]) -> Point:
+    def _suggest(self, trial: Trial, fixed: dict[str, str | float]) -> Point:
         # Seeded by the trial, so that a sweep that resumes, or another machine, draws new points.
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             self.study.sampler = optuna.samplers.PartialFixedSampler(
                 fixed, optuna.samplers.TPESampler(seed=trial.number)
             )
-        point: dict[str, Any] = {}
-        each: Any
+        point: dict[str, CategoricalChoiceType] = {}
         for name, each in self.plan.space.items():
-            if hasattr(each, "choices"):
+            if isinstance(each, CategoricalDistribution):
                 point[name] = trial.suggest_categorical(name, each.choices)
-            elif isinstance(each.low, int):
+            elif isinstance(each, IntDistribution):
                 point[name] = trial.suggest_int(name, each.low, each.high, log=each.log)
-            else:
+            elif isinstance(each, FloatDistribution):
                 point[name] = f"{trial.suggest_float(name, each.low, each.high, log=each.log):.4g}"
         return {name: str(value) for name, value in point.items()}
 

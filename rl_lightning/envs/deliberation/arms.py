@@ -1,12 +1,14 @@
 """Sampling coins of unknown bias, each with a Beta belief: the Bernoulli bandit, and the stopping problem."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from rl_lightning import checks
-from rl_lightning.envs.deliberation.problem import Problem
+from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
+
+Number = TypeVar("Number", float, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Bandit(Problem):
     def n_draws(self) -> int:
         return self.n_arms * self.max_samples
 
-    def worth(self, alpha: Any, beta: Any) -> Any:
+    def worth(self, alpha: Number, beta: Number) -> Number:
         """The expected reward of acting on an arm."""
         return alpha / (alpha + beta)
 
@@ -57,7 +59,7 @@ class Bandit(Problem):
         beliefs[np.arange(len(beliefs)), 2 * actions + outcomes] += 1
         return beliefs
 
-    def belief(self, given: Any) -> np.ndarray:
+    def belief(self, given: WrittenBelief) -> np.ndarray:
         if isinstance(given, dict) and not given:
             return np.zeros(2 * self.n_arms, np.int64)
         try:
@@ -80,5 +82,5 @@ class Bandit(Problem):
 class Stopping(Bandit):
     """One coin. Stopping bets on its next side, for a reward of 1 or −1."""
 
-    def worth(self, alpha: Any, beta: Any) -> Any:
+    def worth(self, alpha: Number, beta: Number) -> Number:
         return abs(alpha - beta) / (alpha + beta)

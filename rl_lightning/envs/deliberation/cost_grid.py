@@ -1,12 +1,12 @@
 """A grid whose cells cost something to enter: the benchmark of best-first search."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from rl_lightning import checks
+from rl_lightning.envs.interface import Choice, Options, ResetResult, StepResult
 from rl_lightning.envs.text import TextEnv
 from rl_lightning.errors import SettingError
 
@@ -48,7 +48,7 @@ class CostGridEnv(TextEnv):
         rows, columns = self.costs.shape
         return 0 <= row < rows and 0 <= column < columns and self.costs[row, column] > 0
 
-    def _cell(self, name: str, given: Any) -> Cell:
+    def _cell(self, name: str, given: Cell) -> Cell:
         cell = checks.list_of(checks.whole(0))(name, given)
         if len(cell) != 2 or not self._is_open(*cell):
             raise checks.refuse(name, given, f"the row and column of an open cell in a grid of {self.costs.shape}")
@@ -58,7 +58,7 @@ class CostGridEnv(TextEnv):
         """The Manhattan distance to the goal."""
         return abs(self.state[0] - self.goal[0]) + abs(self.state[1] - self.goal[1])
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[np.ndarray]:
         super().reset(seed=seed)
         if self._drawn:
             self.costs = self.np_random.uniform(1, 11, self.costs.shape)
@@ -68,7 +68,7 @@ class CostGridEnv(TextEnv):
         self.show()
         return np.array(self.state), {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Choice) -> StepResult[np.ndarray]:
         if action not in range(4):
             raise checks.refuse("The action", action, "0, 1, 2 or 3")
         cell = (self.state[0] + _MOVES[action][0], self.state[1] + _MOVES[action][1])
@@ -85,7 +85,7 @@ class CostGridEnv(TextEnv):
         return "\n".join("".join(f"{cell:>3}" for cell in row) for row in cells)
 
 
-def _grid(costs: Any) -> np.ndarray:
+def _grid(costs: Sequence[Sequence[float | None]]) -> np.ndarray:
     try:
         grid = np.array(costs, float)
     except (TypeError, ValueError):

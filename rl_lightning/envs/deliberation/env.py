@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 from rl_lightning import checks
 from rl_lightning.envs.deliberation.arms import Bandit, Stopping
-from rl_lightning.envs.deliberation.problem import Problem
+from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
 from rl_lightning.envs.deliberation.tree import Tree, make_tree
+from rl_lightning.envs.interface import Choice, Options, ResetResult, StepResult
 from rl_lightning.envs.text import TextEnv
 from rl_lightning.errors import SettingError
 
@@ -23,7 +25,9 @@ class BeliefEnv(TextEnv):
     `reset(options={"belief": ...})` starts from any belief, and draws only what is still hidden.
     """
 
-    def __init__(self, problem: Problem, start_beliefs: Sequence[Any] | None, render_mode: str | None) -> None:
+    def __init__(
+        self, problem: Problem, start_beliefs: Sequence[WrittenBelief] | None, render_mode: str | None
+    ) -> None:
         super().__init__(render_mode)
         self.problem = problem
         pool = checks.list_of(lambda _, given: problem.belief(given))("start_beliefs", start_beliefs or [{}])
@@ -43,14 +47,14 @@ class BeliefEnv(TextEnv):
     def _starts(self, draws: np.ndarray) -> np.ndarray:
         return self.start_beliefs[(draws[:, -1] * len(self.start_beliefs)).astype(np.int64)]
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[np.ndarray]:
         super().reset(seed=seed)
         self._instance, self._wasted = self.np_random.random(self._instance.shape), 0
         given = (options or {}).get("belief")
         self._belief = self._starts(self._instance) if given is None else self.problem.belief(given)[None]
         return self._seen()
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Choice) -> StepResult[np.ndarray]:
         problem, reward = self.problem, -self.problem.cost
         if np.ndim(action) or action not in range(problem.stop + 1):
             raise checks.refuse("The action", action, f"a whole number from 0 to {problem.stop}")
@@ -63,11 +67,11 @@ class BeliefEnv(TextEnv):
         observation, info = self._seen()
         return observation, reward, stops, self._wasted >= MOST_MASKED_ACTIONS, info
 
-    def _seen(self) -> tuple[np.ndarray, dict[str, Any]]:
+    def _seen(self) -> ResetResult[np.ndarray]:
         self.show()
         return self._belief[0].copy(), {"action_mask": self.problem.legal(self._belief)[0].astype(np.int8)}
 
-    def encode(self, belief: Any = None) -> str:
+    def encode(self, belief: WrittenBelief | None = None) -> str:
         """The text of a belief, or of an observation; by default of the present one."""
         belief = self._belief[0] if belief is None else belief
         return self.problem.encode(belief if isinstance(belief, np.ndarray) else self.problem.belief(belief))
@@ -143,7 +147,7 @@ class StoppingEnv(BeliefEnv):
         super().__init__(problem, start_beliefs, render_mode)
 
 
-def belief_env(env: Any) -> BeliefEnv:
+def belief_env(env: gym.Env) -> BeliefEnv:
     """The environment inside any wrappers. Refuses other kinds."""
     if not isinstance(found := getattr(env, "unwrapped", env), BeliefEnv):
         raise SettingError(f"This needs a Mouselab, Bandit or Stopping environment of rl_lightning, not {env!r:.100}.")

@@ -1,9 +1,12 @@
 """The rules of a decision problem over beliefs, for batches. The environments and the simulator both follow them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+WrittenBelief = str | Mapping[int, float] | ArrayLike  # its text; rewards by node; or each arm's (α, β)
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Problem:
         """The beliefs once the outcomes are seen."""
         raise NotImplementedError
 
-    def belief(self, given: Any) -> np.ndarray:
+    def belief(self, given: WrittenBelief) -> np.ndarray:
         """A belief from the form in which users write it, or from its text."""
         raise NotImplementedError
 

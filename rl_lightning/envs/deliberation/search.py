@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from rl_lightning import checks
 from rl_lightning.envs.deliberation.env import MOST_MASKED_ACTIONS
+from rl_lightning.envs.interface import Choice, Options, ResetResult, StepResult
 from rl_lightning.envs.text import TextEnv
 from rl_lightning.errors import SettingError
 
@@ -58,7 +59,7 @@ class SearchEnv(TextEnv):
         """
         super().__init__(render_mode)
         made = gym.make(env, **env_kwargs or {}) if isinstance(env, str) else env(**env_kwargs or {})
-        self.searched: Any = made.unwrapped
+        self.searched = made.unwrapped
         if not isinstance(moves := self.searched.action_space, spaces.Discrete):
             raise SettingError(f"Search needs Discrete actions, not {moves}.")
         self._moves, self._attribute = range(moves.start, moves.start + moves.n), state_attribute
@@ -80,7 +81,7 @@ class SearchEnv(TextEnv):
     def _go_to(self, node: Node) -> None:
         setattr(self.searched, self._attribute, copy.deepcopy(node.state))
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[dict[str, np.ndarray]]:
         super().reset(seed=seed)
         self.searched.reset(seed=int(self.np_random.integers(2**31)), options=options)
         if not hasattr(self.searched, self._attribute):
@@ -91,7 +92,7 @@ class SearchEnv(TextEnv):
         self.expansions = self._wasted = 0
         return self._seen()
 
-    def step(self, action: Any) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
+    def step(self, action: Choice) -> StepResult[dict[str, np.ndarray]]:
         if np.ndim(action) or action not in range(self._room + 1):
             raise checks.refuse("The action", action, f"a whole number from 0 to {self._room}")
         reward = -self.cost
@@ -125,7 +126,7 @@ class SearchEnv(TextEnv):
         if len(self._frontier) > self._room:
             raise SettingError(f"The frontier has outgrown max_frontier, {self._room}. Raise it.")
 
-    def _seen(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _seen(self) -> ResetResult[dict[str, np.ndarray]]:
         self.show()
         frontier, mask = np.zeros((self._room, 2), np.float32), np.zeros(self._room + 1, np.int8)
         if n := len(self._frontier):

@@ -1,19 +1,19 @@
 """The Mouselab tree: each node hides a reward, a click shows it, and stopping walks the best path."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
 from rl_lightning import checks
-from rl_lightning.envs.deliberation.problem import Problem, outcome_of
+from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief, outcome_of
 from rl_lightning.errors import SettingError, suggest
 
 Prior = tuple[tuple[float, float], ...]  # pairs of a value and its probability
+WrittenPrior = Sequence[tuple[float, float]] | Mapping[float, float]
 _MOST_NODES = 5000
 
 
@@ -42,7 +42,7 @@ PRESETS: dict[str, tuple[list[int], list[Prior]]] = {
 }
 
 
-def _prior(depth: int, given: Any) -> Prior:
+def _prior(depth: int, given: WrittenPrior) -> Prior:
     name, pairs = f"The prior of depth {depth}", list(given.items()) if isinstance(given, Mapping) else given
     if not isinstance(pairs, list | tuple) or not all(np.shape(pair) == (2,) for pair in pairs):
         raise checks.refuse(name, given, "a list of (value, probability) pairs")
@@ -55,7 +55,13 @@ def _prior(depth: int, given: Any) -> Prior:
     return tuple((value, chance / total) for value, chance in sorted(masses.items()) if chance)
 
 
-def make_tree(cost: float, preset: str | None, branching: Any, priors: Any, true_payoff: bool = False) -> "Tree":
+def make_tree(
+    cost: float,
+    preset: str | None,
+    branching: Sequence[int] | None,
+    priors: Sequence[WrittenPrior] | None,
+    true_payoff: bool = False,
+) -> "Tree":
     """The tree that an environment's settings describe."""
     if (branching is None) != (priors is None) or (preset is not None and branching is not None):
         raise SettingError("Give either preset, or both branching and priors.")
@@ -173,7 +179,7 @@ class Tree(Problem):
         """A belief as a mapping from node to reward."""
         return {node: float(self._expected[node, belief[node]]) for node in np.flatnonzero(belief).tolist()}
 
-    def belief(self, given: Any) -> np.ndarray:
+    def belief(self, given: WrittenBelief) -> np.ndarray:
         revealed, belief = self._decode(given) if isinstance(given, str) else given, np.zeros(self.stop, np.int64)
         if not isinstance(revealed, Mapping):
             raise checks.refuse("A belief", given, "a mapping from node to reward, or its text")

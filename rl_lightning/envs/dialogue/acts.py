@@ -1,7 +1,8 @@
 """Converts the corpus's annotations into the acts that the tracker and the simulator use."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from rl_lightning.envs.dialogue.files import JsonObject
 from rl_lightning.envs.dialogue.ontology import (
     DOMAINS,
     GENERAL,
@@ -26,7 +27,7 @@ class Exchange(NamedTuple):
     system: Action
 
 
-def exchanges(log: list[dict[str, Any]]) -> tuple[Exchange, ...]:
+def exchanges(log: list[JsonObject]) -> tuple[Exchange, ...]:
     """A dialogue's turns in pairs."""
     turns = [_annotated(turn) for turn in log]
     converted, venue = [], None
@@ -40,7 +41,7 @@ def exchanges(log: list[dict[str, Any]]) -> tuple[Exchange, ...]:
     return tuple(converted)
 
 
-def _annotated(turn: dict[str, Any]) -> list[UserAct]:
+def _annotated(turn: JsonObject) -> list[UserAct]:
     acts = []
     for name, pairs in (turn["dialog_act"] or {}).items():
         domain, _, intent = name.lower().partition("-")

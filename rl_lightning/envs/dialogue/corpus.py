@@ -1,8 +1,9 @@
 """The parsed corpus, which all environments of a process share."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rl_lightning.envs.dialogue import files
 from rl_lightning.envs.dialogue.acts import Exchange, exchanges
@@ -29,7 +30,7 @@ class Corpus:
         self.folder = folder
         self._splits: dict[str, list[Dialogue]] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[Path], "Corpus"], tuple[Path]]:
         return _corpus_in, (self.folder,)  # a copied environment shares the corpus too
 
     @functools.cached_property
@@ -62,7 +63,7 @@ class Corpus:
             return convert(content, database)
 
 
-def convert(content: Any, database: Database) -> list[Dialogue]:
+def convert(content: files.JsonObject, database: Database) -> list[Dialogue]:
     """The dialogues in a split's JSON. For JSON of another shape, it raises one of `files.FAULTS`."""
     dialogues = []
     for written in content.values():

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from rl_lightning.envs.dialogue import files
 from rl_lightning.envs.dialogue.ontology import DOMAINS, DONTCARE, SEARCH, minutes, slot_name, spelling
@@ -55,7 +54,7 @@ class Database:
         return int("".join(["1" if met else "0" for met in reversed(meets)]), 2)
 
 
-def _entities(domain: str, rows: Any) -> list[Entity]:
+def _entities(domain: str, rows: list[files.JsonObject]) -> list[Entity]:
     if not isinstance(rows, list) or not rows:
         raise ValueError("it is not a list of entities")
     # Only text is kept. That leaves out locations, and a hotel's table of prices, whose name its price range takes.
@@ -66,7 +65,7 @@ def _entities(domain: str, rows: Any) -> list[Entity]:
     ]
 
 
-def _taxis(content: Any) -> list[Entity]:
+def _taxis(content: files.JsonObject) -> list[Entity]:
     # The file lists colours and makes, and only a pattern for telephone numbers.
     return [{"car": f"{content['taxi_colors'][0]} {content['taxi_types'][0]}", "phone": "0123456789"}]
 

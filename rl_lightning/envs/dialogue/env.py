@@ -1,7 +1,6 @@
 """The dialogue task as a Gymnasium environment."""
 
 import operator
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -13,13 +12,14 @@ from rl_lightning.envs.dialogue.demonstrations import transitions
 from rl_lightning.envs.dialogue.ontology import DOMAINS
 from rl_lightning.envs.dialogue.tracker import BIT_NAMES, Tracker
 from rl_lightning.envs.dialogue.user import User
+from rl_lightning.envs.interface import Choice, Options, ResetResult, StepResult
 from rl_lightning.errors import SettingError
 
 _MAX_TURNS = 20
 _SUCCESS, _FAILURE, _TURN = 80.0, -40.0, -1.0
 
 
-class DialogueEnv(gym.Env[np.ndarray, int | np.integer]):
+class DialogueEnv(gym.Env[np.ndarray, Choice]):
     """Serve a simulated user who has a MultiWOZ goal, in dialogue acts.
 
     `reset(seed=s)` takes goal `s % n_goals`, so that `n_goals` seeds in a row play each goal once. A reset without a
@@ -84,9 +84,7 @@ class DialogueEnv(gym.Env[np.ndarray, int | np.integer]):
         split = checks.one_of(*corpus.SPLITS)("split", split)
         return transitions(self._corpus, split, checks.one_of(None, *DOMAINS)("without_domain", without_domain))
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[np.ndarray]:
         super().reset(seed=seed)
         goal = self._goals[self.np_random.integers(self.n_goals) if seed is None else seed % self.n_goals]
         self._tracker = Tracker(self._corpus.database)
@@ -95,7 +93,7 @@ class DialogueEnv(gym.Env[np.ndarray, int | np.integer]):
         self._lines = [transcript.goal_line(errand) for errand in goal] if self.render_mode else []
         return self._let_user_speak(), {}
 
-    def step(self, action: int | np.integer) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Choice) -> StepResult[np.ndarray]:
         if not self._running:
             raise gym.error.ResetNeeded("No dialogue is running. Call reset first.")
         user = self._user
@@ -116,7 +114,7 @@ class DialogueEnv(gym.Env[np.ndarray, int | np.integer]):
         info = {"is_success": user.satisfied, "metrics": user.metrics()}
         return observation, _SUCCESS if user.satisfied else _FAILURE, True, False, info
 
-    def render(self) -> Any:
+    def render(self) -> str | None:
         return "".join(f"{line}\n" for line in self._lines) if self.render_mode else None
 
     def _let_user_speak(self) -> np.ndarray:
@@ -126,7 +124,7 @@ class DialogueEnv(gym.Env[np.ndarray, int | np.integer]):
         self._tracker.hear_user(acts)
         return self._tracker.observation()
 
-    def _index(self, action: Any) -> int:
+    def _index(self, action: Choice) -> int:
         try:
             if 0 <= (index := operator.index(action)) < len(self._actions):
                 return index

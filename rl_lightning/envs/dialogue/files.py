@@ -12,6 +12,7 @@ from typing import Any
 
 from rl_lightning.errors import SettingError
 
+JsonObject = dict[str, Any]
 _COMMAND = "rl-lightning data multiwoz"
 
 # What reading raises for a file that is no archive or no JSON, and what converting raises for JSON of another shape.
@@ -75,6 +76,6 @@ def decode(name: str, content: bytes) -> Any:
     return json.loads(content, object_hook=_acts_only)
 
 
-def _acts_only(entry: dict[str, Any]) -> dict[str, Any]:
+def _acts_only(entry: JsonObject) -> JsonObject:
     # Belief states are most of a file. Letting them go at once saves their memory and the collector's passes over them.
     return {"dialog_act": entry.get("dialog_act")} if "metadata" in entry else entry

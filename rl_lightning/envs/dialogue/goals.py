@@ -2,10 +2,10 @@
 
 from collections.abc import Container
 from dataclasses import dataclass, field
-from typing import Any
 
 from rl_lightning.envs.dialogue.acts import Exchange
 from rl_lightning.envs.dialogue.database import Database
+from rl_lightning.envs.dialogue.files import JsonObject
 from rl_lightning.envs.dialogue.ontology import BOOKING, DOMAINS, NONE, REQUESTABLE, SEARCH, slot_name, spelling
 
 _TAXI_ENDS = {"depart": "the first place", "dest": "the second place"}
@@ -35,12 +35,12 @@ class Errand:
 Goal = tuple[Errand, ...]
 
 
-def domains_of(written: dict[str, Any]) -> list[str]:
+def domains_of(written: JsonObject) -> list[str]:
     """The domains that a goal of the corpus uses, supported or not."""
     return [name for name, part in written.items() if part and name not in ("message", "topic")]
 
 
-def usable_goal(written: dict[str, Any], dialogue: tuple[Exchange, ...], database: Database) -> Goal | None:
+def usable_goal(written: JsonObject, dialogue: tuple[Exchange, ...], database: Database) -> Goal | None:
     """The goal, in the order that its user took; None if it needs another domain, or no entity can meet it."""
     domains = domains_of(written)
     if not domains or any(domain not in DOMAINS for domain in domains):
@@ -51,7 +51,7 @@ def usable_goal(written: dict[str, Any], dialogue: tuple[Exchange, ...], databas
     return goal if all(errand.info and database.query(errand.domain, errand.info) for errand in goal) else None
 
 
-def _errand(domain: str, written: dict[str, Any], database: Database) -> Errand:
+def _errand(domain: str, written: JsonObject, database: Database) -> Errand:
     def values(key: str, slots: Container[str]) -> dict[str, str]:
         named = {slot_name(domain, name): value for name, value in (written.get(key) or {}).items()}
         spelled = {slot: spelling(slot, str(value)) for slot, value in sorted(named.items()) if slot in slots}

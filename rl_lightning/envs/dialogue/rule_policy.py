@@ -1,8 +1,7 @@
 """A hand-written system for the dialogue task."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rl_lightning.envs.dialogue import corpus
 from rl_lightning.envs.dialogue.ontology import BOOKING, GENERAL, NONE, REQUESTABLE, SystemAct
@@ -24,7 +23,7 @@ class RulePolicy(Part):
     def __init__(self) -> None:
         self._vocabulary: Vocabulary | None = None  # found at the first call, so that a checkpoint loads without data
 
-    def __call__(self, observation: Any) -> int:
+    def __call__(self, observation: ArrayLike) -> int:
         """The action for one observation."""
         bits = np.asarray(observation)
         if bits.shape != (len(BIT_NAMES),):

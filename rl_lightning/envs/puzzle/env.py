@@ -1,7 +1,7 @@
 """The game as a Gymnasium environment, single and vectorised. Equal seeds give equal games in both."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -9,13 +9,15 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
 
 from rl_lightning import checks
+from rl_lightning.envs.interface import Choice, Info, Options, ResetResult, StepResult
 from rl_lightning.envs.puzzle import pictures
 from rl_lightning.envs.puzzle.game import Game, open_level
 from rl_lightning.state import State
 
-_RENDERERS = {"rgb_array": pictures.picture, "ansi": pictures.text}
+_RENDERERS: dict[str, Callable[..., str | np.ndarray]] = {"rgb_array": pictures.picture, "ansi": pictures.text}
 _METADATA = {"render_modes": list(_RENDERERS), "render_fps": 4}
 
 
@@ -49,13 +51,13 @@ class PuzzleEnv(gym.Env):
         self.render_mode = checks.one_of(None, *_RENDERERS)("render_mode", render_mode)
         self.targets: Sequence[int] = ()  # cells to mark when rendering
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[np.ndarray]:
         super().reset(seed=seed)
         self._game.start(0, self.np_random)
         self.targets = ()
         return self._game.observe()[0], {}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Choice) -> StepResult[np.ndarray]:
         reward, terminated, truncated = (each.item() for each in self._game.step([action]))
         info = {"is_success": reward > 0} if terminated or truncated else {}
         return self._game.observe()[0], reward, terminated, truncated, info
@@ -65,8 +67,8 @@ class PuzzleEnv(gym.Env):
         self._game.delete([cell])
         return self._game.observe()[0]
 
-    def render(self) -> Any:
-        return self.render_mode and _RENDERERS[self.render_mode](self._game.boards[0], self.targets)
+    def render(self) -> str | np.ndarray | None:
+        return _RENDERERS[self.render_mode](self._game.boards[0], self.targets) if self.render_mode else None
 
 
 class PuzzleVectorEnv(VectorEnv):
@@ -88,7 +90,9 @@ class PuzzleVectorEnv(VectorEnv):
         self.targets: Sequence[Sequence[int]] = [()] * n
         self._rngs = [np.random.default_rng() for _ in range(n)]
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: Options | None = None
+    ) -> ResetResult[np.ndarray]:
         seeds = range(seed, seed + self.num_envs) if isinstance(seed, int) else seed or [None] * self.num_envs
         wanted = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
         for i in np.flatnonzero(wanted).tolist():
@@ -97,7 +101,7 @@ class PuzzleVectorEnv(VectorEnv):
             self._game.start(i, self._rngs[i])
         return self._game.observe(), {}
 
-    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         rewards, terminated, truncated = self._game.step(actions)
         observations, done, info = self._game.observe(), terminated | truncated, {}
         if len(ended := done.nonzero()[0]):
@@ -110,13 +114,13 @@ class PuzzleVectorEnv(VectorEnv):
             info = {"final_obs": final, "_final_obs": done, "final_info": outcome, "_final_info": done}
         return observations, rewards, terminated, truncated, info
 
-    def delete(self, cells: Any) -> np.ndarray:
+    def delete(self, cells: ArrayLike) -> np.ndarray:
         """Empty one cell of each board, or none for −1, and return the observations."""
         self._game.delete(cells)
         return self._game.observe()
 
-    def render(self) -> Any:
-        return self.render_mode and tuple(map(_RENDERERS[self.render_mode], self._game.boards, self.targets))
+    def render(self) -> tuple[str | np.ndarray, ...] | None:
+        return tuple(map(_RENDERERS[self.render_mode], self._game.boards, self.targets)) if self.render_mode else None
 
     def state_dict(self) -> State:
         """All running games."""

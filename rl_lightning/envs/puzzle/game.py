@@ -2,18 +2,19 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from rl_lightning import checks
+from rl_lightning.envs.interface import Choice
 from rl_lightning.envs.puzzle import levels, maps, rules
 from rl_lightning.envs.puzzle.objects import BITS, GOAL, N_GEMS, PLAYER, Level
 from rl_lightning.errors import SettingError, suggest
 
 
-def open_level(level: Any, width: int | None, height: int | None) -> Level:
+def open_level(level: str | os.PathLike[str], width: int | None, height: int | None) -> Level:
     """The level that the environment's settings name."""
     size = {name: checks.count(name, n) for name, n in {"width": width, "height": height}.items() if n is not None}
     if not isinstance(level, str | os.PathLike):
@@ -47,7 +48,7 @@ class Game:
         """Begin a game on one board."""
         self.boards[i], self.steps[i], self.streams[i] = self.level.generate(rng), 0, rng.bit_generator.random_raw()
 
-    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def step(self, actions: ArrayLike | list[Choice]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each board's reward, and whether its game is terminated or truncated."""
         moves, rewards, level = np.asarray(actions), np.zeros(len(self.boards)), self.level
         if moves.shape != rewards.shape or moves.dtype.kind not in "iu" or moves.min() < 0 or moves.max() > 3:
@@ -60,14 +61,14 @@ class Game:
         terminated = rewards != 0
         return rewards, terminated, (self.steps >= self.max_steps) & ~terminated
 
-    def observe(self, rows: Any = slice(None)) -> np.ndarray:
+    def observe(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The planes of some boards."""
         boards = self.boards[rows]
         planes = np.empty((len(boards), *self.observation_space.shape), np.uint8)
         rules.draw_planes(boards.reshape(len(boards), -1), self._kinds, planes.reshape(*planes.shape[:2], -1))
         return planes
 
-    def delete(self, cells: Any) -> None:
+    def delete(self, cells: ArrayLike) -> None:
         """Empty one cell of each board, or none for −1. The player, the goal and the outer walls stay."""
         cells, inside = np.asarray(cells), self.target_cells.ravel()
         if cells.shape != self.steps.shape or cells.dtype.kind not in "iu" or cells.max() >= inside.size:
