@@ -1,13 +1,12 @@
 """Whole networks: an encoder, hidden layers and an output layer. Outputs are float32 under any precision."""
 
 import math
-from typing import Any
 
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import map_leaves
+from rl_lightning.batch import Tree, map_leaves
 from rl_lightning.networks.encoders import hidden_layers, history_of, output_width
 
 
@@ -22,7 +21,7 @@ class Features(nn.Module):
         if history != window:
             self.part = -1 if history is None else slice(-history, None)
 
-    def forward(self, observation: Any) -> Tensor:
+    def forward(self, observation: Tree[Tensor]) -> Tensor:
         if self.part is not None:
             observation = map_leaves(lambda window: window[:, self.part], observation)
         return self.encoder(observation)
@@ -40,7 +39,10 @@ class Dueling(nn.Linear):
         return value + advantage - advantage.mean(-1, keepdim=True)
 
 
-def _layers(width: int, net_arch: list[int], activation: str, outputs: int, last: type = nn.Linear) -> nn.Sequential:
+def mlp(
+    width: int, net_arch: list[int], outputs: int, activation: str = "relu", last: type[nn.Linear] = nn.Linear
+) -> nn.Sequential:
+    """Hidden layers and an output layer."""
     layers, width = hidden_layers(width, net_arch, activation)
     return nn.Sequential(*layers, last(width, outputs))
 
@@ -53,9 +55,9 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.features = features
-        self.layers = _layers(features.width, net_arch, activation, outputs, Dueling if dueling else nn.Linear)
+        self.layers = mlp(features.width, net_arch, outputs, activation, Dueling if dueling else nn.Linear)
 
-    def forward(self, observation: Any) -> Tensor:
+    def forward(self, observation: Tree[Tensor]) -> Tensor:
         return self.layers(self.features(observation)).float()
 
     def init_orthogonal(self, output_gain: float, encoder: bool) -> None:
@@ -73,9 +75,9 @@ class QCritics(nn.Module):
     def __init__(self, features: Features, net_arch: list[int], activation: str, action_size: int, n: int) -> None:
         super().__init__()
         self.features = features
-        self.critics = nn.ModuleList(_layers(features.width + action_size, net_arch, activation, 1) for _ in range(n))
+        self.critics = nn.ModuleList(mlp(features.width + action_size, net_arch, 1, activation) for _ in range(n))
 
-    def forward(self, observation: Any, action: Tensor, n: int | None = None) -> Tensor:
+    def forward(self, observation: Tree[Tensor], action: Tensor, n: int | None = None) -> Tensor:
         """[critics, batch], of the first `n` critics or of all."""
         inputs = torch.cat([self.features(observation).float(), action], -1)
         return torch.stack([critic(inputs).squeeze(-1) for critic in list(self.critics)[:n]]).float()

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from rl_lightning.batch import Tree, map_leaves, named_leaves, to_tensor
+from rl_lightning.batch import Tree, batch_size, map_leaves, to_tensor
 from rl_lightning.errors import SettingError
 from rl_lightning.networks.actions import actions_of
 from rl_lightning.networks.heads import Head, SquashedGaussianHead
@@ -20,7 +21,9 @@ from rl_lightning.networks.preprocessing import Preprocessor
 from rl_lightning.state import State
 
 
-def outputs_for_acting(forward: Callable[[Any], Tensor], network: nn.Module, observation: Any) -> np.ndarray:
+def outputs_for_acting(
+    forward: Callable[[Tree[Tensor]], Tensor], network: nn.Module, observation: Tree[np.ndarray]
+) -> np.ndarray:
     """`forward` of stored observations: in full precision, without gradients, and with `network` in evaluation mode."""
     device = next(network.parameters()).device
     training = [vars(module) for module in network.modules() if module.training]
@@ -59,7 +62,7 @@ class Policy(nn.Module):
         super().__init__()
         self.observations, self.actions = Observations(observation_space), actions_of(action_space)
         self.history = history
-        self._window: Any = None
+        self._window: Tree[np.ndarray] | None = None
         self._rng = np.random.default_rng(torch.initial_seed())
 
     def choose(
@@ -90,12 +93,17 @@ class Policy(nn.Module):
         """What an exported policy hands from each step to the next, as it is for one episode at its start."""
         return {}
 
-    def adapt(self, weights: dict[str, Any]) -> dict[str, Any]:
+    def adapt(self, weights: State) -> State:
         """Another policy's weights in the layout of this one, as far as they mean the same."""
         return weights
 
     def act(
-        self, observation: Any, *, action_mask: Any = None, episode_start: Any = False, deterministic: bool = True
+        self,
+        observation: Any,
+        *,
+        action_mask: ArrayLike | None = None,
+        episode_start: ArrayLike = False,
+        deterministic: bool = True,
     ) -> Any:
         """The action for a raw observation, or the actions for a batch of them.
 
@@ -106,7 +114,7 @@ class Policy(nn.Module):
             deterministic: Take the best action instead of sampling one.
         """
         observation, batched = self.observations.convert_checked(observation)
-        n = len(next(iter(named_leaves(observation).values())))
+        n = batch_size(observation)
         if action_mask is not None:
             action_mask = self.actions.discrete.convert_mask(action_mask, n)
             if not action_mask.any(-1).all():
@@ -117,11 +125,11 @@ class Policy(nn.Module):
         action = self.actions.to_env(self.choose(observation, action_mask, None if deterministic else self._rng))
         return action if batched else action[0, ...] if isinstance(self.actions.space, spaces.Box) else action[0]
 
-    def _remember(self, observation: Any, episode_start: np.ndarray, history: int) -> Any:
+    def _remember(self, observation: Tree[np.ndarray], episode_start: np.ndarray, history: int) -> Tree[np.ndarray]:
         if self._window is None or episode_start.all():
             self._window = start_window(observation, history)
         else:
-            require_same_episodes(len(next(iter(named_leaves(self._window).values()))), len(episode_start))
+            require_same_episodes(batch_size(self._window), len(episode_start))
             self._window = advance_window(self._window, observation, episode_start)
         return self._window
 
@@ -140,13 +148,13 @@ class NetworkPolicy(Policy):
     ) -> None:
         super().__init__(observation_space, action_space, history)
         self.preprocess, self.network, self.head = preprocess, network, head
-        self._shortcut: tuple[Step, Any, int] | None = None
+        self._shortcut: tuple[Step, Callable[..., np.ndarray], int] | None = None
 
     def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None) -> Tensor:
         """Deterministic actions in the environment's scale, from tensors of raw values: the function to export."""
         return self.actions.to_env_tensor(self.head(self.outputs(observation), action_mask))
 
-    def adapt(self, weights: dict[str, Any]) -> dict[str, Any]:
+    def adapt(self, weights: State) -> State:
         own = self.state_dict()
         weights = {name: value for name, value in weights.items() if name in own or not name.startswith("head.")}
         last = f"network.layers.{len(self.network.layers) - 1}."
@@ -159,7 +167,7 @@ class NetworkPolicy(Policy):
                     weights[name] = torch.cat([means, value[len(means) :].to(means.device)])
         return weights
 
-    def outputs(self, observation: Any) -> Tensor:
+    def outputs(self, observation: Tree[Tensor]) -> Tensor:
         """The network's outputs for a batch of stored observations."""
         return self.network(self.preprocess(observation))
 
@@ -168,7 +176,7 @@ class NetworkPolicy(Policy):
     ) -> np.ndarray:
         if self._shortcut is not None:
             forward, choose, largest = self._shortcut
-            if len(next(iter(observation.values())) if type(observation) is dict else observation) <= largest:
+            if batch_size(observation) <= largest:
                 return choose(forward(observation), action_mask, rng)
         return self.head.choose(outputs_for_acting(self.outputs, self.network, observation), action_mask, rng)
 

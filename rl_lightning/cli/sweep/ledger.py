@@ -11,10 +11,10 @@ import socket
 import time
 import warnings
 from contextlib import suppress
-from typing import Any
 
 import optuna
 import psutil
+from optuna.distributions import CategoricalChoiceType, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from rl_lightning.cli.sweep.plan import Plan, Point
@@ -50,8 +50,10 @@ def _open_study(plan: Plan) -> optuna.Study:
         except Exception as error:
             if not attempt:
                 reason = str(error.__cause__ or error).partition("\n")[0]
+                if password := re.search(r"://[^:/]*:(.+)@", url):
+                    url, reason = url.replace(f":{password[1]}@", ":***@"), reason.replace(password[1], "***")
                 message = f"Cannot open the storage {url}: {reason:.200}. It is a URL such as sqlite:///sweeps.db."
-                raise SettingError(re.sub(r"(://[^:/@\s]*):[^@\s]*@", r"\1:***@", message)) from None
+                raise SettingError(message) from None
             time.sleep(0.5)
     raise AssertionError
 
@@ -113,7 +115,7 @@ class Ledger:
                     time.time() - (owner["beat"] if owner else started.timestamp() if started else 0) > _SILENCE_SECONDS
                 )
             if gone:
-                self.study.warn(trial.number, state=TrialState.FAIL, skip_if_finished=True)
+                self.study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
 
     def _free_key(self) -> str | None:
         outcomes, keys = self.outcomes(), (f"trial_{i}" for i in range(self.size)) if self.plan.space else self.runs
@@ -142,20 +144,19 @@ class Ledger:
             return trial
         return None
 
-    def _suggest(self, trial: Trial, fixed: dict[str, Any]) -> Point:
-        # Seeded by the trial, so that a sweep that goes on, or another machine, draws new points.
+    def _suggest(self, trial: Trial, fixed: dict[str, str | float]) -> Point:
+        # Seeded by the trial, so that a sweep that resumes, or another machine, draws new points.
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             self.study.sampler = optuna.samplers.PartialFixedSampler(
                 fixed, optuna.samplers.TPESampler(seed=trial.number)
             )
-        point: dict[str, Any] = {}
-        each: Any
+        point: dict[str, CategoricalChoiceType] = {}
         for name, each in self.plan.space.items():
-            if hasattr(each, "choices"):
+            if isinstance(each, CategoricalDistribution):
                 point[name] = trial.suggest_categorical(name, each.choices)
-            elif isinstance(each.low, int):
+            elif isinstance(each, IntDistribution):
                 point[name] = trial.suggest_int(name, each.low, each.high, log=each.log)
-            else:
+            elif isinstance(each, FloatDistribution):
                 point[name] = f"{trial.suggest_float(name, each.low, each.high, log=each.log):.4g}"
         return {name: str(value) for name, value in point.items()}
 
@@ -169,4 +170,4 @@ class Ledger:
         """End a trial. One that fails without a `failure` was cut off, and is taken up again."""
         if failure is not None:
             trial.set_user_attr("failure", failure)
-        self.study.warn(trial, value, state, skip_if_finished=True)
+        self.study.tell(trial, value, state, skip_if_finished=True)

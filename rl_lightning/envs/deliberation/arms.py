@@ -1,17 +1,19 @@
 """Sampling coins of unknown bias, each with a Beta belief: the Bernoulli bandit, and the stopping problem."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from rl_lightning import checks
-from rl_lightning.envs.deliberation.problem import Problem
+from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
+
+Number = TypeVar("Number", float, np.ndarray)
 
 
 @dataclass(frozen=True)
 class Bandit(Problem):
-    """A belief has each arm's successes and failures, so α − 1 and β − 1. Stopping pays the best arm's mean."""
+    """A belief has each arm's successes and failures, α − 1 and β − 1. Stopping's reward is the best arm's mean."""
 
     n_arms: int
     max_samples: int
@@ -32,8 +34,8 @@ class Bandit(Problem):
     def n_draws(self) -> int:
         return self.n_arms * self.max_samples
 
-    def worth(self, alpha: Any, beta: Any) -> Any:
-        """What acting on an arm is expected to pay."""
+    def worth(self, alpha: Number, beta: Number) -> Number:
+        """The expected reward of acting on an arm."""
         return alpha / (alpha + beta)
 
     def computable(self, beliefs: np.ndarray) -> np.ndarray:
@@ -57,7 +59,7 @@ class Bandit(Problem):
         beliefs[np.arange(len(beliefs)), 2 * actions + outcomes] += 1
         return beliefs
 
-    def belief(self, given: Any) -> np.ndarray:
+    def belief(self, given: WrittenBelief) -> np.ndarray:
         if isinstance(given, dict) and not given:
             return np.zeros(2 * self.n_arms, np.int64)
         try:
@@ -78,7 +80,7 @@ class Bandit(Problem):
 
 @dataclass(frozen=True)
 class Stopping(Bandit):
-    """One coin. Stopping bets on its next side, which pays 1 or −1."""
+    """One coin. Stopping bets on its next side, for a reward of 1 or −1."""
 
-    def worth(self, alpha: Any, beta: Any) -> Any:
+    def worth(self, alpha: Number, beta: Number) -> Number:
         return abs(alpha - beta) / (alpha + beta)
