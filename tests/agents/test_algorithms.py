@@ -24,7 +24,7 @@ SETTINGS = {
 
 @pytest.mark.parametrize(("terminate", "expected"), [(False, 2), (True, 1)])
 @pytest.mark.parametrize("name", SETTINGS)
-def test_a_time_limit_bootstraps_and_a_termination_does_not_pitfall_17(name, terminate, expected):
+def test_a_time_limit_bootstraps_and_a_termination_does_not(name, terminate, expected):
     env = lambda: toys.Strict(ONE, ONE if name == "DQN" else toys.BOX, length=1, terminate=terminate)  # noqa: E731
     settings = {"gamma": 0.5, "net_arch": [8], "learning_rate": [0.05, 0], "total_timesteps": 300, "eval_episodes": 0}
     agent, observation = fit(getattr(rl, name)(env, **settings, **SETTINGS[name])), torch.ones(1, 1)
@@ -36,7 +36,7 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not_pitfall_17(name, ter
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
-def test_first_ratio_of_each_rollout_is_one_pitfall_9(precision):
+def test_ppos_first_probability_ratio_of_each_rollout_is_one(precision):
     agent, gaps = make("PPO", n_steps=16), []
     learn = agent.learn_from
 
@@ -66,7 +66,7 @@ def test_dqn_target(double, mask, value):
     assert agent.loss(batch)["td_error"].item() == 0.5 + 0.5 * value - 1
 
 
-def test_cadences_count_their_own_units_pitfall_1():
+def test_target_updates_count_steps_and_policy_delay_counts_updates():
     dqn, times = make("DQN", target_update_interval=100, gradient_steps=3), []
     dqn.update_target = lambda *args, **kwargs: times.append(dqn.num_timesteps)
     assert fit(dqn).update.count == 3 * (256 - 24) // 4

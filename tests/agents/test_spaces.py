@@ -43,7 +43,7 @@ def takes(name, space):
 
 @pytest.mark.parametrize("space", OBSERVATIONS, ids=str)
 @pytest.mark.parametrize("name", ["DQN", "PPO", "SAC"])
-def test_observation_spaces_train_and_reload_pitfalls_18_19(name, space):
+def test_observation_spaces_train_and_reload(name, space):
     agent = fit(make(name, space, toys.BOX if name in CONTINUOUS else spaces.Discrete(2)))
     loaded, observation = rl.load(saved(agent)), space.sample()
     assert loaded.observation_space == space
@@ -53,7 +53,7 @@ def test_observation_spaces_train_and_reload_pitfalls_18_19(name, space):
 
 @pytest.mark.parametrize("space", ACTIONS, ids=str)
 @pytest.mark.parametrize("name", SETTINGS)
-def test_action_spaces_train_or_are_refused_by_name_pitfalls_18_19(name, space):
+def test_action_spaces_train_or_are_refused_by_name(name, space):
     if takes(name, space):
         assert space.contains(rl.load(saved(fit(make(name, toys.BOX, space)))).act([0.5], deterministic=False))
     else:
@@ -70,13 +70,13 @@ def test_no_illegal_action_is_ever_taken(name, space):
     assert env.time == 30
 
 
-def test_unsupported_observations_are_refused_pitfall_19():
+def test_unsupported_observations_are_refused():
     with pytest.raises(rl.SettingError, match="PPO: Text observations .*'mission'"):
         make("PPO", spaces.Dict(mission=spaces.Text(5)))
 
 
 @pytest.mark.parametrize("name", ["PPO", *CONTINUOUS])
-def test_actions_reach_both_ends_and_memory_has_one_scale_pitfall_20(name):
+def test_actions_reach_both_ends_and_memory_has_one_scale(name):
     agent = fit(make(name, toys.BOX, LOPSIDED))
     for bias, bound in ((-50, LOPSIDED.low), (50, LOPSIDED.high)):
         agent.policy.network.layers[-1].bias.data.fill_(bias)

@@ -78,7 +78,7 @@ def test_a_run_writes_its_folder_and_its_config_repeats_it(capsys):
     assert not Path("lightning_logs/version_2").exists()
 
 
-def test_resume_keeps_folder_and_best_score_and_typed_options_win_pitfall_13():
+def test_resume_keeps_folder_and_best_score_and_typed_options_win():
     run("fit --config tiny.yaml")
     checkpoint = torch.load(LAST)
     checkpoint["callbacks"]["RunFolder"]["best_score"] = 1e9

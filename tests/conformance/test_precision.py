@@ -20,7 +20,7 @@ def mixed(kind, device, **scaling):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", ["bf16", "16"])
-def test_every_weight_trains_and_no_stale_copy_is_used_pitfall_7(name, kind, device):
+def test_every_weight_trains_and_no_stale_copy_is_used(name, kind, device):
     agent = make(name, round_timesteps=64)
     before, kinds = weights(agent), set()
 
@@ -42,7 +42,7 @@ def test_every_weight_trains_and_no_stale_copy_is_used_pitfall_7(name, kind, dev
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("max_grad_norm", [0.01, 1e6])
-def test_clipping_follows_unscaling_pitfall_8(name, max_grad_norm, device):
+def test_clipping_follows_unscaling(name, max_grad_norm, device):
     def first_norm(**options):
         agent, norms = make(name, max_grad_norm=max_grad_norm, total_timesteps=32), []
 

@@ -46,11 +46,11 @@ def assert_exact_resume(runs, name):
         assert_same(resumed["weights"], unbroken["weights"])
 
 
-def test_resume_in_a_new_process_is_exact_pitfall_14(one_rank, name):
+def test_resume_in_a_new_process_is_exact(one_rank, name):
     assert_exact_resume(one_rank, name)
 
 
-def test_resume_on_two_ranks_is_exact_pitfall_14(two_ranks, name):
+def test_resume_on_two_ranks_is_exact(two_ranks, name):
     assert_exact_resume(two_ranks, name)
 
 
@@ -59,13 +59,13 @@ def test_sigterm_to_one_rank_stops_both(two_ranks, name):
 
 
 @pytest.mark.parametrize("label", ["unbroken", "bf16", "uneven"])
-def test_ranks_finish_with_equal_weights_pitfalls_3_4_5(two_ranks, name, label):
+def test_ranks_finish_with_equal_weights(two_ranks, name, label):
     first, second = two_ranks(name, label)
     assert_same(first["weights"], second["weights"])
     assert first["weights"]["_extra_state"] == BUDGET
 
 
-def test_every_environment_of_every_rank_differs_pitfall_6(two_ranks, name):
+def test_every_environment_of_every_rank_differs(two_ranks, name):
     first = torch.cat([rank["first"] for rank in two_ranks(name, "unbroken")])
     assert len(first.unique(dim=0)) == 4
 

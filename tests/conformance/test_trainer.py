@@ -43,7 +43,7 @@ def test_learns_a_toy_task(name):
     assert result["return"] > 0.6 * result["length"]
 
 
-def test_bare_trainer_stops_at_the_budget_without_warnings_pitfalls_1_10(name):
+def test_bare_trainer_stops_at_the_budget_without_warnings(name):
     agent, trainer = make(name, total_timesteps=201), L.Trainer(accelerator="cpu")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -57,7 +57,7 @@ def test_bare_trainer_stops_at_the_budget_without_warnings_pitfalls_1_10(name):
     assert rl.load(trainer.checkpoint_callback.best_model_path, trust=True).num_timesteps == agent.num_timesteps
 
 
-def test_checkpoint_cadence_and_each_file_resumes_exactly_pitfalls_2_9_12(name):
+def test_checkpoint_cadence_and_each_file_resumes_exactly(name):
     saver = ModelCheckpoint("kept", every_n_train_steps=4, save_top_k=-1, save_last=True)
     agent = fit(make(name), callbacks=[saver])
     files = sorted(Path("kept").glob("epoch*.ckpt"))
@@ -68,7 +68,7 @@ def test_checkpoint_cadence_and_each_file_resumes_exactly_pitfalls_2_9_12(name):
     assert_same(weights(fit(rl.load(files[1], trust=True))), weights(agent))
 
 
-def test_logs_and_evaluations_follow_environment_steps_pitfall_11(name):
+def test_logs_and_evaluations_follow_environment_steps(name):
     logger = CSVLogger(".")
     fit(make(name, epoch_timesteps=100), logger=logger)
     with Path(logger.log_dir, "metrics.csv").open() as file:
@@ -79,7 +79,7 @@ def test_logs_and_evaluations_follow_environment_steps_pitfall_11(name):
     assert name in FROM_DATA or any(row["train/return"] and row["train/success"] for row in rows)
 
 
-def test_the_end_is_saved_off_the_cadence_pitfall_2(name):
+def test_the_end_is_saved_even_between_checkpoint_intervals(name):
     fit(make(name), callbacks=[ModelCheckpoint(".", every_n_train_steps=13, save_last=True)])
     assert rl.load("last.ckpt", trust=True).num_timesteps == BUDGET
 
@@ -100,7 +100,7 @@ def test_max_time(name):
     assert 0 < agent.num_timesteps < 10**9
 
 
-def test_only_the_seed_decides_the_result_pitfall_6(name):
+def test_only_the_seed_decides_the_result(name):
     plain = weights(fit(make(name)))
     busy = LambdaCallback(on_train_batch_end=lambda _, agent, *args: agent.evaluate(1, deterministic=False))
     assert_same(
@@ -111,7 +111,7 @@ def test_only_the_seed_decides_the_result_pitfall_6(name):
         assert_same(weights(fit(make(name, seed=1))), plain)
 
 
-def test_loaded_agent_acts_alike_and_evaluation_changes_nothing_pitfall_21(name):
+def test_loaded_agent_acts_alike_and_evaluation_changes_nothing(name):
     agent = fit(make(name))
     loaded, before = rl.load(saved(agent), trust=True), weights(agent)
     agent.observation_space.seed(0)
@@ -137,7 +137,7 @@ def test_init_from_takes_the_policy_and_starts_a_new_run(name):
     assert rl.load("second.ckpt", trust=True).num_timesteps == BUDGET
 
 
-def test_dataloader_workers_are_refused_pitfall_10(name):
+def test_dataloader_workers_are_refused(name):
     agent = make(name)
     with pytest.raises(rl.SettingError, match="vector environments"):
         L.Trainer(logger=False).fit(agent, DataLoader(agent.train_dataloader().dataset, batch_size=None, num_workers=1))

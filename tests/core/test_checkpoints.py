@@ -17,7 +17,7 @@ from tests.helpers import assert_same, fit, saved, weights
 STEP_LR = functools.partial(torch.optim.lr_scheduler.StepLR, step_size=20, gamma=0.5)
 
 
-def test_overrides_take_effect_on_resume_pitfall_13():
+def test_overrides_take_effect_on_resume():
     path = saved(fit(make("DQN", learning_rate=1e-2, lr_scheduler=STEP_LR)))
     optimizer = functools.partial(torch.optim.Adam, weight_decay=0.1)
     agent = fit(rl.load(path, total_timesteps=300, learning_rate=1e-3, optimizer=optimizer))
@@ -38,7 +38,7 @@ def test_overrides_take_effect_on_resume_pitfall_13():
         ({"env": "CartPole-v1"}, "observations"),
     ],
 )
-def test_overrides_that_cannot_work_are_refused_pitfall_13(override, message):
+def test_overrides_that_cannot_work_are_refused(override, message):
     path = saved(fit(make("DQN"), max_steps=10))
     with pytest.raises(rl.Error, match=message):
         fit(rl.load(path, **override))

@@ -27,7 +27,7 @@ def assert_clean_transitions(agent, truncate):
 @pytest.mark.parametrize("truncate", [False, True])
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
-def test_every_autoreset_mode_gives_clean_transitions_pitfall_16(kind, mode, truncate):
+def test_every_autoreset_mode_gives_clean_transitions(kind, mode, truncate):
     env = kind([functools.partial(toys.Count, truncate=truncate)] * 3, autoreset_mode=mode)
     assert_clean_transitions(fit(rl.DQN(env, **COLLECT)), truncate)
     assert not env.closed
@@ -35,11 +35,11 @@ def test_every_autoreset_mode_gives_clean_transitions_pitfall_16(kind, mode, tru
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
-def test_own_vector_environments_give_clean_transitions_pitfall_16(mode):
+def test_own_vector_environments_give_clean_transitions(mode):
     assert_clean_transitions(fit(rl.DQN(toys.Count, n_envs=3, vectorization_mode=mode, **COLLECT)), False)
 
 
-def test_on_policy_agents_never_learn_from_an_ignored_action_pitfall_16():
+def test_on_policy_agents_never_learn_from_an_ignored_action():
     agent, seen = rl.PPO(SyncVectorEnv([lambda: toys.Count(3)] * 2), n_steps=8, total_timesteps=64), []
     agent.learn_from = lambda batch: seen.extend(batch.observation[:, 1].tolist())
     assert fit(agent).trainer.callback_metrics["eval/return"] == 3
@@ -56,7 +56,7 @@ def test_on_policy_agents_never_learn_from_an_ignored_action_pitfall_16():
         ("HalfCheetah-v5", "sync"),
     ],
 )
-def test_real_environments_are_restored_mid_episode_pitfall_15(env, mode, caplog):
+def test_real_environments_are_restored_mid_episode(env, mode, caplog):
     pytest.importorskip({"LunarLander-v3": "Box2D", "HalfCheetah-v5": "mujoco"}.get(env, "gymnasium"))
     settings = {
         "n_envs": 2,
@@ -74,7 +74,7 @@ def test_real_environments_are_restored_mid_episode_pitfall_15(env, mode, caplog
 @pytest.mark.parametrize(
     "settings", [{"env": toys.Count}, {"env": "CartPole-v1", "vectorization_mode": "vector_entry_point"}]
 )
-def test_an_environment_that_cannot_be_restored_starts_anew_and_says_so_pitfall_15(settings, caplog):
+def test_an_environment_that_cannot_be_restored_starts_anew_and_says_so(settings, caplog):
     path = saved(fit(rl.DQN(**settings, **COLLECT), max_steps=10))
     assert fit(rl.load(path, trust=True)).memory.latest(120).truncated[39]
     assert "1 environment(s) could not be restored" in caplog.text

@@ -50,7 +50,7 @@ def test_wrong_settings_are_refused_before_a_folder_is_made(settings, message):
         ({"callbacks": [L.pytorch.callbacks.ModelCheckpoint(train_time_interval=timedelta(1))]}, "every_n_epochs"),
     ],
 )
-def test_trainer_settings_that_would_not_work_are_refused_pitfalls_2_8_11(options, message):
+def test_trainer_settings_that_would_not_work_are_refused(options, message):
     with pytest.raises(rl.SettingError, match=message):
         fit(rl.DQN("CartPole-v1"), **options)
 

@@ -34,7 +34,7 @@ def test_discounted_sum_equals_the_recurrence(length):
         (MIDDLE, MIDDLE, [4.25, 1, 3]),
     ],
 )
-def test_advantages_stop_at_either_end_and_only_truncation_bootstraps_pitfall_17(terminated, truncated, expected):
+def test_advantages_stop_at_either_end_and_only_truncation_bootstraps(terminated, truncated, expected):
     reward, value, next_value = tensor([1.0, 2, 3]), torch.ones(3), tensor([8.0, 10, 2])
     assert f.generalized_advantage(reward, value, next_value, terminated, truncated, 0.5, 0.5).tolist() == expected
 

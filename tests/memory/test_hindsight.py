@@ -58,14 +58,14 @@ def outcomes(memory, n=400):
 
 
 @pytest.mark.parametrize("ends", [False, True])
-def test_final_takes_the_last_state_and_the_memory_keeps_the_real_goal_pitfall_22(ends):
+def test_final_takes_the_last_state_and_the_memory_keeps_the_real_goal(ends):
     memory = holding([0, 1, 2, 3], env=Line(ends), goal_selection_strategy="final")
     assert set(outcomes(memory)) == {(0, 3, -1, 0), (1, 3, -1, 0), (2, 3, 0, ends)}
     assert memory.latest(3).observation["desired_goal"].ravel().tolist() == [9, 9, 9]
     assert memory.latest(3).reward.tolist() == [-1, -1, -1]
 
 
-def test_future_takes_this_outcome_or_a_later_one_pitfall_22():
+def test_future_takes_this_outcome_or_a_later_one():
     drawn = outcomes(holding([0, 1, 2, 3]), 6000)
     assert {row[:3] for row in drawn} == {(0, 1, 0), (0, 2, -1), (0, 3, -1), (1, 2, 0), (1, 3, -1), (2, 3, 0)}
     assert drawn[1, 2, 0, 0] / drawn[1, 3, -1, 0] == pytest.approx(1, abs=0.12)

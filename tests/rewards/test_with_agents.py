@@ -129,12 +129,12 @@ def test_online_rewards_imitate_and_resume_exactly_from_the_checkpoint_alone(kin
 
 @pytest.mark.parametrize(("expert", "length"), [(stay, 10), (leave, 1)])
 @pytest.mark.parametrize(("cls", "transform"), [(rl.GAIL, "d"), (rl.GAIL, "log_d"), (rl.AIRL, "logit")])
-def test_the_expert_and_not_the_sign_decides_when_to_end_pitfall_23(cls, transform, expert, length):
+def test_the_expert_and_not_the_sign_decides_when_to_end(cls, transform, expert, length):
     reward = cls(expert=expert, transform=transform, n_epochs=1)
     assert fit(ppo(reward, DOOR, gamma=0.9)).evaluate(1)["length"] == length
 
 
-def test_without_an_absorbing_state_the_sign_decides_and_the_user_is_warned_pitfall_23(caplog):
+def test_without_an_absorbing_state_the_sign_decides_and_the_user_is_warned(caplog):
     reward = rl.GAIL(expert=leave, transform="d", n_epochs=1, absorbing=False)
     assert fit(ppo(reward, DOOR, gamma=0.9)).evaluate(1)["length"] == 10
     assert "pays for prolonging" in caplog.text
