@@ -1,6 +1,7 @@
-"""The agents under test. A new one joins with one line in CASES."""
+"""The agents under test. A new one joins with one entry in CASES."""
 
 import re
+from dataclasses import KW_ONLY, dataclass, field
 
 import lightning as L
 import numpy as np
@@ -47,6 +48,33 @@ class Tabular(rl.Agent):
         self.policy.totals += torch.tensor(self.run.ranks.total(change), device=self.device)
 
 
+@dataclass(frozen=True)
+class OwnTask:
+    """Shows learning where the shared toy task does not suit an agent."""
+
+    episodes: int
+    bar: float  # a mean return over those episodes that only learning reaches
+    settings: dict = field(default_factory=dict)  # what it takes to learn that much
+
+
+@dataclass(frozen=True)
+class Case:
+    """An agent, its settings, and the capabilities that decide which tests apply to it."""
+
+    cls: type
+    settings: dict
+    _: KW_ONLY
+    steps_env: bool = True  # or else it learns from fixed data or instances
+    has_gradients: bool = True
+    whole_episodes: bool = False  # a cycle lasts until each environment has ended an episode
+    needs_mask: bool = False  # it cannot act without an action mask
+    own_task: OwnTask | None = None
+
+    @property
+    def plays_toy_task(self):
+        return self.own_task is None
+
+
 NETS = {"net_arch": [16], "gamma": 0.5, "learning_rate": [1e-2, 5e-3], "normalize_observations": True}
 REPLAY = {**NETS, "batch_size": 16, "buffer_size": 100, "learning_starts": 24, "train_freq": 2}
 ROLLOUT = {**NETS, "n_steps": 8, "normalize_rewards": True}
@@ -72,47 +100,67 @@ TREE = {
 SEARCH = {"env": "rl_lightning/Search-v0", "env_kwargs": {"cost": 1, "max_frontier": 32, "env_kwargs": {"size": 8}}}
 
 CASES = {
-    "DQN": (rl.DQN, {**REPLAY, **PRIORITIES, "target_update_interval": 20, "double": True, "dueling": True}),
-    "PPO": (rl.PPO, {**ROLLOUT, "batch_size": 8, "n_epochs": 2, "target_kl": 0.02, "clip_range": [0.2, 0.1]}),
-    "A2C": (rl.A2C, {**ROLLOUT, **BOX, "critic_learning_rate": 1e-3}),
-    "REINFORCE": (rl.REINFORCE, ROLLOUT),
-    "SAC": (rl.SAC, {**REPLAY, **BOX, "ent_coef": "auto_0.1", "target_update_interval": 2}),
-    "DDPG": (rl.DDPG, {**REPLAY, **BOX, "action_noise": rl.OrnsteinUhlenbeckNoise(1.0), "exploration_initial_eps": 1}),
-    "TD3": (rl.TD3, {**REPLAY, **BOX, **PRIORITIES}),
-    "Hindsight": (rl.DQN, {**REPLAY, **HINDSIGHT, "target_update_interval": 20, "warmup_episodes": 3}),
-    "BC": (rl.BC, {**NETS, "expert": toys.guess_expert, "expert_episodes": 10, "batch_size": 4}),
-    "DAgger": (rl.DAgger, {**REPLAY, **BOX, "expert": toys.guess_box_expert, "continuous_loss": "nll"}),
-    "FrozenReward": (rl.DQN, {**REPLAY, **FROZEN, "train_freq": 4, "target_update_interval": 20}),
-    "GAIL": (rl.PPO, {**ROLLOUT, **ONLINE, "batch_size": 16, "n_epochs": 1}),
-    "BoltzmannQ": (globals()["BoltzmannQ"], REPLAY),
-    "Tabular": (Tabular, {}),
-    "QLearning": (rl.QLearning, {**TABLE, "count_bonus": 0.05}),
-    "CMAE": (rl.CMAE, {**TABLE, "buffer_size": 200, "batch_size": 64, "space_episodes": 3, "mixing_episodes": 500}),
-    "Teleporter": (rl.Teleporter, TIERS),
-    "MetaTeleporter": (rl.MetaTeleporter, {**TIERS, "tier_delay": 1}),
-    "Counterfactual": (rl.Counterfactual, {**TIERS, "edits": (1, 2), "editor_delay": 2}),
-    "BMPS": (rl.BMPS, {**TREE, "n_instances": 16, "random_candidates": 11, "local_candidates": 4}),
-    "LearnedSearch": (rl.LearnedSearch, {**SEARCH, "n_steps": 4}),
+    "DQN": Case(rl.DQN, {**REPLAY, **PRIORITIES, "target_update_interval": 20, "double": True, "dueling": True}),
+    "PPO": Case(rl.PPO, {**ROLLOUT, "batch_size": 8, "n_epochs": 2, "target_kl": 0.02, "clip_range": [0.2, 0.1]}),
+    "A2C": Case(rl.A2C, {**ROLLOUT, **BOX, "critic_learning_rate": 1e-3}),
+    "REINFORCE": Case(rl.REINFORCE, ROLLOUT),
+    "SAC": Case(rl.SAC, {**REPLAY, **BOX, "ent_coef": "auto_0.1", "target_update_interval": 2}),
+    "DDPG": Case(
+        rl.DDPG, {**REPLAY, **BOX, "action_noise": rl.OrnsteinUhlenbeckNoise(1.0), "exploration_initial_eps": 1}
+    ),
+    "TD3": Case(rl.TD3, {**REPLAY, **BOX, **PRIORITIES}),
+    "Hindsight": Case(rl.DQN, {**REPLAY, **HINDSIGHT, "target_update_interval": 20, "warmup_episodes": 3}),
+    "BC": Case(rl.BC, {**NETS, "expert": toys.guess_expert, "expert_episodes": 10, "batch_size": 4}, steps_env=False),
+    "DAgger": Case(rl.DAgger, {**REPLAY, **BOX, "expert": toys.guess_box_expert, "continuous_loss": "nll"}),
+    "FrozenReward": Case(rl.DQN, {**REPLAY, **FROZEN, "train_freq": 4, "target_update_interval": 20}),
+    "GAIL": Case(rl.PPO, {**ROLLOUT, **ONLINE, "batch_size": 16, "n_epochs": 1}),
+    "BoltzmannQ": Case(globals()["BoltzmannQ"], REPLAY),
+    "Tabular": Case(Tabular, {}, has_gradients=False),
+    "QLearning": Case(rl.QLearning, {**TABLE, "count_bonus": 0.05}, has_gradients=False, whole_episodes=True),
+    "CMAE": Case(
+        rl.CMAE,
+        {**TABLE, "buffer_size": 200, "batch_size": 64, "space_episodes": 3, "mixing_episodes": 500},
+        has_gradients=False,
+        whole_episodes=True,
+    ),
+    "Teleporter": Case(rl.Teleporter, TIERS),
+    "MetaTeleporter": Case(rl.MetaTeleporter, {**TIERS, "tier_delay": 1}),
+    "Counterfactual": Case(rl.Counterfactual, {**TIERS, "edits": (1, 2), "editor_delay": 2}),
+    "BMPS": Case(
+        rl.BMPS,
+        {**TREE, "n_instances": 16, "random_candidates": 11, "local_candidates": 4},
+        steps_env=False,
+        has_gradients=False,
+        own_task=OwnTask(episodes=20_000, bar=1.19, settings={"n_instances": 100}),
+    ),
+    "LearnedSearch": Case(
+        rl.LearnedSearch,
+        {**SEARCH, "n_steps": 4},
+        has_gradients=False,
+        needs_mask=True,
+        own_task=OwnTask(episodes=30, bar=-45),
+    ),
 }
-WITH_GRADIENTS = [name for name, (cls, _) in CASES.items() if hasattr(cls, "make_updater")]
-FROM_DATA = ("BC", "BMPS")  # they learn from fixed data or instances, and step no environment
-IN_EPISODES = ("QLearning", "CMAE")  # a cycle lasts until each environment has ended an episode
-# These need a task of their own. For each: episodes, and a return over them that only learning reaches.
-OWN_TASK = {"BMPS": (20_000, 1.19), "LearnedSearch": (30, -45)}
 BUDGET, EPOCH = 256, 96
+LONGEST_CYCLE = 2 * 20  # of whole episodes: two environments, and the toy task's time limit
+
+
+def having(capability):
+    """The names of the cases that have a capability, to parametrise a test with."""
+    return [name for name, case in CASES.items() if getattr(case, capability)]
 
 
 def make(name, seed=0, **overrides):
     L.seed_everything(seed, verbose=False)
-    cls, settings = CASES[name]
+    case = CASES[name]
     common = {"n_envs": 2, "total_timesteps": BUDGET, "epoch_timesteps": EPOCH, "eval_episodes": 2}
-    return cls(**{"env": "toys/Guess-v0", **common, **settings, **overrides})
+    return case.cls(**{"env": "toys/Guess-v0", **common, **case.settings, **overrides})
 
 
 def cycle_ends(name, step):
     """Where the first cycle that reaches `step` can end."""
-    if name in IN_EPISODES:
-        return range(step, min(step + 2 * 20, BUDGET + 1))
+    if CASES[name].whole_episodes:
+        return range(step, min(step + LONGEST_CYCLE, BUDGET + 1))
     cycle = make(name).timesteps_per_cycle
     return [-(-step // cycle) * cycle]
 

@@ -13,7 +13,7 @@ import torch
 import rl_lightning as rl
 from rl_lightning.batch import named_leaves
 from tests import toys
-from tests.conformance.cases import CASES, OWN_TASK, make
+from tests.conformance.cases import CASES, make
 from tests.helpers import trainer, weights
 
 STOP_AFTER_ROUNDS = 5
@@ -40,6 +40,16 @@ class Witness(L.Callback):
             os.kill(os.getpid(), signal.SIGTERM)
 
 
+def uneven_episodes(case):
+    """Settings under which rank 1 never ends a training episode of the toy task."""
+    end = 0.5 if os.environ.get("LOCAL_RANK", "0") == "0" else 0.0
+    return {
+        "env": lambda end=end, **kwargs: toys.Guess(end=end, **kwargs),
+        "eval_env": lambda **kwargs: gym.make("toys/Guess-v0", **kwargs),
+        "eval_env_kwargs": case.settings.get("env_kwargs", {}),
+    }
+
+
 def main(folder, devices, accelerator, phase):
     def run(name, label, ckpt_path=None, precision="32-true", **settings):
         agent, witness = make(name, seed=int(ckpt_path is not None), **settings), Witness(label == "stopped")
@@ -57,18 +67,15 @@ def main(folder, devices, accelerator, phase):
         outcome = {"weights": weights(agent), "first": witness.first, "status": status, "compiled": compiled}
         torch.save({**outcome, "rounds": fitter.global_step}, folder / f"{name}-{label}-{fitter.global_rank}.pt")
 
-    for name, (_, settings) in CASES.items():
+    for name, case in CASES.items():
         if phase == "first":
             run(name, "unbroken")
             run(name, "stopped")
         elif phase == "second":
             run(name, "resumed", next((folder / f"{name}-stopped").glob("interrupted-*.ckpt")))
         if phase == "second" and devices > 1:
-            end = 0.5 if os.environ.get("LOCAL_RANK", "0") == "0" else 0.0  # rank 1 never ends an episode
-            kwargs = settings.get("env_kwargs", {})
-            uneven = {"env": lambda end=end, **kwargs: toys.Guess(end=end, **kwargs), "eval_env_kwargs": kwargs}
-            uneven["eval_env"] = lambda **kwargs: gym.make("toys/Guess-v0", **kwargs)
-            run(name, "uneven", **{} if name in OWN_TASK else uneven)
+            if case.plays_toy_task:
+                run(name, "uneven", **uneven_episodes(case))
             run(name, "bf16", precision="bf16-mixed")
             if name in COMPILED_ON_TWO_RANKS:
                 run(name, "compiled", compile=True)

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from tests.conformance.cases import WITH_GRADIENTS, make
+from tests.conformance.cases import having, make
 from tests.conformance.test_precision import GPU
 from tests.helpers import assert_same, fit, saved, weights
 
-pytestmark = pytest.mark.parametrize("name", WITH_GRADIENTS)
+pytestmark = pytest.mark.parametrize("name", having("has_gradients"))
 
 
 def test_compiled_agrees_with_eager_and_compiles_once_under_a_schedule(name, monkeypatch):

@@ -1,9 +1,11 @@
 """DDP, signals and exact resume, in real processes. One pair of runs serves all agents, since a start costs seconds."""
 
+import itertools
+
 import pytest
 import torch
 
-from tests.conformance.cases import BUDGET, CASES, IN_EPISODES
+from tests.conformance.cases import BUDGET, CASES, having
 from tests.conformance.processes import COMPILED_ON_TWO_RANKS, STOP_AFTER_ROUNDS
 from tests.helpers import assert_same, python
 
@@ -42,7 +44,10 @@ def assert_exact_resume(runs, name):
         *(runs(name, label) for label in ("unbroken", "stopped", "resumed")), strict=True
     ):
         assert stopped["rounds"] == STOP_AFTER_ROUNDS < unbroken["rounds"]
-        assert name in IN_EPISODES or unbroken["rounds"] == resumed["rounds"]
+        if CASES[name].whole_episodes:  # a resume leaves out the rounds that the last episode had already covered
+            assert stopped["rounds"] < resumed["rounds"] <= unbroken["rounds"]
+        else:
+            assert resumed["rounds"] == unbroken["rounds"]
         assert_same(resumed["weights"], unbroken["weights"])
 
 
@@ -58,7 +63,10 @@ def test_sigterm_to_one_rank_stops_both(two_ranks, name):
     assert [rank["status"] for rank in two_ranks(name, "stopped")] == [143, 0]
 
 
-@pytest.mark.parametrize("label", ["unbroken", "bf16", "uneven"])
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [*itertools.product(CASES, ["unbroken", "bf16"]), *itertools.product(having("plays_toy_task"), ["uneven"])],
+)
 def test_ranks_finish_with_equal_weights(two_ranks, name, label):
     first, second = two_ranks(name, label)
     assert_same(first["weights"], second["weights"])

@@ -1,6 +1,7 @@
 """What every agent gets from a stock Trainer."""
 
 import csv
+import math
 import warnings
 from datetime import timedelta
 from pathlib import Path
@@ -14,33 +15,46 @@ from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, IterableDataset
 
 import rl_lightning as rl
-from tests.conformance.cases import BUDGET, CASES, EPOCH, FROM_DATA, IN_EPISODES, OWN_TASK, cycle_ends, make, stored
+from tests.conformance.cases import BUDGET, CASES, EPOCH, LONGEST_CYCLE, cycle_ends, having, make, stored
 from tests.helpers import assert_same, fit, saved, weights
 
-pytestmark = pytest.mark.parametrize("name", CASES)
+
+@pytest.fixture(params=CASES)
+def name(request):
+    return request.param
 
 
-def test_dataloader_steps_the_environment(name):
+def test_a_case_declares_gradients_exactly_if_its_agent_has_updaters(name):
+    assert CASES[name].has_gradients == hasattr(CASES[name].cls, "make_updater")
+
+
+def test_dataloader_advances_one_round_at_a_time(name):
     agent = make(name)
     loader = agent.train_dataloader()
     rounds = iter(loader)
     assert isinstance(loader.dataset, IterableDataset)
     assert agent.num_timesteps == 0
     next(rounds)
-    assert name in FROM_DATA or agent.num_timesteps == stored(agent)
-    assert agent.num_timesteps in cycle_ends(name, 1 if name in IN_EPISODES else agent.timesteps_per_round)
+    assert agent.num_timesteps in cycle_ends(name, 1 if CASES[name].whole_episodes else agent.timesteps_per_round)
+
+
+@pytest.mark.parametrize("name", having("steps_env"))
+def test_dataloader_steps_the_environment_and_each_step_is_stored(name):
+    agent = make(name)
+    next(iter(agent.train_dataloader()))
+    assert stored(agent) == agent.num_timesteps > 0
 
 
 def test_learns_a_toy_task(name):
-    settings = {"n_instances": 100} if name == "BMPS" else {}
-    agent = fit(make(name, total_timesteps=1200, epoch_timesteps=1200, **settings))
-    if name in OWN_TASK:
-        episodes, bar = OWN_TASK[name]
-        assert make(name).evaluate(episodes, seed=5)["return"] < bar < agent.evaluate(episodes, seed=5)["return"]
-        return
-    result = agent.evaluate(episodes=30, seed=5)
-    assert result["success"] > 0.9
-    assert result["return"] > 0.6 * result["length"]
+    task = CASES[name].own_task
+    agent = fit(make(name, total_timesteps=1200, epoch_timesteps=1200, **(task.settings if task else {})))
+    if task:
+        untrained, trained = (each.evaluate(task.episodes, seed=5)["return"] for each in (make(name), agent))
+        assert untrained < task.bar < trained
+    else:
+        result = agent.evaluate(episodes=30, seed=5)
+        assert result["success"] > 0.9
+        assert result["return"] > 0.6 * result["length"]
 
 
 def test_bare_trainer_stops_at_the_budget_without_warnings(name):
@@ -53,7 +67,11 @@ def test_bare_trainer_stops_at_the_budget_without_warnings(name):
     ] == []
     assert 201 <= agent.num_timesteps < 201 + agent.timesteps_per_cycle
     assert trainer.max_epochs == -1
-    assert name in IN_EPISODES or trainer.global_step == agent.num_timesteps // agent.timesteps_per_round
+    span = agent.timesteps_per_round
+    if CASES[name].whole_episodes:  # an epoch's last episode runs into the next epoch, which then needs fewer rounds
+        assert (201 - 201 // EPOCH * LONGEST_CYCLE) / span <= trainer.global_step <= math.ceil(201 / span)
+    else:
+        assert trainer.global_step == agent.num_timesteps // span
     assert rl.load(trainer.checkpoint_callback.best_model_path, trust=True).num_timesteps == agent.num_timesteps
 
 
@@ -76,7 +94,11 @@ def test_logs_and_evaluations_follow_environment_steps(name):
     for row, due in zip([row for row in rows if row["eval/return"]], (100, 200, BUDGET), strict=True):
         assert int(row["step"]) in cycle_ends(name, due)
     assert {key.partition("/")[0] for key in rows[0]} <= {"train", "eval", "loss", "time", "step"}
-    assert name in FROM_DATA or any(row["train/return"] and row["train/success"] for row in rows)
+    if CASES[name].steps_env:
+        assert any(row["train/return"] and row["train/success"] for row in rows)
+    else:  # it logs how training goes, but has no training episodes that could succeed
+        assert any(value for row in rows for key, value in row.items() if key.startswith("train/"))
+        assert "train/success" not in rows[0]
 
 
 def test_the_end_is_saved_even_between_checkpoint_intervals(name):
@@ -116,7 +138,7 @@ def test_loaded_agent_acts_alike_and_evaluation_changes_nothing(name):
     loaded, before = rl.load(saved(agent), trust=True), weights(agent)
     agent.observation_space.seed(0)
     observations = [agent.observation_space.sample() for _ in range(20)]
-    masks = np.ones((20, agent.action_space.n)) if name == "LearnedSearch" else None
+    masks = np.ones((20, agent.action_space.n)) if CASES[name].needs_mask else None
     np.testing.assert_array_equal(
         loaded.act(observations, action_mask=masks), agent.act(observations, action_mask=masks)
     )
@@ -126,15 +148,28 @@ def test_loaded_agent_acts_alike_and_evaluation_changes_nothing(name):
     assert_same(weights(agent), before)
 
 
+@pytest.mark.parametrize("name", having("needs_mask"))
+def test_acting_without_a_needed_mask_is_refused(name):
+    agent = make(name)
+    with pytest.raises(rl.SettingError, match="action_mask"):
+        agent.act(agent.observation_space.sample())
+
+
 def test_init_from_takes_the_policy_and_starts_a_new_run(name):
     source = fit(make(name))
     agent = make(name, seed=1, init_from=saved(source))
     assert agent.num_timesteps == 0
-    assert name in FROM_DATA or stored(agent) == 0
     assert_same(agent.policy.state_dict(), source.policy.state_dict())
     saved(fit(agent), "second.ckpt")
     Path("agent.ckpt").unlink()
     assert rl.load("second.ckpt", trust=True).num_timesteps == BUDGET
+
+
+@pytest.mark.parametrize("name", having("steps_env"))
+def test_init_from_leaves_the_stored_steps_behind(name):
+    source = fit(make(name), max_epochs=1)
+    assert stored(source) > 0
+    assert stored(make(name, seed=1, init_from=saved(source))) == 0
 
 
 def test_dataloader_workers_are_refused(name):

@@ -37,7 +37,7 @@ def write(target):
     main(["fit", *FIT, "--run_folder=run", "--trainer.max_epochs=1"])
     shutil.copy("run/config.yaml", target)
     shutil.copy("run/checkpoints/last.ckpt", target)
-    agents = {name: fit(make(name), max_epochs=1) for name, (cls, _) in CASES.items() if hasattr(rl, cls.__name__)}
+    agents = {name: fit(make(name), max_epochs=1) for name, case in CASES.items() if hasattr(rl, case.cls.__name__)}
     agents["OfflineGAN"] = fit(small(encoder="none", random_action_share=1.0), max_epochs=1)
     with tarfile.open(target / "agents.tar.xz", "w:xz") as archive:
         for name, agent in agents.items():
