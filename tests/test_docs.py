@@ -1,13 +1,15 @@
+import copy
 import re
 import shlex
 import sys
 from pathlib import Path
 
+import lightning as L
 import pytest
 
 import rl_lightning as rl
 from rl_lightning.cli import main
-from tests.helpers import ROOT
+from tests.helpers import ROOT, assert_same
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
@@ -18,10 +20,25 @@ def blocks(language):
 
 
 @pytest.mark.parametrize("block", blocks("python"))
-def test_python_examples_run(block):
-    names = {}
+def test_python_examples_train_to_their_budget_and_their_agents_act(block, monkeypatch):
+    names, fitted, fit = {}, {}, L.Trainer.fit
+
+    def noted(trainer, model, *args, **kwargs):  # an example need not give its agent a name
+        fitted[model] = copy.deepcopy(model.policy.state_dict())
+        return fit(trainer, model, *args, **kwargs)
+
+    monkeypatch.setattr(L.Trainer, "fit", noted)
     exec(block, names)
-    assert "agent" not in names or names["agent"].policy is not None
+    assert bool(fitted) == (".fit(" in block)
+    for agent, untrained in fitted.items():
+        assert agent.finished
+        with pytest.raises(AssertionError):
+            assert_same(agent.policy.state_dict(), untrained)
+    for agent in {*fitted, *(value for value in names.values() if isinstance(value, rl.Agent))}:
+        agent.observation_space.seed(0)
+        for deterministic in (True, False):
+            action = agent.act(agent.observation_space.sample(), episode_start=True, deterministic=deterministic)
+            assert agent.action_space.contains(action)
 
 
 @pytest.mark.parametrize("block", blocks("yaml"))
