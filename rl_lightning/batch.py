@@ -1,7 +1,7 @@
 """Named arrays that share a leading dimension. An observation is one array, or a flat dictionary of arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ import torch
 Leaf = TypeVar("Leaf")
 Mapped = TypeVar("Mapped")
 Array = TypeVar("Array", np.ndarray, torch.Tensor)
-Tree = Leaf | dict[str, Leaf]  # an observation is a Tree[np.ndarray] until it is drawn, and then a Tree[Tensor]
+# An observation is a Tree[np.ndarray] until it is drawn, and then a Tree[Tensor].
+Tree: TypeAlias = Leaf | dict[str, Leaf]
 Index = int | slice | Sequence[int] | np.ndarray | torch.Tensor
 
 

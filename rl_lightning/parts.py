@@ -19,7 +19,7 @@ Kind = TypeVar("Kind")
 Choice = Callable[..., Any] | str | Settings
 
 # A public class is stored under its public name, so that moving it between files breaks no checkpoint.
-_PUBLIC_MODULES = (
+PUBLIC_MODULES = (
     "rl_lightning",
     "rl_lightning.networks",
     "rl_lightning.memory",
@@ -76,7 +76,7 @@ def is_spec(value: Any) -> bool:
 def path_of(target: Callable[..., Any]) -> str:
     """The import path of a class or function."""
     module, name = getattr(target, "__module__", None), getattr(target, "__qualname__", "")
-    for home in (*_PUBLIC_MODULES, module or ""):
+    for home in (*PUBLIC_MODULES, module or ""):
         if home in sys.modules and getattr(sys.modules[home], name, None) is target:
             return f"{home}.{name}"
     raise NotStorable

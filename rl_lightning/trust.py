@@ -4,6 +4,7 @@ Text from such a checkpoint is marked as it is read, and carries its mark wherev
 arguments, a worker process, or an agent that starts from its weights. Nothing in the file can remove the mark.
 """
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -87,6 +88,12 @@ def import_path(path: str) -> Any:
     if not hasattr(home, name):
         raise SettingError(f"{module} has no {name}.{suggest(name, dir(home))}")
     return getattr(home, name)
+
+
+def imported(path: str) -> Any:
+    """The object at a path whose module is imported already, or else `None`."""
+    module, _, name = path.rpartition(".")
+    return getattr(sys.modules.get(module), name, None)
 
 
 def env_id(name: str) -> str:

@@ -1,7 +1,7 @@
 """Advantage actor-critic: the synchronous form of A3C (Mnih et al., 2016)."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch import Tensor
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
 from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.core.update.optimizers import OptimizerFactory
 from rl_lightning.functional import policy_gradient_loss, standardize, value_loss
 from rl_lightning.settings import (
     Count,
@@ -23,7 +24,7 @@ from rl_lightning.settings import (
 class A2C(OnPolicyAgent):
     """Advantage actor-critic, for discrete and continuous actions: one update for each short rollout."""
 
-    default_optimizer = functools.partial(torch.optim.RMSprop, eps=1e-5)
+    default_optimizer: ClassVar[OptimizerFactory] = functools.partial(torch.optim.RMSprop, eps=1e-5)
 
     def __init__(
         self,

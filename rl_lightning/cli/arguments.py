@@ -11,22 +11,39 @@ from typing import Any
 
 import yaml
 
-from rl_lightning import settings
+from rl_lightning import settings, trust
 from rl_lightning.cli import config_files, presets
 from rl_lightning.core.store import checkpoints
-from rl_lightning.core.store.trust import require_trusted
 from rl_lightning.errors import CheckpointError, SettingError
+from rl_lightning.settings import Settings
 from rl_lightning.state import State
+
+_SAVED = ("seed_everything", "threads", "monitor", "trainer")  # what a checkpoint may say beside its agent's settings
 
 
 @dataclass
 class Request:
     """The parser's arguments, and the checkpoint that they name, if any."""
 
-    args: list[str]
+    command: str
+    args: list[str] = field(default_factory=list)
     checkpoint: State | None = None
-    typed: set[str] = field(default_factory=set)
-    beyond_text: dict[str, Any] = field(default_factory=dict)  # saved settings that the parser cannot carry
+    untrusted: str | None = None  # the checkpoint's path, unless --trust was typed
+    typed: set[str] = field(default_factory=set)  # the names of the typed options
+    named: set[str] = field(default_factory=set)  # the text of the user's own options and files
+    beyond_text: Settings = field(default_factory=dict)  # saved settings that the parser cannot carry
+
+    def mark(self, value: Any) -> Any:
+        """Parsed settings, in which all text that the user did not give counts as the checkpoint's."""
+        return value if self.untrusted is None else trust.mark(value, self.untrusted, self._is_named)
+
+    def _is_named(self, text: str) -> bool:
+        found = trust.imported(text)  # the parser may spell a path differently
+        return text in self.named or (found is not None and any(found is trust.imported(each) for each in self.named))
+
+    def has_typed(self, setting: str) -> bool:
+        """Whether a setting such as "model.memory" was typed, or one inside it."""
+        return any(f"{config_files.without_init_args(name)}.".startswith(f"{setting}.") for name in self.typed)
 
 
 def pairs_of(options: list[str]) -> list[tuple[str, str | None]]:
@@ -51,19 +68,19 @@ def _refuse_own_rate(value: Any, name: str = "") -> None:
         _refuse_own_rate(item, f"{name}.{key}")
 
 
-def without_default_rates(init_args: dict[str, Any]) -> None:
+def without_default_rates(init_args: Settings) -> None:
     """Remove the `lr` that the parser filled in."""
     for name, value in init_args.items():
         if name.endswith("optimizer") and isinstance(value, dict):
             value.get("init_args", {}).pop("lr", None)
 
 
-def _as_option(config: dict[str, Any]) -> str:
+def _as_option(config: Settings) -> str:
     _refuse_own_rate(config)
     return f"--config={json.dumps(config_files.tidy(config), default=str)}"
 
 
-def _for_command(config: dict[str, Any], command: str) -> dict[str, Any]:
+def _for_command(config: Settings, command: str) -> Settings:
     """Evaluating needs the agent's settings, and nothing of the machine or the callbacks that it trained with."""
     return config if command == "fit" else {key: config[key] for key in ("model", "threads") if key in config}
 
@@ -71,19 +88,20 @@ def _for_command(config: dict[str, Any], command: str) -> dict[str, Any]:
 def prepare(command: str, options: list[str]) -> Request:
     """Read the files that the options name."""
     pairs = pairs_of(options)
-    request = Request([], typed={name.removeprefix("--") for name, _ in pairs})
+    request = Request(command, typed={name.removeprefix("--") for name, _ in pairs})
     path, folder, files = None, None, []
-    named: list[Any] = []  # what the user wrote, and so trusts
     # Files come first wherever they stand, so that a typed option always wins; the algorithm comes before its settings.
     for name, value in sorted(pairs, key=lambda pair: pair[0] != "--model"):
         if name == "--config" and value is not None:
             config = config_files.read(presets.find(value))
-            named.append(config)
+            request.named.update(texts(config))
             path, folder = path or config.get("ckpt_path"), folder or config.get("run_folder")
             files.append(_as_option(_for_command(config, command) | {k: config[k] for k in config if k == "ckpt_path"}))
         else:
             _refuse_own_rate(config_files.inline(value) if name.endswith("optimizer") else None, name)
-            named.append(config_files.inline(value))
+            request.named.update(texts(config_files.inline(value)))
+            if value and value.endswith((".yaml", ".yml", ".json")) and Path(value).is_file():  # the parser reads these
+                request.named.update(texts(config_files.inline(Path(value).read_text(errors="replace"))))
             path, folder = value if name == "--ckpt_path" else path, value if name == "--run_folder" else folder
             if name == "--model.reward" and re.fullmatch(r"preset:.*|.*\.ckpt", value or ""):
                 value = json.dumps({"class_path": "rl_lightning.FrozenReward", "init_args": {"model": value}})
@@ -93,15 +111,13 @@ def prepare(command: str, options: list[str]) -> Request:
         request.args.append(f"--ckpt_path={path}")
     if path is not None:
         request.checkpoint = checkpoints.read(path)
-        saved = _for_command(_saved_config(request, path), command)
-        if "trust" not in request.typed:
-            require_trusted(_without(_without_typed(saved, request.typed), set(_texts(named))), path)
-        files.insert(0, _as_option(saved))
+        request.untrusted = None if "trust" in request.typed else str(path)
+        files.insert(0, _as_option(_for_command(_saved_config(request, path), command)))
     elif command == "test" and not any("help" in name or name in ("-h", "print_config") for name in request.typed):
         raise SettingError("test needs --ckpt_path, such as lightning_logs/version_0/checkpoints/best.ckpt.")
     elif command == "predict" and not files and "model" not in request.typed:
         files = ["--model=BC"]  # it takes any spaces, and only carries the environment's settings
-    request.args[:0] = [command, *files]
+    request.args[:0] = files
     return request
 
 
@@ -112,30 +128,33 @@ def naming_lines(options: list[str]) -> Iterator[None]:
     try:
         yield
     except SettingError as error:
-        typed = {name.lstrip("-") for name, _ in pairs}
+        # The library's own messages mostly begin with the setting's name.
+        key = config_files.without_init_args(error.key or str(error).partition(" ")[0])
+        typed = Request("", typed={name.lstrip("-") for name, _ in pairs})
+        keys = [] if typed.has_typed(key) or typed.has_typed(f"model.{key}") else [key, f"model.{key}"]
         for path in reversed([Path(value).expanduser() for name, value in pairs if name == "--config" and value]):
             with suppress(SettingError, yaml.YAMLError):
-                if str(path) not in str(error) and (line := config_files.line_behind(str(error), path, typed)):
-                    error.args = (f"{path}, line {line}: {error}",)
+                if str(path) not in str(error) and (lines := [n for k in keys if (n := config_files.line_of(k, path))]):
+                    error.args = (f"{path}, line {lines[0]}: {error}",)
                     break
         raise
 
 
-def _saved_config(request: Request, path: str) -> dict[str, Any]:
-    record = checkpoints.record_of(request.checkpoint)
+def _saved_config(request: Request, path: str) -> Settings:
+    record = checkpoints.record_of(request.checkpoint or {})
     if record["class_path"] is None:
         raise CheckpointError(f"{path} holds a {record['algorithm']}, which cannot be imported. Open it from Python.")
     init_args = {}
     for name, value in record["settings"].items():
         if settings.is_unsaved(value):
-            if f"model.{name}" not in request.typed and f"model.init_args.{name}" not in request.typed:
+            if not request.has_typed(f"model.{name}"):
                 raise CheckpointError(f"{path} could not hold {name}, a Python object. Give --model.{name} again.")
         elif _survives_as_text(value, exact=name.endswith("env_kwargs")):
             init_args[name] = copy.deepcopy(value)
         else:
             request.beyond_text[name] = value
     without_default_rates(init_args)
-    config = copy.deepcopy(record["config"] or {})
+    config = {key: copy.deepcopy(value) for key, value in (record["config"] or {}).items() if key in _SAVED}
     return config | {"model": {"class_path": record["class_path"], "init_args": init_args}}
 
 
@@ -146,25 +165,10 @@ def _survives_as_text(value: Any, exact: bool) -> bool:
         return False
 
 
-def _texts(value: Any) -> Iterator[str]:
+def texts(value: Any) -> Iterator[str]:
+    """All text among some settings' values."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+            yield from texts(item)
     elif isinstance(value, str):
         yield value
-
-
-def _without(value: Any, names: set[str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _without(item, names) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without(item, names) for item in value]
-    return None if isinstance(value, str) and value in names else value
-
-
-def _without_typed(config: dict[str, Any], typed: set[str]) -> dict[str, Any]:
-    """What is checked for trust. An id that the user types replaces the saved one before anything imports it."""
-    skipped = {"init_from", *(name for name in ("env", "eval_env") if f"model.{name}" in typed)}
-    model = config["model"]
-    kept = {k: v for k, v in model["init_args"].items() if k not in skipped or not isinstance(v, str)}
-    return config | {"model": model | {"init_args": kept}}

@@ -1,4 +1,4 @@
-"""`fit`, `test` and `predict`, on LightningCLI."""
+"""`fit`, `test` and `predict`."""
 
 import difflib
 import logging
@@ -10,21 +10,21 @@ from typing import Any
 
 import torch
 import yaml
-from lightning.pytorch import Trainer
+from jsonargparse import Namespace
+from lightning.pytorch import Callback, Trainer, seed_everything
 from lightning.pytorch.callbacks import ProgressBar as LightningProgressBar
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from rl_lightning import checks, parts
-from rl_lightning.cli import arguments, config_files, predict, prerequisites, presets, run_folder
-from rl_lightning.cli.parser import Parser, algorithms
+from rl_lightning import checks, parts, settings, trust
+from rl_lightning.cli import arguments, config_files, mistakes, predict, prerequisites, presets, run_folder
+from rl_lightning.cli.parser import gated, parser_of
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.loop.progress import ProgressBar
-from rl_lightning.core.store import checkpoints, loading
-from rl_lightning.core.store.trust import foreign_name
+from rl_lightning.core.store import checkpoints
 from rl_lightning.errors import SettingError
+from rl_lightning.settings import Settings
 
 
 def _launched_processes() -> int:
@@ -32,98 +32,79 @@ def _launched_processes() -> int:
     return int(os.environ.get("WORLD_SIZE" if "TORCHELASTIC_RUN_ID" in os.environ else "SLURM_STEP_NUM_TASKS", 1))
 
 
-class CLI(LightningCLI):
-    """LightningCLI with presets, resuming from a checkpoint alone, and a run folder."""
+class CLI:
+    """Runs a command: LightningCLI's options, with presets, resuming from a checkpoint alone, and a run folder."""
 
     def __init__(self, request: arguments.Request) -> None:
-        self.request = request
-        algorithms()
-        super().__init__(
-            Agent,
-            subclass_mode_model=True,
-            parser_class=Parser,
-            parser_kwargs={"prog": "rl-lightning"},
-            seed_everything_default=0,
-            trainer_defaults={"devices": 1, "enable_model_summary": False},
-            save_config_callback=None,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-        )
-
-    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
-        return {self.request.args[0]: set()}
-
-    def _prepare_subcommand_parser(self, klass: type, subcommand: str, **kwargs: Any) -> LightningArgumentParser:
-        parser = self.init_parser(**kwargs)
-        self.add_default_arguments_to_parser(parser)
-        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint. Typed options win over its saved ones.")
-        parser.add_argument("--trust", action="store_true", help="Let the checkpoint name code to import and run.")
-        parser.add_argument(
-            "--threads", type=int | None, help="Threads of torch on each rank. Default: its own choice."
-        )
-        if subcommand == "fit":
-            parser.add_argument(
-                "--monitor", type=str | None, help="What best.ckpt is highest in. Default: eval/return."
-            )
-            parser.add_argument(
-                "--run_folder", type=str | None, help="In place of lightning_logs/version_N. A run in it goes on."
-            )
-            parser.add_argument(
-                "--format_version", type=int, default=config_files.FORMAT_VERSION, help="Of a config file."
-            )
-        else:
-            usual = "the agent's eval_episodes" if subcommand == "test" else "10, or 1 for a video"
-            parser.add_argument("--episodes", type=int | None, help=f"Default: {usual}.")
-            parser.add_argument(
-                "--deterministic",
-                type=bool | None,
-                help="Take the best action, or sample. Default: eval_deterministic.",
-            )
-        if subcommand == "predict":
-            predict.add_arguments(parser)
-        parser.add_lightning_class_args(Trainer, "trainer")
-        parser.set_defaults({f"trainer.{name}": value for name, value in self.trainer_defaults.items()})
-        parser.add_lightning_class_args(Agent, "model", subclass_mode=True)
-        return parser
-
-    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        self.config = parser.parse_args(self.request.args)
-        seed = self.config[self.request.args[0]].seed_everything
-        if not 0 <= seed < 2**32:
-            raise checks.refuse("seed_everything", seed, "a whole number from 0 to 4294967295")
-
-    def _parse_ckpt_path(self) -> None:
-        """The saved config is already among the arguments, before the typed ones."""
-
-    def instantiate_classes(self) -> None:
-        parser, config = self._parser(self.subcommand), self.config[str(self.subcommand)]
-        self.options = yaml.safe_load(parser.dump(config, skip_unset=False, format="yaml"))
-        threads = torch.get_num_threads() if config.threads is None else checks.count("threads", config.threads)
-        torch.set_num_threads(threads)
-        # The agent builds its parts from their plain form, as it does when a checkpoint is loaded.
-        model = self.options["model"]
-        arguments.without_default_rates(model.get("init_args", {}))
-        cls = parts.import_path(model["class_path"])
-        if self.subcommand == "fit" and prerequisites.needs_any(model):
-            model.update(prerequisites.fulfil(model, self._train_first, {}))
-            self._set_seed()
-            torch.set_num_threads(threads)
-        chosen = {**model.get("init_args", {}), **model.get("dict_kwargs", {})}
-        if self.request.checkpoint is None:
-            self.model = cls(**chosen)
-        else:
-            typed = {
-                name.removeprefix("model.").removeprefix("init_args.").partition(".")[0] for name in self.request.typed
-            }
-            chosen |= {name: value for name, value in self.request.beyond_text.items() if name not in typed}
-            self.model = loading.restore(cls, chosen, self.request.checkpoint)
-        self.model.run.trusted = self.options["trust"]
-        if self.subcommand != "fit" and self.options["deterministic"] is None:
+        self.request, self.parser = request, parser_of(request.command)
+        with gated(request):
+            config = self._parse()
+            self.options: Settings = yaml.safe_load(self.parser.dump(config, skip_unset=False, format="yaml"))
+        self._prepare_process()
+        self.model = self._make_agent()
+        if request.command != "fit" and self.options["deterministic"] is None:
             self.options["deterministic"] = self.model.eval_deterministic
-        model["class_path"] = parts.path_of(cls)
-        without_model = config.clone()
-        without_model.pop("model")
-        self.trainer_options = dict(parser.instantiate(without_model)["trainer"].items(branches=False))
+        config.pop("model")
+        with gated(request):
+            self.trainer_options: Settings = dict(self.parser.instantiate(config)["trainer"].items(branches=False))
+        getattr(self, request.command)()
+
+    def _parse(self) -> Namespace:
+        args = self.request.args
+        try:
+            if self.request.command == "fit" and "print_config" in self.request.typed and "init_from" in self._stated():
+                args = [*args, "--format_version=1"]  # the defaults that it prints must yield to init_from's settings
+            config = self.parser.parse_args(args)
+        except SettingError as error:
+            raise mistakes.explain(self.parser, args, error) from None
+        if not config.model:
+            raise mistakes.no_model()
+        if not 0 <= config.seed_everything < 2**32:
+            raise checks.refuse("seed_everything", config.seed_everything, "a whole number from 0 to 4294967295")
+        return config
+
+    def _stated(self) -> set[str]:
+        """The agent's settings that options and files give, as opposed to those that the parser fills in."""
+        args = [arg for arg in self.request.args if not arg.startswith("--print_config")]
+        config = self.parser.parse_args(args, defaults=False)
+        given = (config.get("model") or Namespace()).as_dict()
+        stated = given.get("init_args", {}) | given.get("dict_kwargs", {})
+        if config.get("format_version") == 1 and given:  # such a file lists every default
+            defaults = settings.defaults(trust.import_path(given["class_path"]))
+            yielding = [name for name in defaults if stated.get(name) == defaults[name]]
+            return stated.keys() - {name for name in yielding if not self.request.has_typed(f"model.{name}")}
+        return set(stated)
+
+    def _prepare_process(self) -> None:
+        seed, threads = self.options["seed_everything"], self.options["threads"]
+        if seed is not False:
+            self.options["seed_everything"] = seed_everything(None if seed is True else seed, workers=True)
+        if threads is not None:
+            torch.set_num_threads(checks.count("threads", threads))
+
+    def _make_agent(self) -> Agent:
+        """The agent builds its parts from their plain form, as it does when a checkpoint is loaded."""
+        request, trusted = self.request, "trust" in self.request.typed
+        arguments.without_default_rates(self.options["model"].get("init_args", {}))
+        model = request.mark(self.options["model"])
+        cls = trust.import_path(model["class_path"])
+        if request.command == "fit" and prerequisites.needs_any(model):
+            threads, model = torch.get_num_threads(), prerequisites.fulfil(model, self._train_first, {})
+            torch.set_num_threads(threads)
+            self._prepare_process()
+        self.options["model"] = plain = checkpoints.encode(model) | {"class_path": parts.path_of(cls)}
+        chosen = {**model.get("init_args", {}), **model.get("dict_kwargs", {})}
+        if request.checkpoint is not None:
+            kept = {
+                name: value for name, value in request.beyond_text.items() if not request.has_typed(f"model.{name}")
+            }
+            return cls.restore(request.checkpoint, chosen | request.mark(kept), trusted)
+        stated = self._stated() if chosen.get("init_from") else chosen.keys()
+        agent = cls(**{name: value for name, value in chosen.items() if name in stated})
+        agent.run.trusted = trusted
+        for name in (chosen.keys() - stated) & agent.policy_settings().keys():  # so that config.yaml tells the truth
+            plain["init_args"][name] = agent.hparams[name]
+        return agent
 
     def _train_first(self, preset: str) -> str:
         presets.find(preset)
@@ -136,17 +117,14 @@ class CLI(LightningCLI):
             options.append(f"--run_folder={Path(folder, 'first', run_folder.folder_name(preset))}")
         return str(CLI(arguments.prepare("fit", options)).folder.result)
 
-    def _make_trainer(self, *extra: Any, **overrides: Any) -> Trainer:
-        options: Any = self.trainer_options
+    def _make_trainer(self, *extra: Callback, **overrides: Any) -> Trainer:
+        options = self.trainer_options
         given = options["callbacks"] or []
         callbacks = [*(given if isinstance(given, list) else [given]), *extra]
         try:
-            return Trainer(**options | {"callbacks": callbacks} | overrides)
+            return Trainer(**dict(options, callbacks=callbacks, **overrides))
         except (MisconfigurationException, ValueError, RuntimeError) as error:
             raise SettingError(f"trainer: {error}") from None
-
-    def _run_subcommand(self, subcommand: str) -> None:
-        getattr(self, subcommand)()
 
     def prepare_fit(self) -> None:
         """Make the Trainer, and refuse what cannot work. Nothing is written yet."""
@@ -162,7 +140,7 @@ class CLI(LightningCLI):
             *bar, folder, logger=False if logger in (None, True) else logger, enable_checkpointing=True
         )
         self._check_options()
-        agent.check_fit(trainer)
+        agent.prepare_fit(trainer)
         agent.run.require_resumable()
 
     def fit(self) -> None:
@@ -175,7 +153,8 @@ class CLI(LightningCLI):
             print(f"The budget is spent after {agent.num_timesteps:,} steps. Raise --{option} to train on.")
             return
         del options["trust"]
-        folder.resume_options = " --trust" if foreign_name(options) else ""
+        options["format_version"] = config_files.FORMAT_VERSION
+        folder.resume_options = " --trust" if _names_foreign_code(options) else ""
         folder.config_text = yaml.safe_dump(options, sort_keys=False)
         agent.run.config = {key: value for key, value in options.items() if key != "model"}
         if trainer.is_global_zero and getattr(rank_zero_only, "rank", 0) == 0:  # the latter is known before launch
@@ -208,7 +187,7 @@ class CLI(LightningCLI):
             )
         if saved and saved["seed_everything"] != self.options["seed_everything"]:
             raise SettingError(
-                f"A resumed run goes on with its random streams, from seed {saved['seed_everything']}. "
+                f"A resumed run keeps its random streams, from seed {saved['seed_everything']}. "
                 "For another seed, start a new run with --model.init_from."
             )
 
@@ -234,7 +213,7 @@ class CLI(LightningCLI):
 
     def _changes(self) -> str:
         """A sentence, with a leading space, on the settings that differ from the checkpoint's."""
-        saved, now = checkpoints.record_of(self.request.checkpoint)["settings"], self.model.hparams
+        saved, now = checkpoints.record_of(self.request.checkpoint or {})["settings"], self.model.hparams
         changed = [
             f"{name} {old!s:.60} to {now[name]!s:.60}" for name, old in saved.items() if now.get(name, old) != old
         ]
@@ -257,6 +236,13 @@ class CLI(LightningCLI):
 
     def predict(self) -> None:
         predict.predict(self.model, self.options)
+
+
+def _names_foreign_code(options: Settings) -> bool:
+    """Whether a resume will ask for --trust. By now, all that the options name has been imported."""
+    ids = [options["model"].get("init_args", {}).get(name) for name in ("env", "eval_env")]
+    paths = [text for text in arguments.texts(options) if callable(trust.imported(text))]
+    return any(isinstance(name, str) and ":" in name for name in ids) or not all(map(trust.is_own, paths))
 
 
 def run(command: str, options: list[str], cli: type[CLI] = CLI) -> None:

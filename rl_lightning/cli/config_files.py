@@ -9,15 +9,16 @@ import yaml
 
 from rl_lightning.errors import SettingError
 from rl_lightning.files import read_text
+from rl_lightning.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in 1, a setting at its default yields to init_from's
 _EXPONENT_FORM = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$")
 
 
 class _Loader(yaml.SafeLoader):
     """Reads `3e-4` as a number, and refuses a key that is given twice."""
 
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
         for i, key in enumerate(keys):
             if any(key.value == earlier.value for earlier in keys[:i]):
@@ -28,14 +29,15 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT_FORM, list("-+0123456789."))
 
 
-def read(path: Path) -> dict[str, Any]:
+def read(path: Path) -> Settings:
     """The settings in a file."""
     try:
         config = yaml.load(read_text(path), _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if r"\t" in str(error.problem) else ""
-        if error.context_mark and error.problem_mark and error.context_mark.line < error.problem_mark.line:
+        mark = error.problem_mark
+        line = f", line {mark.line + 1}" if mark else ""
+        hint = " Indent with spaces, not tabs." if mark and mark.buffer and mark.buffer[mark.pointer] == "\t" else ""
+        if error.context_mark and mark and error.context_mark.line < mark.line:
             hint = f", {error.context} that begins in line {error.context_mark.line + 1}"
             raise SettingError(f"{path}{line}: {error.problem}{hint}.") from None
         raise SettingError(f"{path}{line}: {error.problem}.{hint}") from None
@@ -43,40 +45,35 @@ def read(path: Path) -> dict[str, Any]:
         raise SettingError(f"Cannot read {path} as YAML: {str(error).splitlines()[0]}") from None
     if not isinstance(config, dict):
         raise SettingError(f"{path} must hold settings such as `model:` and `trainer:`, not {config!r:.60}.")
-    if config.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    if config.get("format_version", FORMAT_VERSION) not in range(1, FORMAT_VERSION + 1):
         raise SettingError(
-            f"{path} has format_version {config['format_version']}, and this release reads {FORMAT_VERSION}. "
+            f"{path} has format_version {config['format_version']}, and this release reads 1 to {FORMAT_VERSION}. "
             "Upgrade rl_lightning."
         )
     return config
 
 
-def _entries(node: Any) -> Iterator[tuple[str, str | None, int]]:
-    """Each key, its value if that is a single one, and its line."""
+def without_init_args(key: str) -> str:
+    """A setting's dotted name as it is typed."""
+    return ".".join(word for word in key.split(".") if word != "init_args")
+
+
+def _lines(node: yaml.Node | None, above: str = "") -> Iterator[tuple[str, int]]:
+    """Each setting's dotted name, and its line."""
     for item in node.value if isinstance(node, yaml.CollectionNode) else ():
-        key, value = item if isinstance(item, tuple) else (None, item)
-        single = value.value if isinstance(value, yaml.ScalarNode) else None
-        yield str(key.value) if key else "", single, (key or value).start_mark.line + 1
-        yield from _entries(value)
+        if isinstance(item, tuple):
+            yield (key := without_init_args(f"{above}{item[0].value}")), item[0].start_mark.line + 1
+            yield from _lines(item[1], f"{key}.")
+        else:
+            yield from _lines(item, above)
 
 
-def line_behind(message: str, path: Path, typed: set[str]) -> int | None:
-    """The line of a file that an error is about: a key that it begins with or quotes, or else a name that it shows."""
-    typed = {name.rpartition(".")[2] for name in typed}
-    entries = [entry for entry in _entries(yaml.compose(read_text(path), _Loader)) if entry[0] not in typed]
-    message = message.partition(" Did you mean")[0]
-    named = re.findall(r"(?:^(?:Each entry of )?|(?:setting|argument|key) '?)(?:\w+\.)*(\w+)", message)
-    named += re.findall(r"(\w+): ", message)
-    for name in reversed(named):
-        found = [(value, line) for key, value, line in entries if key == name not in ("model", "init_args", "trainer")]
-        if found:  # of several with one name, the one whose value is shown
-            return next((line for value, line in found if value and value in message), found[0][1])
-    words = set(re.findall(r"[\w./:-]*\w", message))
-    for key, value, line in entries:
-        name = (value or "").removeprefix("preset:")
-        if re.search(r"[A-Za-z]", name) and (name in words or (key == "class_path" and name.split(".")[-1] in words)):
-            return line
-    return None
+def line_of(key: str, path: Path) -> int | None:
+    """The line of a setting in a file, or else that of the part which it belongs to."""
+    lines = dict(reversed(list(_lines(yaml.compose(read_text(path), _Loader)))))
+    while key not in lines and key.count(".") > 1:
+        key = key.rpartition(".")[0]
+    return lines.get(key)
 
 
 def inline(text: str | None) -> Any:

@@ -1,20 +1,22 @@
-"""LightningCLI's parser, with errors of one or two lines."""
+"""The options of `fit`, `test` and `predict`, on LightningCLI's parser."""
 
 import re
-from typing import Any, NoReturn
+from argparse import HelpFormatter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+from unittest.mock import patch
 
-from lightning.pytorch import Trainer
+import jsonargparse._util
+import lightning.pytorch as pl
 from lightning.pytorch.cli import LightningArgumentParser
 
 import rl_lightning
-from rl_lightning import networks, settings
-from rl_lightning.errors import SettingError, suggest
-
-_UNKNOWN_KEY = r"(?:[Kk]ey|[Oo]ption|accept(?: option)?) '([^']+)'(?: is not (?:expected|accepted))?$"
-_UNKNOWN_OPTION = r"[Uu]nrecognized arguments: --?([^=\s]+)"
-_UNKNOWN_IN_PART = r'key "(\w*(?:optimizer|scheduler|network|noise))".*There is no setting (\S+)'
-_OWN_NAMES = "model trainer seed_everything ckpt_path threads monitor episodes config run_folder class_path init_args"
-_NOISE = ("Subtypes:", "Errors:", "Expected a <class 'NoneType'>", "Does not validate against", "Given value type")
+from rl_lightning import trust
+from rl_lightning.cli import config_files, predict
+from rl_lightning.cli.arguments import Request
+from rl_lightning.core.bases.agent import Agent
+from rl_lightning.errors import CheckpointError, SettingError
 
 
 def algorithms() -> list[type]:
@@ -26,54 +28,62 @@ class Parser(LightningArgumentParser):
     """Raises `SettingError` where the stock parser prints its whole usage."""
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        if isinstance(ex, SettingError):
-            raise ex
-        raise SettingError(_condense(re.sub(r"Given value: (NestedArg|Namespace)\(.*", "", message)))
+        raise SettingError(message)
 
-    def format_help(self, *args: Any, **kwargs: Any) -> str:
+    def format_help(self, *formatter: HelpFormatter | None) -> str:  # type: ignore[override]
         """Without the lists of known subclasses, which run to hundreds of torch's modules."""
-        return re.sub(r",\s+known\s+subclasses:[^)]*\)", ")", super().format_help(*args, **kwargs))
+        return re.sub(r",\s+known\s+subclasses:[^)]*\)", ")", super().format_help(*formatter))
 
 
-def _settings_of(classes: list[Any]) -> set[str]:
-    return {name for cls in classes if isinstance(cls, type) for name in settings.parameters(cls.__mro__)}
+def parser_of(command: str) -> Parser:
+    """The parser of one command's options."""
+    algorithms()
+    parser = Parser(
+        prog=f"rl-lightning {command}", description="", dump_header=[f"lightning.pytorch=={pl.__version__}"]
+    )
+    add = parser.add_argument
+    add("-c", "--config", action="config", help="A preset's name, or a YAML file.")
+    add("--seed_everything", type=bool | int, default=0, help="The seed. True draws one, and false seeds nothing.")
+    add("--ckpt_path", type=str | None, help="A checkpoint. Typed options win over its saved ones.")
+    add("--trust", action="store_true", help="Let the checkpoint name code to import and run.")
+    add("--threads", type=int | None, help="Threads of torch on each rank. Default: its own choice.")
+    if command == "fit":
+        add("--monitor", type=str | None, help="What best.ckpt is highest in. Default: eval/return.")
+        add("--run_folder", type=str | None, help="In place of lightning_logs/version_N. A run in it resumes.")
+        add("--format_version", type=int, default=config_files.FORMAT_VERSION, help="Of a config file.")
+    else:
+        usual = "the agent's eval_episodes" if command == "test" else "10, or 1 for a video"
+        add("--episodes", type=int | None, help=f"Default: {usual}.")
+        add("--deterministic", type=bool | None, help="Take the best action, or sample. Default: eval_deterministic.")
+    if command == "predict":
+        predict.add_arguments(parser)
+    parser.add_lightning_class_args(pl.Trainer, "trainer")
+    parser.set_defaults({"trainer.devices": 1, "trainer.enable_model_summary": False})
+    parser.add_lightning_class_args(Agent, "model", subclass_mode=True, required=False)
+    return parser
 
 
-def _unknown(key: str) -> str:
-    """Names the first word of a dotted key that is no setting, or else the last, and what may have been meant."""
-    public = [getattr(module, name) for module in (rl_lightning, networks) for name in module.__all__]
-    words, known = key.split("."), _settings_of([Trainer, *public]) | set(_OWN_NAMES.split())
-    wrong = next((i for i, word in enumerate(words) if word not in known), len(words) - 1)
-    advice = settings.advice(words[wrong], known - {words[wrong]})
-    return f"There is no setting {'.'.join(words[: wrong + 1])!r} here.{advice}"
+@contextmanager
+def gated(request: Request) -> Iterator[None]:
+    """The parser imports what it reads. Make it ask `trust` first, as the library's own imports do.
 
+    Its public allowlist is global and knows only prefixes, so this replaces the check that precedes each import.
+    """
+    refusals, own_check = [], jsonargparse._util.check_import_path
 
-def _misplaced(option: str) -> str | None:
-    """For an option that lacks its `model.` or `trainer.`."""
-    homes = [
-        home for home, classes in (("model", algorithms()), ("trainer", [Trainer])) if option in _settings_of(classes)
-    ]
-    return f"There is no option --{option}. Did you mean --{homes[0]}.{option}?" if homes else None
+    def check(path: str) -> None:
+        try:
+            trust.require(request.mark(path))
+        except CheckpointError as error:
+            refusals.append(error)
+            raise
+        request.named.add(path)  # it asks again under the class's other names
+        own_check(path)
 
-
-def _condense(message: str) -> str:
-    """The gist of the parser's message. A nested parser's error passes through here once for each level."""
-    names = [cls.__name__ for cls in algorithms()]
-    if re.search(r"required.*\bmodel\b|\bmodel\b.*required", message, re.IGNORECASE):
-        return f"Give --config with a preset or a file, or --model with one of {', '.join(names)}."
-    if found := re.search(_UNKNOWN_KEY, message, re.MULTILINE):
-        return _unknown(found[1])
-    if found := re.search(_UNKNOWN_OPTION, message):
-        return _misplaced(found[1]) or _unknown(found[1])
-    if found := re.search(_UNKNOWN_IN_PART, message, re.DOTALL):
-        return f"{found[1]} has no setting {found[2]}. Its class must be named first, as in --model.{found[1]} CLASS."
-    if found := re.search(r"There is no setting '[^']*' here\..*", message):
-        return found[0]
-    lines = [line.strip(" -") for line in message.splitlines()]
-    text = " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(_NOISE)))
-    text = re.sub(r"<class '([\w.]+)'>", r"\1", re.sub(r'Parser key "([^"]+)":', r"\1:", text))
-    if found := re.search(r"import path.*?: (\w+)\b", text):
-        if near := suggest(found[1], names):
-            return f"There is no algorithm {found[1]!r}.{near}"
-        return f"{text:.300}"
-    return f"{text:.400}"
+    with patch.object(jsonargparse._util, "check_import_path", check):
+        try:
+            yield
+        except Exception:
+            if refusals:  # it takes a refusal for a value of the wrong type
+                raise refusals[0] from None
+            raise

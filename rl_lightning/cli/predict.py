@@ -4,6 +4,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
+from jsonargparse import ArgumentParser
 
 from rl_lightning import checks
 from rl_lightning.core.bases.agent import Agent
@@ -14,9 +15,11 @@ from rl_lightning.core.output import camera, video, window
 from rl_lightning.errors import SettingError
 from rl_lightning.files import check_output
 from rl_lightning.memory import minari_sets
+from rl_lightning.settings import Settings
+from rl_lightning.state import State
 
 
-def add_arguments(parser: Any) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     """Its own options."""
     parser.add_argument(
         "--output",
@@ -31,7 +34,7 @@ def add_arguments(parser: Any) -> None:
 class _Player:
     """Plays `--expert`; or else the checkpoint's policy; or else the config's expert."""
 
-    def __init__(self, agent: Agent, options: dict[str, Any], usual_episodes: int) -> None:
+    def __init__(self, agent: Agent, options: Settings, usual_episodes: int) -> None:
         expert = options["expert"] or (agent if options["ckpt_path"] else agent.hparams.get("expert"))
         if expert is None:
             raise SettingError("predict needs --ckpt_path, or --expert with --model.env or a --config.")
@@ -59,13 +62,13 @@ class _Player:
         means = {"return": np.mean([episode.reward.sum() for episode in recorded]), "length": recorded.length.mean()}
         return self._in_words(means | ({} if recorded.success is None else {"success": recorded.success.mean()}))
 
-    def _in_words(self, means: dict[str, Any]) -> str:
+    def _in_words(self, means: State) -> str:
         scores = ", ".join(f"{name} {means[name]:.2f}" for name in ("return", "success") if name in means)
         episodes = f"{self.episodes:,} episode{'s' * (self.episodes > 1)}"
         return f"{episodes}, {means['length'] * self.episodes:,.0f} steps, from seed {self.seed} ({scores})"
 
 
-def predict(agent: Agent, options: dict[str, Any]) -> None:
+def predict(agent: Agent, options: Settings) -> None:
     """Play episodes to where the options say."""
     output, overwrite = options["output"] or "demonstrations.npz", options["overwrite"]
     if options["window"]:

@@ -4,14 +4,17 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from rl_lightning.errors import about
+from rl_lightning.trust import Untrusted
+
 PREFIX = "preset:"
 
 
 def needs_any(value: Any) -> bool:
-    """Whether a setting, or one nested in it, names a preset."""
+    """Whether a setting, or one nested in it, names a preset. A checkpoint's word is not taken for that."""
     if isinstance(value, dict):
         return any(map(needs_any, value.values()))
-    return isinstance(value, str) and value.startswith(PREFIX)
+    return isinstance(value, str) and value.startswith(PREFIX) and not isinstance(value, Untrusted)
 
 
 def fulfil(value: Any, train: Callable[[str], str], made: dict[str, str]) -> Any:
@@ -19,7 +22,11 @@ def fulfil(value: Any, train: Callable[[str], str], made: dict[str, str]) -> Any
     if not needs_any(value):
         return value
     if isinstance(value, dict):
-        return {key: fulfil(item, train, made) for key, item in value.items()}
+        value = dict(value)
+        for key in value:
+            with about(key):
+                value[key] = fulfil(value[key], train, made)
+        return value
     # Lightning starts the other ranks by running the whole command again, with this process's variables.
     variable = f"RL_LIGHTNING_MADE_{value.encode().hex()}"
     if value not in made:

@@ -11,7 +11,9 @@ from typing import Any
 import lightning.pytorch as pl
 from lightning.pytorch.callbacks import Checkpoint
 
+from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.loop.progress import ProgressBar
+from rl_lightning.core.loop.run import run_of
 from rl_lightning.core.store import checkpoints
 from rl_lightning.errors import CheckpointError, SettingError, warn
 from rl_lightning.files import replacing, shown
@@ -41,7 +43,7 @@ def folder_name(text: str) -> str:
 
 
 def to_continue(ckpt_path: Path, num_timesteps: int) -> Path | None:
-    """The folder of a checkpoint's run, unless going on there would overwrite a later `last.ckpt`."""
+    """The folder of a checkpoint's run, unless resuming there would overwrite a later `last.ckpt`."""
     folder, last = ckpt_path.parent.parent, ckpt_path.with_name("last.ckpt")
     if ckpt_path.parent.name != "checkpoints" or not (folder / "config.yaml").is_file():
         return None
@@ -72,7 +74,7 @@ class RunFolder(Checkpoint):
         return self._path("best") if self._path("best").exists() else self._path("last")
 
     def open_at(self, folder: Path) -> None:
-        """Start in a folder, or go on with the run that it holds."""
+        """Start in a folder, or resume the run that it holds."""
         self.folder = folder
         self.is_new = not self._path("last").exists()
         if (folder / "config.yaml").exists() and not (folder / "checkpoints").is_dir():
@@ -87,55 +89,56 @@ class RunFolder(Checkpoint):
         except OSError as error:
             raise SettingError(f"Cannot write to {folder}: {error.strerror}.") from None
 
-    def setup(self, trainer: pl.Trainer, agent: Any, stage: str) -> None:
+    def setup(self, trainer: pl.Trainer, agent: pl.LightningModule, stage: str) -> None:
         self.folder, self.is_new = trainer.strategy.broadcast((self.folder, self.is_new))
 
-    def on_load_checkpoint(self, trainer: pl.Trainer, agent: Any, checkpoint: State) -> None:
+    def on_load_checkpoint(self, trainer: pl.Trainer, agent: pl.LightningModule, checkpoint: State) -> None:
         checkpoint.get("callbacks", {}).pop("Timer", None)  # max_time limits each command, as a cluster's queue does
 
-    def on_train_start(self, trainer: pl.Trainer, agent: Any) -> None:
-        self._saved_step = agent.num_timesteps
+    def on_train_start(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
+        self._saved_step = run_of(agent).num_timesteps
 
-    def on_train_batch_start(self, trainer: pl.Trainer, agent: Any, *args: Any) -> None:
+    def on_train_batch_start(self, trainer: pl.Trainer, agent: pl.LightningModule, *args: Any) -> None:
         # Only now is the run known to start, so that a refused resume leaves the old config.
         if self.config_text and trainer.is_global_zero:
             with replacing(self.folder / "config.yaml") as file:
                 file.write(self.config_text.encode())
         self.config_text = ""
 
-    def on_validation_end(self, trainer: pl.Trainer, agent: Any) -> None:
+    def on_validation_end(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
         if self.monitor not in trainer.callback_metrics:
             if trainer.is_global_zero:
                 warn(f"No best.ckpt yet: --monitor {self.monitor} is not among {', '.join(trainer.callback_metrics)}.")
             return
         score = trainer.strategy.broadcast(float(trainer.callback_metrics[self.monitor]))
         if score >= self.best_score:  # of two that tie, the one that trained longer is usually the steadier
-            self.best_score, self.best_step = score, agent.num_timesteps
+            self.best_score, self.best_step = score, run_of(agent).num_timesteps
+            assert isinstance(agent, Agent)
             save_memory, agent.save_memory = agent.save_memory, False
             try:
                 self._save(trainer, "best")
             finally:
                 agent.save_memory = save_memory
 
-    def on_train_epoch_end(self, trainer: pl.Trainer, agent: Any) -> None:
+    def on_train_epoch_end(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
         self._save_last(trainer, agent)
 
     def _save(self, trainer: pl.Trainer, name: str) -> None:
         if self.saving:
             trainer.save_checkpoint(self._path(name), weights_only=False)
 
-    def _save_last(self, trainer: pl.Trainer, agent: Any) -> None:
-        if self._saved_step != agent.num_timesteps:
+    def _save_last(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
+        if self._saved_step != run_of(agent).num_timesteps:
             self._save(trainer, "last")
-            self._saved_step = agent.num_timesteps
+            self._saved_step = run_of(agent).num_timesteps
 
-    def save_interrupted(self, trainer: pl.Trainer, agent: Any) -> None:
+    def save_interrupted(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
         """Called by the agent when a signal stops the run."""
         self._save_last(trainer, agent)
         if isinstance(trainer.progress_bar_callback, ProgressBar):
             trainer.progress_bar_callback.close()
         if trainer.is_global_zero:
-            print(f"Stopped at step {agent.num_timesteps:,}.{self._how_to_resume()}", flush=True)
+            print(f"Stopped at step {run_of(agent).num_timesteps:,}.{self._how_to_resume()}", flush=True)
 
     def _how_to_resume(self) -> str:
         command = f"rl-lightning fit --ckpt_path {_quoted(self._path('last'))}{self.resume_options}"
@@ -144,7 +147,7 @@ class RunFolder(Checkpoint):
     def state_dict(self) -> State:
         return {"monitor": self.monitor, "best_score": self.best_score, "best_step": self.best_step}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: State) -> None:
         if not self.is_new and state_dict["monitor"] == self.monitor:
             self.best_score, self.best_step = state_dict["best_score"], state_dict["best_step"]
 
@@ -157,7 +160,7 @@ class RunFolder(Checkpoint):
                 (self.folder / "checkpoints").rmdir()
                 self.folder.rmdir()
 
-    def summary(self, trainer: pl.Trainer, agent: Any) -> str:
+    def summary(self, trainer: pl.Trainer, agent: Agent) -> str:
         """The score, the checkpoints and the TensorBoard command."""
         metrics, lines = trainer.callback_metrics, [f"Trained for {agent.num_timesteps:,} steps."]
         if not agent.finished:

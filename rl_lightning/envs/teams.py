@@ -10,6 +10,7 @@ from gymnasium.core import RenderFrame
 
 from rl_lightning.envs.interface import Choice, Info, Options, ResetResult, StepResult
 from rl_lightning.errors import SettingError, require_extra
+from rl_lightning.trust import env_id
 
 if TYPE_CHECKING:
     from rl_lightning.envs.parallel import ParallelTeam
@@ -92,4 +93,4 @@ def parallel_env(id: str, **kwargs: Any) -> "ParallelTeam":
     require_extra("pettingzoo", "pettingzoo", "parallel_env")
     from rl_lightning.envs.parallel import ParallelTeam
 
-    return ParallelTeam(gym.make(id, **kwargs))
+    return ParallelTeam(gym.make(env_id(id), **kwargs))

@@ -186,7 +186,7 @@ class CMAE(TabularAgent):
         learn(table, nothing, rule, self.memory.steps, drawn, True)
 
     def train_exploration(self, key: int, action: np.ndarray) -> None:
-        """Clear the exploration tables, reward the goal with 1, and pass its value back along the way that led there."""
+        """Clear the exploration tables, reward the goal with 1, and pass its value back along the way to it."""
         steps, path, policy = self.memory.steps, self.memory.backwards_from(key), self.policy
         self.exploration.clear()
         rewarded = np.arange(policy.actions.width) == action[:, None]

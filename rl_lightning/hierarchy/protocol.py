@@ -1,9 +1,8 @@
 """What the hierarchies ask of a grid world."""
 
-from typing import Any
-
 import numpy as np
 
+from rl_lightning.batch import only_leaf
 from rl_lightning.core.collect.collector import Collector
 from rl_lightning.core.collect.environments import EnvSource
 from rl_lightning.envs.wrappers import wrapper_attr
@@ -35,15 +34,14 @@ def deletable_planes(source: EnvSource, planes: int) -> list[int]:
 
 def delete(collector: Collector, source: EnvSource, cells: np.ndarray) -> None:
     """Empty a cell of each running game, or none for −1, and let the collector see the boards."""
-    env: Any = collector.env
     if source.recorded:
-        env.set_attr("cell_to_delete", cells.tolist())
-        boards = env.call("delete_cell")
+        boards = collector.edit("delete", [None if cell < 0 else [cell] for cell in cells.tolist()])
     else:
-        boards = wrapper_attr(env, "delete")(cells)
-    if np.shape(boards[cells.argmax()]) != collector.observation.shape[1:]:
+        boards = wrapper_attr(collector.env, "delete")(cells)
+    before = only_leaf(collector.observation)
+    if np.shape(boards[cells.argmax()]) != before.shape[1:]:
         raise TrainingError(f"delete must return the new observation, not {boards[cells.argmax()]!r:.200}.")
-    collector.observation = np.array(boards, collector.observation.dtype)
+    collector.observation = np.array(boards, before.dtype)
 
 
 def require_players(boards: np.ndarray) -> None:

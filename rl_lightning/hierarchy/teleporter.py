@@ -250,6 +250,6 @@ class Teleporter(OffPolicyAgent):
 
 
 class MetaTeleporter(Teleporter):
-    """A top tier picks a far target, and a middle tier, which is rewarded for reaching that, picks the mover's targets."""
+    """A top tier picks a far target, and a middle tier, rewarded for reaching that, picks the mover's targets."""
 
     tier_patience = {"top": 5, "middle": 1}

@@ -19,6 +19,7 @@ from rl_lightning.core.collect.environments import EnvChoice, EnvSource
 from rl_lightning.core.collect.evaluation import isolated_randomness
 from rl_lightning.envs.deliberation.arms import Bandit, Stopping
 from rl_lightning.envs.deliberation.env import BeliefEnv, belief_env
+from rl_lightning.envs.deliberation.problem import Problem
 from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.metareasoning import simulation
@@ -32,7 +33,7 @@ from rl_lightning.settings import (
 from rl_lightning.state import State
 
 _FIRST_INSTANCE_SEED = 2**32  # above those of evaluations
-_PROBLEMS = {kind.__name__: kind for kind in (Tree, Bandit, Stopping)}
+_PROBLEMS: dict[str, type[Problem]] = {kind.__name__: kind for kind in (Tree, Bandit, Stopping)}
 _CANDIDATES_PER_EPOCH = 10
 _MEAN_PARENT_RANK = 8
 _EXACT_BELIEFS = 1_000_000

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from rl_lightning import checks
+from rl_lightning.core.bases.agent import load
 from rl_lightning.core.collect.evaluation import require_same_spaces
-from rl_lightning.core.store.loading import load
 from rl_lightning.errors import CheckpointError
 from rl_lightning.rewards import formulas, validation
-from rl_lightning.rewards.reward_model import RewardModel
+from rl_lightning.rewards.offline_gan import OfflineGAN
 
 
 def compare(
-    models: Mapping[str, RewardModel | str | os.PathLike[str]],
+    models: Mapping[str, OfflineGAN | str | os.PathLike[str]],
     demonstrations: Any,
     *,
     output: str | os.PathLike[str] | None = None,
@@ -36,7 +36,7 @@ def compare(
     first = None
     for name, choice in models.items():
         model = load(choice, trust=trust) if isinstance(choice, str | os.PathLike) else choice
-        if not isinstance(model, RewardModel):
+        if not isinstance(model, OfflineGAN):
             raise CheckpointError(f"{name} is a {type(model).__name__}, not an OfflineGAN or a MultiLevelGAN.")
         first = first or model
         require_same_spaces(model.policy, first.facts, "the first model", name)

@@ -43,7 +43,8 @@ _UNUSED = ("network", "net_arch", "activation", "gamma", "normalize_rewards", "m
 class OfflineGAN(FixedDataAgent):
     """Learns D(s, a), the probability that a pair comes from the demonstrations. Agents take it in a `FrozenReward`.
 
-    Its discriminator sees a state's embedding and an action's code. A variant overrides `scorer_structure`, `build_decoders` and `encoder_loss`.
+    Its discriminator sees a state's embedding and an action's code. A variant overrides
+    `scorer_structure`, `build_decoders` and `encoder_loss`.
     """
 
     main_score, draws_in_test = "eval/auc", True

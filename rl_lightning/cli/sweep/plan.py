@@ -12,11 +12,11 @@ from typing import Any
 import psutil
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from rl_lightning import checks
+from rl_lightning import checks, settings
 from rl_lightning.cli import arguments, commands, config_files, presets
+from rl_lightning.cli.parser import algorithms
 from rl_lightning.cli.run_folder import folder_name
 from rl_lightning.errors import Error, SettingError
-from rl_lightning.settings import COUNTS
 
 Point = dict[str, str]  # options of `fit` without their dashes, and their values as typed
 
@@ -27,7 +27,6 @@ _REFUSED = {
     "run_folder": "Give --name, or --trainer.default_root_dir.",
     "print_config": "Try it with fit.",
 }
-_COUNTS = {name for names in COUNTS.values() for name in names.split()}
 _POINTS_TRIED = 6
 _NO_DIFFERENCE = ("--config", "--trainer.default_root_dir", "--trust")  # of a config, the contents count
 
@@ -58,6 +57,13 @@ def _by_name(option: str, entries: list[str]) -> dict[str, str]:
     return found
 
 
+def _is_whole(name: str) -> bool:
+    """Whether the algorithms' signatures make a setting a whole number."""
+    found = [setting for cls in algorithms() if (setting := settings.parameters(cls.__mro__).get(name))]
+    kinds = [kind for setting in found for kind in settings.options(setting.parameter.annotation)]
+    return any(getattr(kind, "__origin__", None) is int for kind in kinds)
+
+
 def _distribution(name: str, text: str) -> BaseDistribution:
     if len(values := _split(text)) > 1:
         return CategoricalDistribution(values)
@@ -66,7 +72,7 @@ def _distribution(name: str, text: str) -> BaseDistribution:
         ends, log = (float(low), float(high)), "log" in words
         if set(words) - {"log", "int"} or not ends[0] < ends[1] < float("inf"):
             raise ValueError
-        if "int" in words or name.rpartition(".")[2] in _COUNTS:
+        if "int" in words or _is_whole(name.rpartition(".")[2]):
             return IntDistribution(int(ends[0]), int(ends[1]), log=log)
         return FloatDistribution(*ends, log=log)
     except (ValueError, OverflowError):

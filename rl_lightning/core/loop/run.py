@@ -61,7 +61,7 @@ def _other_ranks(saved: int, now: int) -> str:
 class Run:
     """Opens and closes the training environments, turns the agent's cycles into a stream, and keeps the state.
 
-    Each `Stateful` attribute of the agent that is no module, such as a memory or a noise process, is saved for each rank.
+    Each `Stateful` attribute of the agent, such as a memory or a noise process, is saved for each rank.
     """
 
     def __init__(self, agent: Learner) -> None:

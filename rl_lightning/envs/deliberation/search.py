@@ -14,6 +14,7 @@ from rl_lightning.envs.deliberation.env import MOST_MASKED_ACTIONS
 from rl_lightning.envs.interface import Choice, Options, ResetResult, StepResult
 from rl_lightning.envs.text import TextEnv
 from rl_lightning.errors import SettingError
+from rl_lightning.trust import env_id
 
 
 class Node(NamedTuple):
@@ -58,7 +59,7 @@ class SearchEnv(TextEnv):
             render_mode: "ansi" or "human".
         """
         super().__init__(render_mode)
-        made = gym.make(env, **env_kwargs or {}) if isinstance(env, str) else env(**env_kwargs or {})
+        made = gym.make(env_id(env), **env_kwargs or {}) if isinstance(env, str) else env(**env_kwargs or {})
         self.searched = made.unwrapped
         if not isinstance(moves := self.searched.action_space, spaces.Discrete):
             raise SettingError(f"Search needs Discrete actions, not {moves}.")

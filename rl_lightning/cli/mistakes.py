@@ -1,0 +1,123 @@
+"""Says what the parser refused. The setting at fault is found by parsing again with fewer, not from its message."""
+
+import bisect
+import json
+import textwrap
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+from lightning.pytorch import Trainer
+
+from rl_lightning import parts, settings, trust
+from rl_lightning.cli import config_files
+from rl_lightning.cli.parser import Parser, algorithms
+from rl_lightning.errors import SettingError, suggest
+from rl_lightning.memory import ReplayMemory
+from rl_lightning.settings import Settings
+
+_IMPLIED = {"trainer": Trainer, "memory": ReplayMemory}  # settings whose class need not be named
+_HOMES = (*parts.PUBLIC_MODULES, "torch.optim.lr_scheduler", "lightning.pytorch.callbacks", "lightning.pytorch.loggers")
+
+
+def no_model() -> SettingError:
+    """The error for options that name no algorithm."""
+    names = ", ".join(cls.__name__ for cls in algorithms())
+    return SettingError(f"Give --config with a preset or a file, or --model with one of {names}.")
+
+
+def explain(parser: Parser, args: list[str], error: SettingError) -> SettingError:
+    """A line on the first setting that the parser does not take."""
+    args = [arg for arg in args if not arg.partition("=")[0].endswith(("help", "-h", "print_config"))]
+    taken = next(n for n in range(len(args), -1, -1) if _parsed(parser, args[:n]) is not None)
+    own_words = textwrap.shorten(str(error), 400)
+    if taken == len(args):
+        return SettingError(own_words)
+    before, (name, _, text) = args[:taken], args[taken].partition("=")
+    words, value = name.strip("-+").split("."), config_files.inline(text)
+    if name == "--config" and isinstance(value, dict):
+        entries = list(_entries(value))
+        tries = [[*before, _as_option(entries[:n])] for n in range(len(entries) + 1)]
+        n = bisect.bisect(tries, False, key=lambda each: _parsed(parser, each) is None) - 1
+        before, (words, value) = tries[n], entries[n]
+    parsed = _parsed(parser, before) or {}
+    if words[0] not in parsed:
+        homes: dict[str, list[type]] = {"model": algorithms(), "trainer": [Trainer]}
+        for home in (home for home, classes in homes.items() if any(words[0] in _settings(cls) for cls in classes)):
+            return SettingError(f"There is no option --{words[0]}. Did you mean --{home}.{words[0]}?", words[0])
+        return _unknown(words[:1], parsed)
+    if words[0] == "model" and not parsed["model"] and words[1:] not in ([], ["class_path"]):
+        return no_model()
+    if name == "--config" and words[0] == "model" and words[1:2] not in ([], ["class_path"], ["init_args"]):
+        return _unknown(words[:2], [*_settings(_class_named(parsed["model"]["class_path"])), "init_args"])
+    for word in reversed(words[1:]):
+        value = {word: value}
+    key = ".".join(word for word in words if word != "init_args")
+    return next(_faults(words[:1], value, parsed[words[0]]), SettingError(f"{key}: {own_words}", key))
+
+
+def _parsed(parser: Parser, args: list[str]) -> Settings | None:
+    with suppress(SettingError):
+        return parser.parse_args(args).as_dict()
+    return None
+
+
+def _entries(config: Settings, above: tuple[str, ...] = ()) -> Iterator[tuple[list[str], Any]]:
+    """Each setting of a config, with the keys that lead to it. A class comes before its arguments."""
+    for key in sorted(config, key=lambda key: key != "class_path"):
+        if isinstance(config[key], dict) and (*above, key) in (("trainer",), ("model",), ("model", "init_args")):
+            yield from _entries(config[key], (*above, key))
+        else:
+            yield [*above, *str(key).split(".")], config[key]
+
+
+def _as_option(entries: list[tuple[list[str], Any]]) -> str:
+    config: Settings = {}
+    for (*above, name), value in entries:
+        place = config
+        for key in above:
+            place = place.setdefault(key, {})
+        place[name] = value
+    return f"--config={json.dumps(config)}"
+
+
+def _class_named(name: str) -> type | None:
+    found = (trust.imported(path) for path in (name, *(f"{home}.{name}" for home in _HOMES)))
+    return next((each for each in found if isinstance(each, type)), None)
+
+
+def _settings(cls: type | None) -> dict[str, settings.Setting]:
+    return settings.parameters(cls.__mro__) if cls else {}
+
+
+def _unknown(words: list[str], known: Collection[str]) -> SettingError:
+    key = ".".join(words)
+    return SettingError(f"There is no setting {key!r} here.{settings.advice(words[-1], known)}", key)
+
+
+def _faults(words: list[str], value: Any, earlier: Any) -> Iterator[SettingError]:
+    """What is wrong with a setting's value, as far as signatures tell. `earlier` is the value that it changes."""
+    key, earlier = ".".join(words), earlier if isinstance(earlier, dict) else {}
+    for item in value if isinstance(value, list) else ():
+        yield from _faults(words, item, None)
+    value = {"class_path": value} if key == "model" and isinstance(value, str) else value
+    if not isinstance(value, dict) or words[-1].endswith("kwargs"):
+        return
+    name = str(value.get("class_path") or earlier.get("class_path") or "")
+    cls = _class_named(name) if name else _IMPLIED.get(words[-1])
+    if key == "model" and not cls and (near := suggest(name.rpartition(".")[2], [c.__name__ for c in algorithms()])):
+        yield SettingError(f"There is no algorithm {name!r}.{near}", "model.class_path")
+    given = {k: v for k, v in value.items() if k not in ("class_path", "init_args", "dict_kwargs")}
+    given |= value["init_args"] if isinstance(value.get("init_args"), dict) else {}
+    if given and not (name or cls):
+        hint = f"Its class must be named first, as in --{key} CLASS."
+        yield SettingError(f"{words[-1]} has no setting {next(iter(given))!r}. {hint}", key)
+    for word, item in given.items() if cls else ():
+        if word not in _settings(cls):
+            yield _unknown([*words, str(word)], _settings(cls))
+        elif rule := _settings(cls)[word].rule:
+            try:
+                rule(word, item)
+            except SettingError as error:
+                yield SettingError(str(error), f"{key}.{word}")
+        yield from _faults([*words, word], item, earlier.get("init_args", earlier).get(word))
