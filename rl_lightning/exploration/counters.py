@@ -160,9 +160,8 @@ class Counters(Shared):
 
     def rarest(self, k: int, steps: Steps, slots: np.ndarray, stream: np.ndarray) -> tuple[int, np.ndarray]:
         """A uniform draw among the least counted pairs of a state in `slots` and a legal joint action, tried or not."""
-        slot, joint = _rarest(
-            self.table.rows, self._weights, k, self._columns, steps, slots, np.empty_like(slots), stream
-        )
+        scratch = np.empty_like(slots)
+        slot, joint = _rarest(self.table.rows, self._weights, k, self._columns, steps, slots, scratch, stream)
         if self.count_actions:
             return slot, self._actions[joint]
         masks = steps.action_mask[slot].reshape(len(self.action_counts), -1)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from torch import Tensor, nn
 
 from rl_lightning.batch import Tree, map_leaves, named_leaves
 from rl_lightning.errors import SettingError
 from rl_lightning.exploration.acting import NO_ACTION, Behaviour, choose_all
-from rl_lightning.exploration.lookup import Lookup
 from rl_lightning.exploration.table import Table, key_weights
 from rl_lightning.exploration.updates import Rule
 from rl_lightning.kernels import new_stream
@@ -84,10 +84,10 @@ class TablePolicy(Policy):
         choose_all(greedy, keys, masks, actions, stream)
         return actions.reshape(len(keys), *self.actions.sizes.shape)
 
-    def exportable(self) -> torch.nn.Module:
+    def exportable(self) -> nn.Module:
         return Lookup(self)
 
-    def forward(self, observation: Tree[torch.Tensor], action_mask: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None) -> Tensor:
         """Deterministic actions, from tensors of raw values."""
         mask = None if action_mask is None else action_mask.numpy(force=True).astype(bool)
         action = self.choose(map_leaves(lambda entry: entry.numpy(force=True), observation), mask, None)
@@ -104,6 +104,34 @@ class TablePolicy(Policy):
         return {name: map_leaves(torch.from_numpy, table.state_dict()) for name, table in tables.items()}
 
     def set_extra_state(self, state: State) -> None:
-        arrays: State = named_leaves(map_leaves(lambda tensor: tensor.numpy(force=True), state))
-        self.table.load_state_dict(arrays["table"])
-        self.kept.load_state_dict(arrays["kept"])
+        for name, table in (("table", self.table), ("kept", self.kept)):
+            table.load_state_dict({key: tensor.numpy(force=True) for key, tensor in state[name].items()})
+
+
+class Lookup(nn.Module):
+    """A table's deterministic policy in torch, for export.
+
+    It finds a state's row by bisection, which ONNX can express. A state that has none has values of 0.
+    """
+
+    def __init__(self, policy: TablePolicy) -> None:
+        super().__init__()
+        kept, table = policy.kept.state_dict(), policy.table.state_dict()
+        keys, rows = np.unique(np.concatenate([kept["keys"], table["keys"]]), return_index=True)
+        self.halvings, self.actions = len(keys).bit_length(), policy.actions
+        spare = 2**self.halvings - len(keys)
+        values = np.pad(np.concatenate([kept["values"], table["values"]])[rows], ((0, spare), (0, 0)))
+        self.keys = torch.tensor(np.pad(keys, (0, spare), constant_values=np.iinfo(np.int64).max))
+        self.values = torch.tensor(values).view(-1, *self.actions.exists.shape)
+        self.lowest, self.weights, self.exists = map(torch.tensor, (policy.lowest, policy.weights, self.actions.exists))
+
+    def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None) -> Tensor:
+        entries = [entry.reshape(entry.shape[0], -1).long() for entry in named_leaves(observation).values()]
+        terms = ((torch.cat(entries, 1) - self.lowest) * self.weights).unbind(1)
+        key = sum(terms[1:], terms[0])  # ONNX Runtime's reductions round large integers
+        row = torch.zeros_like(key)
+        for power in reversed(range(self.halvings)):
+            row = torch.where(self.keys[row + 2**power] <= key, row + 2**power, row)
+        values = self.values[torch.where(self.keys[row] == key, row, len(self.keys) - 1)]
+        legal = self.exists if action_mask is None else action_mask
+        return self.actions.to_env_tensor(values.masked_fill(~legal, -torch.inf).argmax(-1))

@@ -4,10 +4,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rl_lightning.functional.shapes import same_shape
-
 # Finite, so that probability × log-probability is 0 for an illegal action, where -inf would give NaN.
 _ILLEGAL = -1e30
+
+
+def same_shape(**tensors: Tensor) -> None:
+    """Raise unless all tensors have one shape: a guard against broadcasting [batch] with [batch, 1]."""
+    if len({tensor.shape for tensor in tensors.values()}) > 1:
+        shapes = ", ".join(f"{name} {list(tensor.shape)}" for name, tensor in tensors.items())
+        raise ValueError(f"These must have one shape: {shapes}.")
 
 
 def weighted_mean(values: Tensor, weight: Tensor | None = None) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rl_lightning.functional.shapes import same_shape
+from rl_lightning.functional.losses import same_shape
 
 
 def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:

@@ -38,6 +38,13 @@ SEARCHABLE = tuple(domain for domain in DOMAINS if domain != "taxi")
 
 SYSTEM_INTENTS = ("inform", "recommend", "request", "select", "nooffer", "offerbook", "book", "nobook")
 GENERAL_INTENTS = ("bye", "greet", "reqmore", "welcome")
+SINGLE_ACTS: tuple[SystemAct, ...] = (
+    *((GENERAL, intent, NONE) for intent in GENERAL_INTENTS),
+    *((domain, "inform", slot) for domain in DOMAINS for slot in REQUESTABLE[domain] if slot != "ref"),
+    *((domain, "request", slot) for domain in DOMAINS for slot in INFORMABLE[domain]),
+    *((domain, "nooffer", NONE) for domain in SEARCHABLE),
+    *((domain, "book", NONE) for domain in BOOKABLE),
+)
 
 _SLOTS = {
     "address": "addr",

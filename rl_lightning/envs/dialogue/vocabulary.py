@@ -5,27 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from rl_lightning.envs.dialogue.ontology import (
-    BOOKABLE,
-    DOMAINS,
-    GENERAL,
-    GENERAL_INTENTS,
-    INFORMABLE,
-    NONE,
-    REQUESTABLE,
-    SEARCHABLE,
-    Action,
-    SystemAct,
-)
+from rl_lightning.envs.dialogue.ontology import NONE, SINGLE_ACTS, Action, SystemAct
 
 SIZE = 300
-SINGLE_ACTS: tuple[SystemAct, ...] = (
-    *((GENERAL, intent, NONE) for intent in GENERAL_INTENTS),
-    *((domain, "inform", slot) for domain in DOMAINS for slot in REQUESTABLE[domain] if slot != "ref"),
-    *((domain, "request", slot) for domain in DOMAINS for slot in INFORMABLE[domain]),
-    *((domain, "nooffer", NONE) for domain in SEARCHABLE),
-    *((domain, "book", NONE) for domain in BOOKABLE),
-)
 
 
 class Vocabulary:
@@ -60,10 +42,7 @@ class Vocabulary:
 
     def labels(self) -> np.ndarray:
         """Each action's class for its set of domains, of intents and of slots: [actions, 3]."""
-        columns = []
-        for sets in self._levels():
-            classes = sorted(set(sets))
-            columns.append([classes.index(members) for members in sets])
+        columns = [list(map(sorted(set(sets)).index, sets)) for sets in self._levels()]
         return np.stack(columns, axis=1).astype(np.int64)
 
     def features(self) -> np.ndarray:

@@ -18,13 +18,12 @@ from rl_lightning.envs.puzzle.game import Game, open_level
 from rl_lightning.state import State
 
 _RENDERERS: dict[str, Callable[..., str | np.ndarray]] = {"rgb_array": pictures.picture, "ansi": pictures.text}
-_METADATA = {"render_modes": list(_RENDERERS), "render_fps": 4}
 
 
 class PuzzleEnv(gym.Env):
     """Reach the goal once the level's objects are dealt with. A win gives a reward of 1, and death −1."""
 
-    metadata = _METADATA
+    metadata = {"render_modes": list(_RENDERERS), "render_fps": 4}
 
     def __init__(
         self,
@@ -74,7 +73,7 @@ class PuzzleEnv(gym.Env):
 class PuzzleVectorEnv(VectorEnv):
     """Many boards in one kernel. A game that ends restarts in the same step."""
 
-    metadata = {**_METADATA, "autoreset_mode": AutoresetMode.SAME_STEP}
+    metadata = {**PuzzleEnv.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
 
     def __init__(self, num_envs: int = 1, *, max_episode_steps: int | None = None, **kwargs: Any) -> None:
         """`kwargs` are those of `PuzzleEnv`."""
@@ -82,9 +81,8 @@ class PuzzleVectorEnv(VectorEnv):
         self.num_envs = n = checks.count("num_envs", num_envs)
         self._game = Game(n, single._game.level, single._game.max_steps, single._game.failure)
         self.single_observation_space, self.single_action_space = single.observation_space, single.action_space
-        self.observation_space, self.action_space = (
-            batch_space(space, n) for space in (single.observation_space, single.action_space)
-        )
+        self.observation_space = batch_space(single.observation_space, n)
+        self.action_space = batch_space(single.action_space, n)
         self.target_cells, self.deletable_planes = single.target_cells, single.deletable_planes
         self.layout, self.render_mode = single.layout, single.render_mode
         self.targets: Sequence[Sequence[int]] = [()] * n
