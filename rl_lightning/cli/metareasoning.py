@@ -3,8 +3,6 @@
 import argparse
 import math
 
-import gymnasium as gym
-
 from rl_lightning.cli.plain_parser import PlainParser
 from rl_lightning.errors import SettingError
 
@@ -75,23 +73,21 @@ def _regress(given: argparse.Namespace) -> None:
 
 def _people(given: argparse.Namespace) -> None:
     from rl_lightning import load, metareasoning
-    from rl_lightning.envs.deliberation.env import belief_env
+    from rl_lightning.envs.deliberation.env import BeliefEnv, MouselabEnv, belief_env
     from rl_lightning.envs.deliberation.tree import PRESETS
 
     trials = metareasoning.read_clicks(given.clicks, given.condition)
     agents = {path: load(path, trust=given.trust) for path in given.ckpt_path}
     own = {path: belief_env(agent.source.make()) for path, agent in agents.items()}
-    envs = {}
+    envs: dict[str, BeliefEnv] = {}
     for condition in dict.fromkeys(trial.condition for trial in trials):
         if preset := given.preset or _TREES.get(condition) or (condition in PRESETS and condition):
-            envs[condition] = gym.make(
-                "rl_lightning/Mouselab-v0", preset=preset, cost=1 if given.cost is None else given.cost
-            )
+            envs[condition] = MouselabEnv(preset, 1 if given.cost is None else given.cost)
         elif len(own) == 1:
             (envs[condition],) = own.values()
         else:
             raise SettingError(f"The condition {condition!r} names no tree. Give --preset, or one agent's --ckpt_path.")
-    problems = {condition: belief_env(env).problem for condition, env in envs.items()}
+    problems = {condition: env.problem for condition, env in envs.items()}
     if strays := [path for path in own if own[path].problem not in problems.values()]:
         raise SettingError(f"{strays[0]} was trained on a tree or a cost that none of the conditions has.")
     for condition, env in envs.items():

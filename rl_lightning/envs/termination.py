@@ -35,10 +35,8 @@ class TerminateWhen(gym.Wrapper[ObsType, ActType, ObsType, ActType], gym.utils.R
         observation, reward, terminated, truncated, info = self.env.step(action)
         if callable(self.condition):
             met = self.condition(observation)
-        elif "is_success" in info or "success" in info:
-            met = info.get("is_success", info.get("success")) and (truncated or self.condition == "success")
         else:
-            met = False
+            met = info.get("is_success", info.get("success")) and (truncated or self.condition == "success")
         return observation, reward, bool(terminated or met), truncated, info
 
     def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Info) -> np.ndarray | bool:

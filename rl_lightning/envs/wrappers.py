@@ -56,9 +56,8 @@ class SelectEntries(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
             raise SettingError(f"SelectEntries needs a one-dimensional Box observation, not {space}.")
         if not indices or not all(0 <= index < space.shape[0] for index in indices):
             raise SettingError(f"SelectEntries needs indices from 0 to {space.shape[0] - 1}, not {indices}.")
-        self.observation_space = spaces.Box(
-            space.low[self.indices], space.high[self.indices], dtype=space.low.dtype.type
-        )
+        low, high = space.low[self.indices], space.high[self.indices]
+        self.observation_space = spaces.Box(low, high, dtype=low.dtype.type)
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
         return observation[self.indices]

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from rl_lightning.batch import Batch, Tree, map_leaves, named_leaves
 from rl_lightning.errors import SettingError, suggest
 from rl_lightning.files import replacing
+from rl_lightning.memory import minari_sets
 
 FORMAT_VERSION = 1
 _NEEDED = ("observation", "action", "length")
@@ -50,10 +51,9 @@ class Demonstrations:
         self.length = length.astype(np.int64)
         episodes, steps = len(length), int(length.sum())
         seen = steps + episodes
+        self.observation: Tree[np.ndarray]
         if isinstance(observation, Mapping):
-            self.observation: Tree[np.ndarray] = {
-                k: _array(f"observation/{k}", v, (seen, ...)) for k, v in observation.items()
-            }
+            self.observation = {k: _array(f"observation/{k}", v, (seen, ...)) for k, v in observation.items()}
         else:
             self.observation = _array("observation", observation, (seen, ...))
         self.action = _array("action", action, (steps, ...))
@@ -124,10 +124,8 @@ class Demonstrations:
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Demonstrations":
         """Read a file, or with "minari:ID" a local Minari data set."""
-        from rl_lightning.memory import minari_sets
-
         if str(source).startswith(minari_sets.PREFIX):
-            return cls.from_episodes(minari_sets.read(str(source).removeprefix(minari_sets.PREFIX)))
+            return cls.from_episodes(list(minari_sets.read(str(source).removeprefix(minari_sets.PREFIX))))
         if not (path := Path(source).expanduser()).is_file():
             raise SettingError(f"There is no demonstrations file at {source}. `rl-lightning predict` records one.")
         try:
@@ -146,8 +144,6 @@ class Demonstrations:
 
     def to_minari(self, dataset_id: str, env: str | gym.Env) -> None:
         """Write a local Minari data set, with the spaces of `env`, an id or an environment."""
-        from rl_lightning.memory import minari_sets
-
         minari_sets.write(list(self), dataset_id, env)
 
 

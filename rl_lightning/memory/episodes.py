@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 import numpy as np
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch, map_leaves
+from rl_lightning.batch import Batch
 from rl_lightning.errors import SettingError
 
 
@@ -31,8 +31,7 @@ class EpisodeMemory:
         for env in step.get("valid", np.ones(len(step["reward"]), bool)).nonzero()[0].tolist():
             self._running[env].append(step.take([env]))
             if step["terminated"][env] or step["truncated"][env]:
-                steps = self._running.pop(env)
-                self.episodes.append(Batch(map_leaves(lambda *rows: np.concatenate(rows), *steps)))
+                self.episodes.append(Batch.join(self._running.pop(env)))
 
     def sample(self, rng: np.random.Generator) -> Batch:
         """One episode, drawn uniformly."""

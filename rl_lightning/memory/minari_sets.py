@@ -1,7 +1,7 @@
 """Episodes to and from local Minari data sets."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 
 import gymnasium as gym
@@ -19,7 +19,7 @@ def _minari() -> ModuleType:
     return require_extra("minari", "minari", "A Minari data set")
 
 
-def read(dataset_id: str) -> list[Batch]:
+def read(dataset_id: str) -> Iterator[Batch]:
     """The episodes of a data set. Nothing is downloaded."""
     try:
         dataset = _minari().load_dataset(dataset_id, download=False)
@@ -27,21 +27,18 @@ def read(dataset_id: str) -> list[Batch]:
         raise SettingError(
             f"There is no local Minari data set {dataset_id}. See `minari list local` and `minari download`."
         ) from None
-    observations, episodes = Observations(dataset.observation_space), []
+    observations = Observations(dataset.observation_space)
     for each in dataset.iterate_episodes():
         infos = each.infos or {}
         success, mask = infos.get("is_success", infos.get("success")), infos.get("action_mask")
-        episodes.append(
-            Batch(
-                observation=observations.convert(each.observations),
-                action=each.actions,
-                reward=each.rewards,
-                terminated=each.terminations[-1],
-                success=None if success is None else success[-1],
-                action_mask=mask if isinstance(mask, np.ndarray) and len(mask) == len(each) + 1 else None,
-            )
+        yield Batch(
+            observation=observations.convert(each.observations),
+            action=each.actions,
+            reward=each.rewards,
+            terminated=each.terminations[-1],
+            success=None if success is None else success[-1],
+            action_mask=mask if isinstance(mask, np.ndarray) and len(mask) == len(each) + 1 else None,
         )
-    return episodes
 
 
 def check_new(dataset_id: str) -> None:

@@ -17,6 +17,10 @@ Stored = np.ndarray | torch.Tensor  # a tensor if there is a device
 _LARGE_BYTES = 1024
 
 
+def to_numpy(array: Stored) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else array.numpy(force=True)
+
+
 class _Store:
     """The few array operations in which NumPy and torch differ."""
 
@@ -33,9 +37,6 @@ class _Store:
 
     def take(self, array: Stored, index: np.ndarray) -> Stored:
         return array.take(index, 0) if isinstance(array, np.ndarray) else array[self.native(index)]
-
-    def numpy(self, array: Stored) -> np.ndarray:
-        return array if isinstance(array, np.ndarray) else array.numpy(force=True)
 
 
 class Pairs(_Store):
@@ -59,7 +60,7 @@ class Pairs(_Store):
 
     def state_dict(self, count: int) -> State:
         filled = count * self.n_envs
-        return {"before": self.numpy(self._before[:filled]), "after": self.numpy(self._after[:filled])}
+        return {"before": to_numpy(self._before[:filled]), "after": to_numpy(self._after[:filled])}
 
     def load_state_dict(self, state: State) -> None:
         self._before[: len(state["before"])] = self.native(state["before"])
@@ -115,7 +116,7 @@ class Frames(_Store):
 
     def state_dict(self, count: int) -> State:
         return {
-            "frames": self.numpy(self._frames[: count * self.n_envs]),
+            "frames": to_numpy(self._frames[: count * self.n_envs]),
             "age": self._age[: count * self.n_envs],
             "whole_at": list(self._whole),
             "whole": np.array(list(self._whole.values())),

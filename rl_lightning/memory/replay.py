@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch
+from rl_lightning.batch import Batch, named_leaves
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.functional import Schedule, scheduled
 from rl_lightning.memory.hindsight import ACHIEVED, DESIRED, EpisodeBounds, Goals
@@ -80,9 +80,7 @@ class ReplayMemory(Memory):
         return None if self.hindsight and key in (ACHIEVED, DESIRED) else self.device
 
     def _allocate(self, step: Batch) -> None:
-        if self.hindsight and not (
-            isinstance(step["observation"], dict) and {ACHIEVED, DESIRED} <= {*step.observation}
-        ):
+        if self.hindsight and not {ACHIEVED, DESIRED} <= named_leaves(step["observation"]).keys():
             raise SettingError(f"Hindsight needs observations that are dictionaries with {ACHIEVED} and {DESIRED}.")
         super()._allocate(step)
         self._bounds = EpisodeBounds(self.rows, self.n_envs) if self.hindsight else None

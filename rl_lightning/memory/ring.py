@@ -6,7 +6,7 @@ import torch
 from rl_lightning import checks
 from rl_lightning.batch import Batch, named_leaves
 from rl_lightning.errors import CheckpointError, SettingError
-from rl_lightning.memory.observations import Frames, Pairs, bytes_per_row, store_for
+from rl_lightning.memory.observations import Frames, Pairs, bytes_per_row, store_for, to_numpy
 from rl_lightning.parts import Part
 from rl_lightning.state import State
 
@@ -118,7 +118,7 @@ class Memory(Part):
         return {
             **self._layout(),
             "count": self.count,
-            "example": dict(self.latest(1).map(_to_numpy)) if self.count else None,
+            "example": dict(self.latest(1).map(to_numpy)) if self.count else None,
             "fields": {name: array[: self.filled] for name, array in self._fields.items()},
             "observations": {key: store.state_dict(self.count) for key, store in self._observations.items()},
         }
@@ -144,7 +144,3 @@ class Memory(Part):
             self._fields[name][: len(saved)] = saved
         for key, saved in state["observations"].items():
             self._observations[key].load_state_dict(saved)
-
-
-def _to_numpy(array: np.ndarray | torch.Tensor) -> np.ndarray:
-    return array.numpy(force=True) if isinstance(array, torch.Tensor) else array

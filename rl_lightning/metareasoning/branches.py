@@ -43,12 +43,12 @@ class Arms:
     """Each (α, β) is a class."""
 
     def __init__(self, bandit: Bandit) -> None:
-        self._pairs = [(a, spent + 2 - a) for spent in range(bandit.max_samples + 1) for a in range(1, spent + 2)]
-        number = self._number = {pair: i for i, pair in enumerate(self._pairs, 1)}
-        rows = [(bandit.worth(a, b), -np.inf, np.inf, a + b - 2) for a, b in self._pairs]
+        pairs = [(a, spent + 2 - a) for spent in range(bandit.max_samples + 1) for a in range(1, spent + 2)]
+        number = self._number = {pair: i for i, pair in enumerate(pairs, 1)}
+        rows = [(bandit.worth(a, b), -np.inf, np.inf, a + b - 2) for a, b in pairs]
         moves: list[list[Move]] = [
             [((number[a + 1, b], a / (a + b)), (number[a, b + 1], b / (a + b)))] if (a + 1, b) in number else []
-            for a, b in self._pairs
+            for a, b in pairs
         ]
         self.classes = _classes(rows, moves)
 

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,11 +29,9 @@ class Trial(NamedTuple):
 
     def pairs(self, env: gym.Env) -> list[tuple[str, int]]:
         """The text of each belief that the person held, with the action taken there."""
-        env = belief_env(env)
+        env, seen = belief_env(env), list(zip(self.clicks, self.revealed, strict=False))
         try:
-            beliefs = [
-                env.encode(dict(zip(self.clicks[:i], self.revealed, strict=False))) for i in range(len(self.clicks) + 1)
-            ]
+            beliefs = [env.encode(dict(seen[:i])) for i in range(len(self.clicks) + 1)]
         except SettingError as error:
             raise SettingError(f"{self.place}: {error} Is it the right tree?") from None
         return list(zip(beliefs, [*self.clicks, env.problem.stop], strict=True))
@@ -45,11 +44,9 @@ def _numbers(name: str, cell: Cell) -> list[float]:
     if name != "clicks":  # a spreadsheet's negative number; a tuple of one would have a comma
         text = re.sub(r"^\(([\d.]+)\)$", r"-\1", text)
     words = re.findall(r"""[^\s,;|\[\]()'"]+""", "" if text.lower() in ("na", "n/a", "nan", "null", "none") else text)
-    try:
+    with suppress(ValueError):
         if all(map(math.isfinite, numbers := [float(word) for word in words])):
             return numbers
-    except ValueError:
-        pass
     raise SettingError(f"{name} must hold numbers, not {cell!r:.80}")
 
 

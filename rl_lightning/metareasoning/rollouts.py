@@ -55,16 +55,14 @@ def write_rollouts(
         overwrite: Replace an existing file.
         progress: Show a bar.
     """
-    path, env, seed = (
-        check_output(output, (".csv", ".csv.gz"), overwrite),
-        belief_env(env),
-        checks.whole(0)("seed", seed),
-    )
+    path = check_output(output, (".csv", ".csv.gz"), overwrite)
+    env, seed = belief_env(env), checks.whole(0)("seed", seed)
     repeats = checks.count("repeats", (30 if pairs is None else 300) if repeats is None else repeats)
     policy, rng, rows = simulation.policy_for(env, policy), np.random.default_rng([seed, 1]), 0
     beliefs, given = env.instances(checks.count("instances", instances), seed) if pairs is None else _starts(env, pairs)
     shares = np.array_split(np.arange(len(beliefs)), min(-(-len(beliefs) * repeats // 2000), len(beliefs)))
-    with replacing(path) as file, gzip.GzipFile("", "wb", 3, file, 0) if _is_zipped(path) else nullcontext(file) as out:
+    zipped = path.suffix.lower() == ".gz"
+    with replacing(path) as file, gzip.GzipFile("", "wb", 3, file, 0) if zipped else nullcontext(file) as out:
         for share in track(shares, "Rollouts", console=Console(stderr=True), disable=not progress):
             source = share.repeat(repeats)
             draws = given[source] if pairs is None else rng.random((len(source), env.problem.n_draws))
@@ -74,10 +72,6 @@ def write_rollouts(
             _table(env.problem, origin, steps).to_csv(out, header=not rows, index=False, lineterminator="\n")
             rows += len(steps.step)
     return rows
-
-
-def _is_zipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
 
 
 def _starts(env: BeliefEnv, pairs: Sequence[tuple[WrittenBelief, int]]) -> tuple[np.ndarray, np.ndarray]:

@@ -64,15 +64,13 @@ def play(
             given = first_actions is not None and not time
             action = first_actions[running] if given else policy.choose(now, problem.legal(now), rng)  # type: ignore[index]
             if keep_steps:
-                kept.append((running, np.full(len(now), time), now, action))
+                kept.append(Batch(episode=running, step=np.full(len(now), time), belief=now, action=action))
             stops, time = action == problem.stop, time + 1
             ended = running[stops]
             payoffs[ended], lengths[ended] = problem.payoff(now[stops], instances[ended]), time
             running = running[~stops]
             now = problem.compute(now[~stops], action[~stops], instances[running])
-    steps = Batch(
-        zip(("episode", "step", "belief", "action"), map(np.concatenate, zip(*kept, strict=True)), strict=False)
-    )
+    steps = Batch.join(kept) if kept else Batch()
     if kept:
         steps = steps.take(np.argsort(steps.episode, kind="stable"))
         steps["return_to_go"] = payoffs[steps.episode] - problem.cost * (lengths[steps.episode] - 1 - steps.step)

@@ -73,9 +73,8 @@ def output_width(encoder: nn.Module, space: spaces.Space) -> int:
     """The number of features, found by running the encoder once."""
     history = history_of(encoder)
     leading = (2,) if history is None else (2, history)
-    example = map_leaves(
-        lambda leaf: torch.zeros(*leading, *leaf.shape), dict(space) if isinstance(space, spaces.Dict) else space
-    )
+    leaves = dict(space) if isinstance(space, spaces.Dict) else space
+    example = map_leaves(lambda leaf: torch.zeros(*leading, *leaf.shape), leaves)
     shapes, name = map_leaves(lambda tensor: list(tensor.shape), example), type(encoder).__name__
     modes = {module: module.training for module in encoder.modules()}
     try:

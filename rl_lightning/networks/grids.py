@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rl_lightning import checks
 from rl_lightning.errors import SettingError
+from rl_lightning.networks.models import mlp
 
 
 def board_shape(space: spaces.Space, user: str) -> tuple[int, int, int]:
@@ -53,10 +54,7 @@ class CellValues(nn.Module):
     def __init__(self, observation_space: spaces.Space, context_width: int = 64, cell_width: int = 32) -> None:
         super().__init__()
         planes, height, width = board_shape(observation_space, "CellValues")
-        inputs = planes * (height * width + 1)
-        self.context = nn.Sequential(
-            nn.Linear(inputs, context_width), nn.ReLU(), nn.Linear(context_width, cell_width + 1)
-        )
+        self.context = mlp(planes * (height * width + 1), [context_width], cell_width + 1)
         self.content = nn.Linear(planes, cell_width, bias=False)
         self.position = nn.Parameter(0.1 * torch.randn(height * width, cell_width))
         self.value = nn.Linear(cell_width, 1, bias=False)

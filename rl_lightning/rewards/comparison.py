@@ -42,9 +42,8 @@ def compare(
         require_same_spaces(model.policy, first.facts, "the first model", name)
         demonstrations = model.held_out(demonstrations)
         for each in formulas.COMBINATIONS if model.policy.levels > 1 else [None]:
-            panels[f"{name}, {each}" if each else name] = validation.score_pairs(
-                model.policy, demonstrations, each, seed
-            )
+            title = f"{name}, {each}" if each else name
+            panels[title] = validation.score_pairs(model.policy, demonstrations, each, seed)
     if output is not None:
         validation.draw(panels, Path(output).expanduser())
     return {name: scores.figures() for name, scores in panels.items()}

@@ -31,10 +31,9 @@ class StateVector(Preprocessor):
         self, observations: Observations, normalize: bool = False, clip: float = CLIP, min_std: float = 0.0
     ) -> None:
         super().__init__(observations, normalize, clip, min_std)
-        binary: list[bool] = []
-        for key, leaf in observations.leaves.items():
-            prepared = self.space[key] if isinstance(self.space, spaces.Dict) else self.space
-            binary += [not isinstance(leaf, spaces.Box)] * spaces.flatdim(prepared)
+        # Preprocessing flattens as Gymnasium does: one-hot for Discrete and MultiDiscrete, and otherwise by entry.
+        leaves = observations.leaves.values()
+        binary = [not isinstance(leaf, spaces.Box) for leaf in leaves for _ in range(spaces.flatdim(leaf))]
         self.size = len(binary)
         self.register_buffer("binary", torch.tensor(binary), persistent=False)
 
@@ -64,11 +63,8 @@ class ActionCode(nn.Module):
             return action.clamp(-1, 1) if self.bounded else action
         if self.table is not None:
             return self.table[action]
-        return self._one_hot(action).flatten(1)
-
-    def _one_hot(self, action: Tensor) -> Tensor:
         zeros = torch.zeros(*action.shape, self.exists.shape[-1], device=action.device)
-        return zeros.scatter(-1, action.unsqueeze(-1), 1.0)
+        return zeros.scatter(-1, action.unsqueeze(-1), 1.0).flatten(1)
 
     def relax(self, outputs: Tensor) -> Tensor:
         """The code of an action drawn from a generator's outputs, by straight-through Gumbel-softmax if discrete."""

@@ -136,11 +136,9 @@ class MultiLevelScorer(Scorer):
         return torch.cat([encoder(state) for encoder in self.encoder.children()], -1)
 
     def logits(self, embedding: Tensor, code: Tensor, dropout: float = 0.0) -> Tensor:
-        levels = zip(
-            self.discriminator.children(), embedding.split(LATENT, -1), code.split(self.classes, -1), strict=True
-        )
+        latents, labels = embedding.split(LATENT, -1), code.split(self.classes, -1)
         logits = []
-        for level, latent, label in levels:
+        for level, latent, label in zip(self.discriminator.children(), latents, labels, strict=True):
             of_label, hidden, last = level.children()
             logits.append(_through([last], hidden(torch.cat([latent, of_label(label).float()], -1)), dropout))
         return torch.cat(logits, -1)
@@ -148,6 +146,5 @@ class MultiLevelScorer(Scorer):
 
 def build_scorer(observation_space: spaces.Space, action_space: spaces.Space, structure: State) -> Scorer:
     """The scorer that a `structure` describes, with new weights."""
-    return (MultiLevelScorer if "classes" in structure else SingleLevelScorer)(
-        observation_space, action_space, structure
-    )
+    kind = MultiLevelScorer if "classes" in structure else SingleLevelScorer
+    return kind(observation_space, action_space, structure)

@@ -15,8 +15,8 @@ from rl_lightning.cli.report import logs
 from rl_lightning.cli.report.statistics import Estimate, steps_to
 from rl_lightning.errors import SettingError, suggest
 
-# The Trainer's settings that change what is learned, and the agent's that do not.
-_OF_THE_TRAINER = ("precision", "devices", "num_nodes")
+# The Trainer's settings that change what is learned, with their defaults, and the agent's that do not.
+_OF_THE_TRAINER = {"precision": "32-true", "devices": 1, "num_nodes": 1}
 _WITHOUT_EFFECT = ("save_memory", "round_timesteps", "eval_video_interval")
 
 
@@ -84,10 +84,7 @@ def _checkpoint_name(path: str, within: tuple[Path, ...]) -> str | None:
 
 
 def _settings(config: logs.Config, within: tuple[Path, ...] = ()) -> dict[str, str]:
-    trainer = {"precision": "32-true", "devices": 1, "num_nodes": 1}
-    trainer |= {
-        name: value for name, value in (config.get("trainer") or {}).items() if name in _OF_THE_TRAINER and value
-    }
+    trainer = {name: (config.get("trainer") or {}).get(name) or usual for name, usual in _OF_THE_TRAINER.items()}
     model = dict(_flat(config.get("model"), "", within))
     algorithm = model.pop("", "Agent").rpartition(".")[2]
     kept = {name: value for name, value in model.items() if name not in _WITHOUT_EFFECT}
@@ -108,11 +105,8 @@ def _name_groups(groups: list[Group]) -> None:
         group.task = ", ".join([group.settings.get("env", "Unknown environment"), *arguments])
     for group in groups:
         own = group.settings
-        alike = [
-            each.settings
-            for each in groups
-            if (each.task, each.settings["algorithm"]) == (group.task, own["algorithm"])
-        ]
+        on_task = [other.settings for other in groups if other.task == group.task]
+        alike = [settings for settings in on_task if settings["algorithm"] == own["algorithm"]]
         group.label = ", ".join([own["algorithm"], *(f"{name}={own.get(name, 'null')}" for name in _differing(alike))])
 
 

@@ -14,27 +14,12 @@ from rl_lightning.cli.report.comparison import Comparison, Group
 from rl_lightning.files import check_output, replacing, shown
 
 _GROUP_COLUMNS = [
-    "task",
-    "group",
-    "metric",
-    "runs",
-    "fewest_steps",
-    "most_steps",
-    "final_iqm",
-    "final_low",
-    "final_high",
-    "best_iqm",
-    "best_low",
-    "best_high",
-    "threshold",
-    "runs_reaching",
-    "median_steps_to_threshold",
+    *("task", "group", "metric", "runs", "fewest_steps", "most_steps"),
+    *(f"{value}_{part}" for value in ("final", "best") for part in ("iqm", "low", "high")),
+    *("threshold", "runs_reaching", "median_steps_to_threshold"),
 ]
 _CURVE_COLUMNS = ["task", "group", "metric", "run", "seed", "step", "value"]
-_MARKS = (
-    b'<meta name="generator" content="rl_lightning',
-    *(",".join(c).encode() for c in (_GROUP_COLUMNS, _CURVE_COLUMNS)),
-)
+_MARKS = '<meta name="generator" content="rl_lightning', ",".join(_GROUP_COLUMNS), ",".join(_CURVE_COLUMNS)
 
 
 def check_outputs(output: str | Path, overwrite: bool) -> list[Path]:
@@ -42,7 +27,9 @@ def check_outputs(output: str | Path, overwrite: bool) -> list[Path]:
     page = check_output(output, (".html",), overwrite=True)
     paths = [page, page.with_suffix(".csv"), page.with_name(f"{page.stem}-curves.csv")]
     for path, mark in zip(paths, _MARKS, strict=True):
-        check_output(path, (".html", ".csv"), overwrite or (path.is_file() and mark in path.read_bytes()[:1000]))
+        check_output(
+            path, (".html", ".csv"), overwrite or (path.is_file() and mark.encode() in path.read_bytes()[:1000])
+        )
     return paths
 
 
@@ -52,9 +39,8 @@ def _table(comparison: Comparison, groups: list[Group]) -> tuple[list[str], list
     header, rows, threshold = ["Group", "Runs", "Steps", "Final (95% interval)", "Best"], [], comparison.threshold
     for group in groups:
         steps = " to ".join(f"{end:,}" for end in dict.fromkeys(group.steps))
-        rows.append(
-            [group.label, str(len(group.runs)), steps, group.final.text(digits), f"{group.best.middle:,.{digits}f}"]
-        )
+        final, best = group.final.text(digits), f"{group.best.middle:,.{digits}f}"
+        rows.append([group.label, str(len(group.runs)), steps, final, best])
         if threshold is not None:
             count, median = group.reaching(threshold)
             rows[-1].append(f"{f'{median:,.0f}' if math.isfinite(median) else 'never'} ({count} of {len(group.runs)})")

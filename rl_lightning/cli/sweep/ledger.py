@@ -90,10 +90,8 @@ class Ledger:
 
     def outcomes(self) -> dict[str, FrozenTrial]:
         """The trial that counts for each key."""
-        trials = sorted(
-            filter(self._counts, self._trials()), key=lambda each: (each.state != TrialState.FAIL, -each.number)
-        )
-        found = {trial.user_attrs.get("key"): trial for trial in trials}
+        trials = sorted(self._trials(), key=lambda each: (each.state != TrialState.FAIL, -each.number))
+        found = {trial.user_attrs.get("key"): trial for trial in trials if self._counts(trial)}
         return {key: trial for key, trial in found.items() if key and (self.plan.space or key in self.runs)}
 
     @property
@@ -111,9 +109,8 @@ class Ledger:
                             psutil.Process(owner["run"][0]).terminate()
                         time.sleep(0.5)
             else:
-                gone = (
-                    time.time() - (owner["beat"] if owner else started.timestamp() if started else 0) > _SILENCE_SECONDS
-                )
+                last_heard = owner["beat"] if owner else started.timestamp() if started else 0
+                gone = time.time() - last_heard > _SILENCE_SECONDS
             if gone:
                 self.study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
 
@@ -130,9 +127,8 @@ class Ledger:
             trial = self.study.ask()
             self.beat(trial, None)
             trial.set_user_attr("key", key)
-            same = [
-                each for each in self._trials() if each.user_attrs.get("key") == key and each.number != trial.number
-            ]
+            others = (each for each in self._trials() if each.number != trial.number)
+            same = [each for each in others if each.user_attrs.get("key") == key]
             if any(self._counts(each) for each in same):
                 self.close(trial, TrialState.FAIL)
                 time.sleep(random.SystemRandom().uniform(0, 0.3))
@@ -147,9 +143,8 @@ class Ledger:
     def _suggest(self, trial: Trial, fixed: dict[str, str | float]) -> Point:
         # Seeded by the trial, so that a sweep that resumes, or another machine, draws new points.
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            self.study.sampler = optuna.samplers.PartialFixedSampler(
-                fixed, optuna.samplers.TPESampler(seed=trial.number)
-            )
+            sampler = optuna.samplers.TPESampler(seed=trial.number)
+            self.study.sampler = optuna.samplers.PartialFixedSampler(fixed, sampler)
         point: dict[str, CategoricalChoiceType] = {}
         for name, each in self.plan.space.items():
             if isinstance(each, CategoricalDistribution):

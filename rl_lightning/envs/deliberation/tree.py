@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -194,11 +195,9 @@ class Tree(Problem):
         return belief
 
     def _decode(self, text: str) -> dict[int, float]:
-        try:
+        with suppress(ValueError):
             if len(words := text.split()) == self.stop:
                 return {node: float(word) for node, word in enumerate(words) if word != "_"}
-        except ValueError:
-            pass
         raise checks.refuse("A belief's text", text, f"{self.stop} rewards, with _ for each hidden one")
 
     def encode(self, belief: np.ndarray) -> str:
