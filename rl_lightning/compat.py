@@ -49,7 +49,7 @@ class MovedModules(MetaPathFinder, Loader):
 def alias_hooks(cls: type, **renamed: str) -> None:
     """Give a new class each `old="new"` hook under both names, so that either can be called or overridden."""
     for names in renamed.items():
-        nearest = next((vars(base) for base in cls.__mro__ if vars(base).keys() & names), {})
+        nearest = vars(next((base for base in cls.__mro__ if vars(base).keys() & names), cls))
         for name, other in (names, names[::-1]):
             if name in nearest and other not in nearest:
                 setattr(cls, other, nearest[name])

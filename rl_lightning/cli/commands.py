@@ -118,11 +118,10 @@ class CLI:
         return str(CLI(arguments.prepare("fit", options)).folder.result)
 
     def _make_trainer(self, *extra: Callback, **overrides: Any) -> Trainer:
-        options = self.trainer_options
-        given = options["callbacks"] or []
-        callbacks = [*(given if isinstance(given, list) else [given]), *extra]
+        given = self.trainer_options["callbacks"] or []
+        options: Settings = {"callbacks": [*(given if isinstance(given, list) else [given]), *extra], **overrides}
         try:
-            return Trainer(**dict(options, callbacks=callbacks, **overrides))
+            return Trainer(**self.trainer_options | options)
         except (MisconfigurationException, ValueError, RuntimeError) as error:
             raise SettingError(f"trainer: {error}") from None
 

@@ -30,7 +30,7 @@ class Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise SettingError(message)
 
-    def format_help(self, *formatter: HelpFormatter | None) -> str:  # type: ignore[override]
+    def format_help(self, *formatter: HelpFormatter | None) -> str:
         """Without the lists of known subclasses, which run to hundreds of torch's modules."""
         return re.sub(r",\s+known\s+subclasses:[^)]*\)", ")", super().format_help(*formatter))
 

@@ -39,8 +39,8 @@ def delete(collector: Collector, source: EnvSource, cells: np.ndarray) -> None:
     else:
         boards = wrapper_attr(collector.env, "delete")(cells)
     before = only_leaf(collector.observation)
-    if np.shape(boards[cells.argmax()]) != before.shape[1:]:
-        raise TrainingError(f"delete must return the new observation, not {boards[cells.argmax()]!r:.200}.")
+    if np.shape(boards[int(cells.argmax())]) != before.shape[1:]:
+        raise TrainingError(f"delete must return the new observation, not {boards[int(cells.argmax())]!r:.200}.")
     collector.observation = np.array(boards, before.dtype)
 
 

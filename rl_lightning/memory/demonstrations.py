@@ -142,7 +142,7 @@ class Demonstrations:
         except SettingError as error:
             raise SettingError(f"{source}: {error}") from None
 
-    def to_minari(self, dataset_id: str, env: str | gym.Env) -> None:
+    def to_minari(self, dataset_id: str, env: str | gym.Env | gym.vector.VectorEnv) -> None:
         """Write a local Minari data set, with the spaces of `env`, an id or an environment."""
         minari_sets.write(list(self), dataset_id, env)
 

@@ -52,7 +52,7 @@ def check_new(dataset_id: str) -> None:
         raise SettingError(f"The Minari data set {dataset_id} exists. Raise its version, or use `minari delete`.")
 
 
-def write(episodes: Sequence[Batch], dataset_id: str, env: str | gym.Env) -> None:
+def write(episodes: Sequence[Batch], dataset_id: str, env: str | gym.Env | gym.vector.VectorEnv) -> None:
     """Create a data set."""
     check_new(dataset_id)
     minari, env = _minari(), gym.make(env) if isinstance(env, str) else env

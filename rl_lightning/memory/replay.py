@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import torch
 
-from rl_lightning import checks
 from rl_lightning.batch import Batch, named_leaves
 from rl_lightning.errors import SettingError, warn
-from rl_lightning.functional import Schedule, scheduled
+from rl_lightning.functional import scheduled
 from rl_lightning.memory.hindsight import ACHIEVED, DESIRED, EpisodeBounds, Goals
 from rl_lightning.memory.ring import Memory
+from rl_lightning.settings import Count, FractionSchedule, NonNegative
 from rl_lightning.state import State
 
 if TYPE_CHECKING:
@@ -27,13 +27,13 @@ class ReplayMemory(Memory):
     def __init__(
         self,
         *,
-        n_steps: int = 1,
+        n_steps: Count = 1,
         prioritized: bool = False,
-        alpha: float = 0.6,
-        beta: Schedule = (0.4, 1.0),
+        alpha: NonNegative = 0.6,
+        beta: FractionSchedule = (0.4, 1.0),
         hindsight: bool = False,
         goal_selection_strategy: Literal["future", "final", "episode"] = "future",
-        n_sampled_goal: int | Literal["always"] = 4,
+        n_sampled_goal: Count | Literal["always"] = 4,
         on_device: bool = False,
     ) -> None:
         """
@@ -48,15 +48,9 @@ class ReplayMemory(Memory):
             on_device: Keep the observations on the training device instead of in RAM.
         """
         super().__init__()
-        self.n_steps = checks.count("n_steps", n_steps)
-        self.prioritized = checks.flag("prioritized", prioritized)
-        self.alpha = checks.non_negative("alpha", alpha)
-        self.beta = checks.schedule(checks.fraction)("beta", beta)
-        self.on_device = checks.flag("on_device", on_device)
-        self.hindsight = checks.flag("hindsight", hindsight)
-        self._strategy = checks.one_of("future", "final", "episode")("goal_selection_strategy", goal_selection_strategy)
-        k = None if n_sampled_goal == "always" else checks.count('n_sampled_goal, if not "always",', n_sampled_goal)
-        self._relabelled_share = 1.0 if k is None else k / (k + 1)
+        self.n_steps, self.prioritized, self.alpha, self.beta = n_steps, prioritized, alpha, beta
+        self.on_device, self.hindsight, self._strategy = on_device, hindsight, goal_selection_strategy
+        self._relabelled_share = 1.0 if n_sampled_goal == "always" else n_sampled_goal / (n_sampled_goal + 1)
         self._goals: Goals | None = None
         self._bounds: EpisodeBounds | None = None
         self._tree: SumTree | None = None

@@ -26,7 +26,7 @@ class Actions(ABC):
         """Actions that the environment accepts: within its bounds, and of its dtype."""
 
     @abstractmethod
-    def from_env(self, action: ArrayLike, name: str) -> np.ndarray:
+    def from_env(self, action: ArrayLike | list[ArrayLike], name: str) -> np.ndarray:
         """The inverse of `to_env`, which likewise clips to a Box's bounds. Errors call the actions `name`."""
 
     @abstractmethod
@@ -76,7 +76,7 @@ class DiscreteActions(Actions):
             return action
         return (action + self._start).reshape(-1, *self._shape).astype(self.space.dtype)
 
-    def from_env(self, action: ArrayLike, name: str) -> np.ndarray:
+    def from_env(self, action: ArrayLike | list[ArrayLike], name: str) -> np.ndarray:
         given = _batch_of(action, self._shape, name)
         index = given.reshape(len(given), *self.sizes.shape) - self._start
         if (wrong := ((index < 0) | (index >= self.sizes) | (index % 1 != 0)).reshape(len(given), -1).any(1)).any():
@@ -150,7 +150,7 @@ class ContinuousActions(Actions):
         scaled = np.minimum(np.maximum(self._centre + self._radius * action, self._low), self._high)
         return (np.rint(scaled) if self._whole else scaled).astype(self.space.dtype).reshape(-1, *self.space.shape)
 
-    def from_env(self, action: ArrayLike, name: str) -> np.ndarray:
+    def from_env(self, action: ArrayLike | list[ArrayLike], name: str) -> np.ndarray:
         given = _batch_of(action, self.space.shape, name).reshape(-1, self.size).clip(self._low, self._high)
         return ((given - self._centre) / np.where(self._radius, self._radius, 1)).astype(np.float32)
 

@@ -7,7 +7,7 @@ observations, [batch, history, ...].
 import copy
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from gymnasium import spaces
@@ -17,9 +17,9 @@ from rl_lightning import checks, parts
 from rl_lightning.batch import map_leaves
 from rl_lightning.errors import SettingError, suggest
 from rl_lightning.networks.preprocessing import Image
+from rl_lightning.settings import Count, Widths, checked
 
 EncoderFactory = Callable[[spaces.Space], nn.Module]
-Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
 ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
     "tanh": nn.Tanh,
@@ -28,12 +28,16 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {
     "silu": nn.SiLU,
     "leaky_relu": nn.LeakyReLU,
 }
-widths = checks.list_of(checks.count)
 
 
-def activation_name(name: str, value: Any) -> str:
+@checks.Rule
+def activation_name(name: str, value: str | type[nn.Module]) -> str:
     """The name of an activation that is given by name or as its class."""
     return checks.one_of(*ACTIVATIONS)(name, next((key for key in ACTIVATIONS if ACTIVATIONS[key] is value), value))
+
+
+Activation = Annotated[Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"], activation_name]
+widths = checks.list_of(checks.count)
 
 
 def hidden_layers(width: int, net_arch: list[int], activation: str) -> tuple[list[nn.Module], int]:
@@ -93,8 +97,9 @@ def output_width(encoder: nn.Module, space: spaces.Space) -> int:
 class MLP(nn.Sequential):
     """Fully connected layers over the flattened observation."""
 
+    @checked
     def __init__(
-        self, observation_space: spaces.Space, net_arch: list[int] | None = None, activation: Activation = "relu"
+        self, observation_space: spaces.Space, net_arch: Widths | None = None, activation: Activation = "relu"
     ) -> None:
         """
         Args:
@@ -112,13 +117,14 @@ class MLP(nn.Sequential):
 class CNN(nn.Sequential):
     """Convolutions, then one linear layer. From 36 pixels a side, the default is that of Mnih et al. (2015)."""
 
+    @checked
     def __init__(
         self,
         observation_space: spaces.Space,
-        channels: list[int] | None = None,
-        kernel_sizes: list[int] | None = None,
-        strides: list[int] | None = None,
-        features_dim: int | None = None,
+        channels: Widths | None = None,
+        kernel_sizes: Widths | None = None,
+        strides: Widths | None = None,
+        features_dim: Count | None = None,
         activation: Activation = "relu",
     ) -> None:
         """
@@ -134,31 +140,32 @@ class CNN(nn.Sequential):
             raise SettingError(f"CNN needs [channels, height, width], not {observation_space}. For a Dict, use PerKey.")
         depth, *sides = observation_space.shape
         large = min(sides) >= 36
-        channels = widths("channels", channels or ([32, 64, 64] if large else [16, 32, 32]))
+        channels = channels or ([32, 64, 64] if large else [16, 32, 32])
         extra = len(channels)
-        kernel_sizes = widths("kernel_sizes", kernel_sizes or ([8, 4, *[3] * extra] if large else [2] * extra)[:extra])
-        strides = widths("strides", strides or ([4, 2, *[1] * extra] if large else [1] * extra)[:extra])
+        kernel_sizes = kernel_sizes or ([8, 4, *[3] * extra] if large else [2] * extra)[:extra]
+        strides = strides or ([4, 2, *[1] * extra] if large else [1] * extra)[:extra]
         if not len(channels) == len(kernel_sizes) == len(strides):
             raise SettingError(f"CNN needs lists of one length, not {channels}, {kernel_sizes} and {strides}.")
-        kind = ACTIVATIONS[activation_name("activation", activation)]
+        kind = ACTIVATIONS[activation]
         layers: list[nn.Module] = []
         for next_depth, kernel, stride in zip(channels, kernel_sizes, strides, strict=True):
             if kernel > min(sides):
                 raise SettingError(f"CNN's kernels {kernel_sizes} are too large for {observation_space.shape}.")
             layers += [nn.Conv2d(depth, next_depth, kernel, stride), kind()]
             depth, sides = next_depth, [(side - kernel) // stride + 1 for side in sides]
-        features_dim = checks.count("features_dim", (512 if large else 128) if features_dim is None else features_dim)
+        features_dim = features_dim or (512 if large else 128)
         super().__init__(*layers, nn.Flatten(), nn.Linear(depth * math.prod(sides), features_dim), kind())
 
 
 class PerKey(nn.Module):
     """One encoder for each key of a Dict or Tuple observation, with their features joined."""
 
+    @checked
     def __init__(
         self,
         observation_space: spaces.Space,
         encoders: dict[str, EncoderFactory] | None = None,
-        keys: list[str] | None = None,
+        keys: Annotated[list[str], checks.list_of(lambda _, key: str(key))] | None = None,
     ) -> None:
         """
         Args:
@@ -170,7 +177,7 @@ class PerKey(nn.Module):
         if not isinstance(observation_space, spaces.Dict):
             raise SettingError(f"PerKey needs a Dict or Tuple observation, not {observation_space}.")
         known = list(observation_space)
-        self.keys = checks.list_of(lambda _, key: str(key))("keys", keys or known)
+        self.keys = keys or known
         chosen = {str(key): choice for key, choice in (encoders or {}).items()}
         for key in {*chosen, *self.keys} - set(known):
             raise SettingError(f"PerKey has no key {key!r} among {known}.{suggest(key, known)}")
@@ -185,13 +192,14 @@ class PerKey(nn.Module):
 class Recurrent(nn.Module):
     """A GRU or LSTM that reads the last `history` observations, from a zero state each time."""
 
+    @checked
     def __init__(
         self,
         observation_space: spaces.Space,
-        history: int = 8,
+        history: Count = 8,
         cell: Literal["gru", "lstm"] = "gru",
-        hidden_size: int = 64,
-        num_layers: int = 1,
+        hidden_size: Count = 64,
+        num_layers: Count = 1,
         encoder: EncoderFactory | None = None,
     ) -> None:
         """
@@ -204,11 +212,9 @@ class Recurrent(nn.Module):
             encoder: Applied to each observation first. Default: chosen from the space.
         """
         super().__init__()
-        self.history = checks.count("history", history)
-        self.encoder = build_encoder(encoder, observation_space, "encoder")
-        kind = nn.GRU if checks.one_of("gru", "lstm")("cell", cell) == "gru" else nn.LSTM
-        sizes = checks.count("hidden_size", hidden_size), checks.count("num_layers", num_layers)
-        self.cell = kind(output_width(self.encoder, observation_space), *sizes, batch_first=True)
+        self.history, self.encoder = history, build_encoder(encoder, observation_space, "encoder")
+        kind = nn.GRU if cell == "gru" else nn.LSTM
+        self.cell = kind(output_width(self.encoder, observation_space), hidden_size, num_layers, batch_first=True)
 
     def forward(self, window: Any) -> Tensor:
         features = self.encoder(map_leaves(lambda tensor: tensor.flatten(0, 1), window))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from rl_lightning import checks
 from rl_lightning.errors import SettingError
 from rl_lightning.networks.models import mlp
+from rl_lightning.settings import Count, checked
 
 
 def board_shape(space: spaces.Space, user: str) -> tuple[int, int, int]:
@@ -23,7 +24,8 @@ class CenteredView(nn.Module):
 
     cells: Tensor
 
-    def __init__(self, observation_space: spaces.Space, size: int | None = None) -> None:
+    @checked
+    def __init__(self, observation_space: spaces.Space, size: Count | None = None) -> None:
         """
         Args:
             observation_space: The space of the preprocessed observation.
@@ -31,9 +33,9 @@ class CenteredView(nn.Module):
         """
         super().__init__()
         _, height, width = board_shape(observation_space, "CenteredView")
-        if size is not None and not checks.count("size", size) % 2:
+        if size is not None and not size % 2:
             raise checks.refuse("size", size, "odd")
-        reach_y, reach_x = (height - 1, width - 1) if size is None else (int(size) // 2,) * 2
+        reach_y, reach_x = (height - 1, width - 1) if size is None else (size // 2,) * 2
         index = torch.arange(height * width).view(height, width)
         padded = F.pad(index, (reach_x, reach_x, reach_y, reach_y), value=height * width)
         views = padded.unfold(0, 2 * reach_y + 1, 1).unfold(1, 2 * reach_x + 1, 1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
@@ -10,6 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from rl_lightning.batch import Batch
 from rl_lightning.errors import SettingError
 
+Item = TypeVar("Item")
 NO_WORKERS = (
     "Dataloader workers would each step a private copy of the environment, with weights that never improve. "
     'Keep num_workers=0, and use vector environments: n_envs with vectorization_mode="async".'
@@ -61,5 +63,5 @@ class ExperienceDataset(IterableDataset[Round]):
         return DataLoader(self, batch_size=None, collate_fn=_untouched, generator=torch.Generator())
 
 
-def _untouched(item: Round) -> Round:
+def _untouched(item: Item) -> Item:
     return item

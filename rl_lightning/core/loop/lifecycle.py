@@ -21,12 +21,13 @@ def prepare_trainer(trainer: pl.Trainer, evaluates: bool) -> None:
         trainer.strategy.checkpoint_io = AtomicCheckpointIO()
     if trainer.state.fn == "fit":
         trainer.num_sanity_val_steps = 0
-        trainer.reload_dataloaders_every_n_epochs = 1  # epochs differ in their number of rounds
+        vars(trainer)["reload_dataloaders_every_n_epochs"] = 1  # epochs differ in their number of rounds
         if not evaluates:
             trainer.limit_val_batches = 0
-        if not any(isinstance(callback, Lifecycle) for callback in trainer.callbacks):
+        callbacks = vars(trainer)["callbacks"]
+        if not any(isinstance(callback, Lifecycle) for callback in callbacks):
             # After the user's own, so that a round is logged and saved as they asked before a signal ends it.
-            trainer.callbacks.append(Lifecycle())
+            callbacks.append(Lifecycle())
 
 
 class Lifecycle(pl.Callback):

@@ -82,7 +82,7 @@ def has_display() -> bool:
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 
-def _draw_without_devices(env: gym.Env) -> None:
+def _draw_without_devices(env: gym.Env | gym.vector.VectorEnv) -> None:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if has_display():

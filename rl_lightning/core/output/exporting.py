@@ -37,7 +37,7 @@ class _Flat(nn.Module):
         super().__init__()
         self.policy, self.keys, self.masked = policy.exportable(), list(policy.observations.leaves), masked
         # Users give one entry for each option. The policy pads choices that have fewer options than the widest.
-        exists = torch.tensor(policy.actions.exists if masked else [True])
+        exists = torch.tensor(policy.actions.discrete.exists if masked else [True])
         self.exists, self.option = exists, exists.flatten().cumsum(0).view_as(exists) - 1
 
     def forward(self, *inputs: Tensor) -> Any:
@@ -54,7 +54,7 @@ def _examples(policy: Policy, masked: bool) -> dict[str, np.ndarray]:
         lowest = np.asarray(getattr(policy.observations.leaves[key], "start", 0), array.dtype)
         inputs[f"observation/{key}" if key else "observation"] = array + lowest
     if masked:
-        inputs["action_mask"] = np.ones((_EXAMPLES, policy.actions.exists.sum()), bool)
+        inputs["action_mask"] = np.ones((_EXAMPLES, policy.actions.discrete.exists.sum()), bool)
     return inputs | {name: np.stack([first] * _EXAMPLES) for name, first in policy.carried().items()}
 
 

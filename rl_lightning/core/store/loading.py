@@ -35,7 +35,8 @@ def load(
     if cls is None and record["class_path"] is None:
         name = record["algorithm"]
         raise CheckpointError(f"{path} holds a {name}, which cannot be imported. Use {name}.load_from_checkpoint.")
-    saved = [record["class_path"], {name: value for name, value in record["settings"].items() if name not in overrides}]
+    kept = {name: value for name, value in record["settings"].items() if name not in overrides}
+    saved = record["class_path"], kept
     class_path, chosen = saved if trusted else trust.mark(saved, str(path))
     restore = getattr(cls or trust.import_path(class_path), "restore", None)
     if restore is None:

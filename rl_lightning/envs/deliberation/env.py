@@ -147,7 +147,7 @@ class StoppingEnv(BeliefEnv):
         super().__init__(problem, start_beliefs, render_mode)
 
 
-def belief_env(env: gym.Env) -> BeliefEnv:
+def belief_env(env: gym.Env | gym.vector.VectorEnv) -> BeliefEnv:
     """The environment inside any wrappers. Refuses other kinds."""
     if not isinstance(found := getattr(env, "unwrapped", env), BeliefEnv):
         raise SettingError(f"This needs a Mouselab, Bandit or Stopping environment of rl_lightning, not {env!r:.100}.")
