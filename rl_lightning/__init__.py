@@ -34,6 +34,27 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+_ALGORITHMS = {
+    **{name: f"agents.{name.lower()}" for name in ("A2C", "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3")},
+    **dict.fromkeys(("BC", "DAgger"), "imitation"),
+    **dict.fromkeys(("CMAE", "QLearning"), "exploration"),
+    **dict.fromkeys(("Teleporter", "MetaTeleporter", "Counterfactual"), "hierarchy"),
+    **dict.fromkeys(("BMPS", "LearnedSearch"), "metareasoning"),
+    **dict.fromkeys(("MultiLevelGAN", "OfflineGAN"), "rewards"),
+}
+_HOMES = {
+    **_ALGORITHMS,
+    **dict.fromkeys(("AIRL", "GAIL", "FineTunedReward", "FrozenReward"), "rewards"),
+    **dict.fromkeys(("ActionNoise", "GaussianNoise", "OrnsteinUhlenbeckNoise"), "agents.noise"),
+    **dict.fromkeys(("Demonstrations", "ReplayMemory"), "memory"),
+    **dict.fromkeys(("Agent", "load"), "core.bases.agent"),
+    **dict.fromkeys(("film", "record_video"), "core.output.video"),
+    "OffPolicyAgent": "core.bases.off_policy",
+    "OnPolicyAgent": "core.bases.on_policy",
+    "ProgressBar": "core.loop.progress",
+    "export": "core.output.exporting",
+    "record": "core.data.demonstrations",
+}
 __all__ = [
     "A2C",
     "AIRL",
@@ -76,42 +97,6 @@ __all__ = [
     "record",
     "record_video",
 ]
-
-_ALGORITHMS = {
-    "A2C": "agents.a2c",
-    "BC": "imitation",
-    "DAgger": "imitation",
-    "CMAE": "exploration",
-    **dict.fromkeys(("Teleporter", "MetaTeleporter", "Counterfactual"), "hierarchy"),
-    **dict.fromkeys(("BMPS", "LearnedSearch"), "metareasoning"),
-    "DDPG": "agents.ddpg",
-    "DQN": "agents.dqn",
-    "MultiLevelGAN": "rewards",
-    "OfflineGAN": "rewards",
-    "PPO": "agents.ppo",
-    "QLearning": "exploration",
-    "REINFORCE": "agents.reinforce",
-    "SAC": "agents.sac",
-    "TD3": "agents.td3",
-}
-_HOMES = {
-    **_ALGORITHMS,
-    **dict.fromkeys(("AIRL", "GAIL", "FineTunedReward", "FrozenReward"), "rewards"),
-    "ActionNoise": "agents.noise",
-    "Agent": "core.bases.agent",
-    "Demonstrations": "memory",
-    "GaussianNoise": "agents.noise",
-    "OffPolicyAgent": "core.bases.off_policy",
-    "OnPolicyAgent": "core.bases.on_policy",
-    "OrnsteinUhlenbeckNoise": "agents.noise",
-    "ProgressBar": "core.loop.progress",
-    "ReplayMemory": "memory",
-    "export": "core.output.exporting",
-    "film": "core.output.video",
-    "load": "core.bases.agent",
-    "record": "core.data.demonstrations",
-    "record_video": "core.output.video",
-}
 _FAMILIES = ("exploration", "hierarchy", "imitation", "metareasoning", "rewards")
 _PUBLIC_PACKAGES = ("envs", "functional", "memory", "networks", *_FAMILIES)
 

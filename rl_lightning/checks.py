@@ -17,9 +17,13 @@ class Rule(Generic[Plain]):
     """A check that can also stand in a signature, as in `tau: Annotated[float, checks.fraction]`."""
 
     check: Check[Plain]
+    wanted: str = ""  # for the command line's help
 
     def __call__(self, name: str, value: Any) -> Plain:
         return self.check(name, value)
+
+    def __repr__(self) -> str:
+        return self.wanted or self.check.__name__.strip("_")
 
 
 def refuse(name: str, value: Any, wanted: str) -> SettingError:
@@ -28,15 +32,13 @@ def refuse(name: str, value: Any, wanted: str) -> SettingError:
 
 
 def _number(wanted: str, holds: Callable[[float], bool], convert: Callable[[Any], Plain]) -> Rule[Plain]:
-    @Rule
     def rule(name: str, value: Any) -> Plain:
-        if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-            raise refuse(name, value, wanted)
-        if not holds(float(value)):
+        finite = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+        if not (finite and holds(float(value))):
             raise refuse(name, value, wanted)
         return convert(value)
 
-    return rule
+    return Rule(rule, wanted)
 
 
 def whole(least: int) -> Rule[int]:
@@ -70,25 +72,23 @@ def mapping(name: str, value: Any) -> dict[str, Any]:
 def one_of(*options: Plain) -> Rule[Plain]:
     """One of a few values."""
 
-    @Rule
     def rule(name: str, value: Plain) -> Plain:
         if value not in options:
             raise refuse(name, value, f"one of {', '.join(map(repr, options))}")
         return options[options.index(value)]
 
-    return rule
+    return Rule(rule)
 
 
 def list_of(item: Check[Plain]) -> Rule[list[Plain]]:
     """A list whose entries each obey a rule."""
 
-    @Rule
     def rule(name: str, value: list[Plain]) -> list[Plain]:
         if not isinstance(value, list | tuple):
             raise refuse(name, value, "a list")
         return [item(f"Each entry of {name}", entry) for entry in value]
 
-    return rule
+    return Rule(rule, f"each {item!r}" if isinstance(item, Rule) else "a list")
 
 
 @Rule
@@ -102,7 +102,6 @@ def interval(name: str, value: tuple[float, float]) -> tuple[float, float]:
 def schedule(item: Check[float]) -> Rule[float | tuple[float, float]]:
     """A number, or `[start, end]` for a straight line over the budget."""
 
-    @Rule
     def rule(name: str, value: float | tuple[float, float]) -> float | tuple[float, float]:
         if isinstance(value, list | tuple) and len(value) == 2:
             return item(name, value[0]), item(name, value[1])
@@ -110,4 +109,4 @@ def schedule(item: Check[float]) -> Rule[float | tuple[float, float]]:
             raise refuse(name, value, "a number, or [start, end] for a straight line")
         return item(name, value)
 
-    return rule
+    return Rule(rule, repr(item))

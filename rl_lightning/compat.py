@@ -17,7 +17,7 @@ _FOLDERS = {
     "collect": "collector environments evaluation spaces vector",
 }
 # For each earlier module, the modules that now have its contents.
-_MOVED = {f"core.{name}": [f"core.{folder}.{name}"] for folder, names in _FOLDERS.items() for name in names.split()} | {
+MOVED = {f"core.{name}": [f"core.{folder}.{name}"] for folder, names in _FOLDERS.items() for name in names.split()} | {
     "core.actor_critic": ["core.bases.gradient_agent"],
     "core.loading": ["core.store.records", "core.store.loading", "core.bases.agent"],
     "core.ranks": ["ranks"],
@@ -35,11 +35,11 @@ class MovedModules(MetaPathFinder, Loader):
     """Imports an earlier module as one with the contents of its successors."""
 
     def find_spec(self, name: str, *place: Any, **target: ModuleType | None) -> ModuleSpec | None:
-        moved = name.startswith("rl_lightning.") and name.partition(".")[2] in _MOVED
+        moved = name.startswith("rl_lightning.") and name.partition(".")[2] in MOVED
         return ModuleSpec(name, self, is_package=name.endswith("video")) if moved else None
 
     def exec_module(self, module: ModuleType) -> None:
-        homes = [import_module(f"rl_lightning.{home}") for home in _MOVED[module.__name__.partition(".")[2]]]
+        homes = [import_module(f"rl_lightning.{home}") for home in MOVED[module.__name__.partition(".")[2]]]
         if len(homes) == 1:
             sys.modules[module.__name__] = homes[0]
         for home in homes:

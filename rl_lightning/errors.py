@@ -3,6 +3,7 @@
 import difflib
 import logging
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -62,3 +63,15 @@ def require_extra(module: str, extra: str, user: str) -> ModuleType:
 def warn(message: str) -> None:
     """Say one line that the user should know. It goes to the `rl_lightning` logger, and so by default to stderr."""
     logging.getLogger("rl_lightning").warning(message)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hide warnings and logs, such as torch's notes on its own internals while it compiles or exports."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(level)

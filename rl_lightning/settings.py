@@ -93,7 +93,7 @@ class Setting(NamedTuple):
 
 @functools.cache
 def _declared(init: Callable[..., None]) -> list[Setting]:
-    signature, ours = inspect.signature(init), getattr(init, "__module__", "").startswith("rl_lightning.")
+    signature, ours = inspect.signature(init), str(getattr(init, "__module__", "")).startswith("rl_lightning.")
     with suppress(NameError, AttributeError, TypeError):  # postponed annotations may name what only a checker imports
         signature = inspect.signature(init, eval_str=True)
     return [Setting(each, _rule(each.annotation, ours)) for each in list(signature.parameters.values())[1:]]

@@ -56,8 +56,8 @@ class CLI:
                 args = [*args, "--format_version=1"]  # the defaults that it prints must yield to init_from's settings
             config = self.parser.parse_args(args)
         except SettingError as error:
-            raise mistakes.explain(self.parser, args, error) from None
-        if not config.model:
+            raise mistakes.explain(self.parser, self.request, error) from None
+        if not config.model or trust.imported(config.model.class_path) is Agent:
             raise mistakes.no_model()
         if not 0 <= config.seed_everything < 2**32:
             raise checks.refuse("seed_everything", config.seed_everything, "a whole number from 0 to 4294967295")

@@ -2,6 +2,7 @@
 
 import bisect
 import json
+import re
 import textwrap
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -11,6 +12,7 @@ from lightning.pytorch import Trainer
 
 from rl_lightning import parts, settings, trust
 from rl_lightning.cli import config_files
+from rl_lightning.cli.arguments import Request
 from rl_lightning.cli.parser import Parser, algorithms
 from rl_lightning.errors import SettingError, suggest
 from rl_lightning.memory import ReplayMemory
@@ -26,15 +28,17 @@ def no_model() -> SettingError:
     return SettingError(f"Give --config with a preset or a file, or --model with one of {names}.")
 
 
-def explain(parser: Parser, args: list[str], error: SettingError) -> SettingError:
+def explain(parser: Parser, request: Request, error: SettingError) -> SettingError:
     """A line on the first setting that the parser does not take."""
-    args = [arg for arg in args if not arg.partition("=")[0].endswith(("help", "-h", "print_config"))]
+    args = [arg for arg in request.args if not arg.partition("=")[0].endswith(("help", "-h", "print_config"))]
     taken = next(n for n in range(len(args), -1, -1) if _parsed(parser, args[:n]) is not None)
-    own_words = textwrap.shorten(str(error), 400)
     if taken == len(args):
-        return SettingError(own_words)
+        return SettingError(textwrap.shorten(str(error), 400))
     before, (name, _, text) = args[:taken], args[taken].partition("=")
     words, value = name.strip("-+").split("."), config_files.inline(text)
+    inner = [arg.removeprefix(f"{name.rstrip('+')}.").partition("=") for arg in args[taken + 1 :]]
+    if arguments := {key: config_files.inline(text) for key, _, text in inner if not key.startswith("-")}:
+        value = {"class_path": value, **arguments} if isinstance(value, str) else value  # a part over several options
     if name == "--config" and isinstance(value, dict):
         entries = list(_entries(value))
         tries = [[*before, _as_option(entries[:n])] for n in range(len(entries) + 1)]
@@ -50,10 +54,11 @@ def explain(parser: Parser, args: list[str], error: SettingError) -> SettingErro
         return no_model()
     if name == "--config" and words[0] == "model" and words[1:2] not in ([], ["class_path"], ["init_args"]):
         return _unknown(words[:2], [*_settings(_class_named(parsed["model"]["class_path"])), "init_args"])
+    key, nested = config_files.without_init_args(".".join(words)), value
     for word in reversed(words[1:]):
-        value = {word: value}
-    key = ".".join(word for word in words if word != "init_args")
-    return next(_faults(words[:1], value, parsed[words[0]]), SettingError(f"{key}: {own_words}", key))
+        nested = {word: nested}
+    otherwise = SettingError(f"{key} cannot be {value!r:.200}. --help shows what it takes.", key)
+    return next(_faults(words[:1], request.mark(nested), parsed[words[0]]), otherwise)
 
 
 def _parsed(parser: Parser, args: list[str]) -> Settings | None:
@@ -100,13 +105,19 @@ def _faults(words: list[str], value: Any, earlier: Any) -> Iterator[SettingError
     key, earlier = ".".join(words), earlier if isinstance(earlier, dict) else {}
     for item in value if isinstance(value, list) else ():
         yield from _faults(words, item, None)
-    value = {"class_path": value} if key == "model" and isinstance(value, str) else value
+    if isinstance(value, str) and (key == "model" or re.fullmatch(r"([a-z_]\w*\.)*[A-Z]\w*", value)):
+        value = {"class_path": value}
     if not isinstance(value, dict) or words[-1].endswith("kwargs"):
         return
     name = str(value.get("class_path") or earlier.get("class_path") or "")
     cls = _class_named(name) if name else _IMPLIED.get(words[-1])
     if key == "model" and not cls and (near := suggest(name.rpartition(".")[2], [c.__name__ for c in algorithms()])):
         yield SettingError(f"There is no algorithm {name!r}.{near}", "model.class_path")
+    if name and not cls:
+        try:
+            trust.import_path(value.get("class_path", name))
+        except SettingError as error:
+            yield SettingError(f"{key}: {error}", f"{key}.class_path")
     given = {k: v for k, v in value.items() if k not in ("class_path", "init_args", "dict_kwargs")}
     given |= value["init_args"] if isinstance(value.get("init_args"), dict) else {}
     if given and not (name or cls):
@@ -121,3 +132,8 @@ def _faults(words: list[str], value: Any, earlier: Any) -> Iterator[SettingError
             except SettingError as error:
                 yield SettingError(str(error), f"{key}.{word}")
         yield from _faults([*words, word], item, earlier.get("init_args", earlier).get(word))
+    # An agent's part is built from one thing that the agent supplies, such as a space or an optimiser.
+    own = list(_settings(cls).values())[words[0] == "model" :] if "class_path" in value and key != "model" else []
+    for needed in (each.parameter for each in own if each.parameter.default is each.parameter.empty):
+        if needed.name not in given:
+            yield SettingError(f"{key}: {name} needs the setting {needed.name}.", key)

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect.collector import Episode
-from rl_lightning.core.collect.environments import EnvChoice, EnvSource
+from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.errors import TrainingError, warn
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.episodes import Player
@@ -156,11 +156,9 @@ class TabularAgent(Agent):
         """A round ends with the episode that passes this many steps."""
         return self.round_timesteps or max(min(self.total_timesteps // _FEWEST_ROUNDS, _MOST_STEPS_PER_ROUND), 1)
 
-    def play(
-        self, episodes: int, seed: int, deterministic: bool, keep_steps: bool = False, source: EnvSource | None = None
-    ) -> list[Episode]:
+    def play(self, episodes: int, seed: int, deterministic: bool, *args: Any, **kwargs: Any) -> list[Episode]:
         # Evaluation breaks ties at random, from its seed. Always taking the first action would flatter some tables.
-        return super().play(episodes, seed, False, keep_steps, source)
+        return super().play(episodes, seed, False, *args, **kwargs)
 
     # Logs and checkpoints.
 

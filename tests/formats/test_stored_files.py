@@ -29,7 +29,7 @@ def expected(release):
 def test_each_formats_version_has_files():
     """After raising one, write a new folder with `python -m tests.formats.write`, and note the versions here."""
     formats = (checkpoints, config_files, demonstrations, rollouts, ledger)
-    assert [each.FORMAT_VERSION for each in formats] == [1, 1, 1, 1, 1]
+    assert [each.FORMAT_VERSION for each in formats] == [1, 2, 1, 1, 1]
     assert torch.load(RELEASES[-1] / "last.ckpt")["rl_lightning"]["format_version"] == checkpoints.FORMAT_VERSION
 
 
@@ -61,6 +61,12 @@ def test_a_commands_checkpoint_goes_on_with_its_memory_and_its_config_trains(rel
     assert (resumed.num_timesteps, len(resumed.memory), repeated.num_timesteps) == (200, 200, 100)
     assert repeated.hparams == resumed.hparams
     assert "not exactly" not in caplog.text
+
+
+def test_a_config_of_format_2_trains():
+    main(["fit", f"--config={Path(__file__).parent / 'v2/config.yaml'}", "--trainer.max_epochs=-1"])
+    agent = rl.load("lightning_logs/version_0/checkpoints/last.ckpt")
+    assert (agent.num_timesteps, agent.net_arch) == (200, [4])
 
 
 @each_release

@@ -10,6 +10,7 @@ from benchmarks import (
     imitation,
     learning,
     metareasoning,
+    releases,
     rewards,
     scaling,
     solving,
@@ -27,6 +28,7 @@ SUITES = {
     "solving": solving,
     "scaling": scaling,
     "faults": faults,
+    "releases": releases,
 }
 
 

@@ -103,12 +103,9 @@ class FixedDataAgent(GradientAgent):
 
     @property
     def _batches_per_pass(self) -> int:
-        items, each = (
-            (len(self.transitions.length), 1)
-            if self.batch_size == "episode"
-            else (len(self.transitions), self.batch_size)
-        )
-        return -(-items // (each * self.run.ranks.size))
+        if self.batch_size == "episode":
+            return -(-len(self.transitions.length) // self.run.ranks.size)
+        return -(-len(self.transitions) // (self.batch_size * self.run.ranks.size))
 
     @property
     def timesteps_per_cycle(self) -> int:
@@ -120,10 +117,8 @@ class FixedDataAgent(GradientAgent):
         ranks = self.run.ranks
         number, batch = divmod(self.num_timesteps // self.timesteps_per_cycle, self._batches_per_pass)
         if self._order is None or self._order[0] != (self.run.seed, number):
-            self._order = (
-                (self.run.seed, number),
-                np.random.default_rng([self.run.seed, number, 1, 1]).permutation(items),
-            )
+            rng = np.random.default_rng([self.run.seed, number, 1, 1])
+            self._order = (self.run.seed, number), rng.permutation(items)
         first = (batch * ranks.size + ranks.rank) * each
         return self._order[1].take(np.arange(first, first + each), mode="wrap")  # a last batch fills up from the start
 

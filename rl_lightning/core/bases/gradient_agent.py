@@ -148,19 +148,15 @@ class GradientAgent(Agent):
         if share_features_extractor and critic_network is not None:
             raise SettingError("With share_features_extractor, the critic uses network. Leave critic_network out.")
         self.share_features_extractor = share_features_extractor
-        self.encoder_choices["critic_network"] = (
-            self.encoder_choices["network"] if critic_network is None else critic_network
-        )
+        encoders = self.encoder_choices
+        encoders["critic_network"] = encoders["network"] if critic_network is None else critic_network
         self.critic_net_arch = self.net_arch if critic_net_arch is None else critic_net_arch
         self.critic_activation = critic_activation or self.activation
         actor = self.optimization
         rate = actor.learning_rate if critic_learning_rate is None else critic_learning_rate
-        own = Optimization(
-            critic_optimizer or actor.optimizer, rate, critic_lr_scheduler or actor.lr_scheduler, "critic_"
-        )
-        self.critic_optimization = (
-            own if critic_optimizer or critic_lr_scheduler or critic_learning_rate is not None else actor
-        )
+        optimizer, scheduler = critic_optimizer or actor.optimizer, critic_lr_scheduler or actor.lr_scheduler
+        apart = critic_optimizer or critic_lr_scheduler or critic_learning_rate is not None
+        self.critic_optimization = Optimization(optimizer, rate, scheduler, "critic_") if apart else actor
 
     def _clipping(self) -> Clipping:
         return Clipping(self.max_grad_norm, self.clip_each_tensor)
@@ -181,14 +177,11 @@ class GradientAgent(Agent):
 
     def make_policy(self, head: Head, dueling: bool = False) -> NetworkPolicy:
         """A policy that follows the settings `network`, `net_arch`, `activation` and `normalize_observations`."""
-        preprocess = Preprocessor(
-            Observations(self.observation_space), self.normalize_observations, self.clip_obs, self.min_obs_std
-        )
+        observations = Observations(self.observation_space)
+        preprocess = Preprocessor(observations, self.normalize_observations, self.clip_obs, self.min_obs_std)
         encoder = build_encoder(self.encoder_choices["network"], preprocess.space)
-        history = history_of(encoder)
-        network = Network(
-            Features(encoder, preprocess.space, history), self.net_arch, self.activation, head.size, dueling
-        )
+        features = Features(encoder, preprocess.space, history := history_of(encoder))
+        network = Network(features, self.net_arch, self.activation, head.size, dueling)
         return NetworkPolicy(self.observation_space, self.action_space, preprocess, network, head, history)
 
     def _critic_features(self) -> Features:

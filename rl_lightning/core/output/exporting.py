@@ -1,11 +1,7 @@
 """A policy as a file that runs without this library: ONNX, or a program of `torch.export`."""
 
 import copy
-import logging
 import os
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.batch import named_leaves
-from rl_lightning.errors import Error, SettingError, require_extra
+from rl_lightning.errors import Error, SettingError, quietly, require_extra
 from rl_lightning.files import check_output, replacing
 from rl_lightning.networks.actions import DiscreteActions
 from rl_lightning.networks.policy import Policy
@@ -58,18 +54,6 @@ def _examples(policy: Policy, masked: bool) -> dict[str, np.ndarray]:
     return inputs | {name: np.stack([first] * _EXAMPLES) for name, first in policy.carried().items()}
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporters' notes are about torch's own internals."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)
-
-
 def export(
     agent: Exported, output: str | os.PathLike[str], *, action_mask: bool | None = None, overwrite: bool = False
 ) -> dict[str, str]:
@@ -96,7 +80,7 @@ def export(
     arguments = tuple(map(torch.from_numpy, examples.values()))
     shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in arguments),)
     try:
-        with _quiet():
+        with quietly():
             program = torch.export.export(module, arguments, dynamic_shapes=shapes)
             if as_onnx:
                 names: Any = {"input_names": list(examples), "output_names": ["action"]}
@@ -106,7 +90,7 @@ def export(
     except Exception as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise Error(f"torch cannot export this policy's network: {cause:.300}") from error
-    with replacing(path) as file, _quiet():
+    with replacing(path) as file, quietly():
         if as_onnx:
             file.write(converted.model_proto.SerializeToString())
         else:

@@ -86,9 +86,8 @@ class CompiledUpdate:
                 self.rules = self.rules or [RULES[type(o)](o, group) for o in optimizers for group in o.param_groups]
                 program = self._programs[key] = _Program(self, batch, list(values))
         except Exception as error:
-            obstacle = (
-                f"tracing or compiling failed with {type(error).__name__}: {str(error).strip().splitlines()[0]:.150}"
-            )
+            cause = str(error).strip().partition("\n")[0]
+            obstacle = f"tracing or compiling failed with {type(error).__name__}: {cause:.150}"
         if program is not None:
             self._program = program
         return next(filter(None, self.ranks.gather(obstacle)), None)
@@ -151,11 +150,8 @@ class _Program:
     # The rest runs only while a graph is recorded.
 
     def _gradients(self, inputs: list[Tensor]) -> tuple[tuple[Tensor, ...], Tensor, list[Tensor]]:
-        tensors, numbers, fields = (
-            inputs[: len(self._named)],
-            inputs[len(self._state) - 1],
-            iter(inputs[len(self._state) :]),
-        )
+        tensors, numbers = inputs[: len(self._named)], inputs[len(self._state) - 1]
+        fields = iter(inputs[len(self._state) :])
         trained = [self._index[id(parameter)] for parameter in self.owner.parameters]
         for i in trained:
             tensors[i] = tensors[i].detach().requires_grad_()

@@ -55,10 +55,8 @@ class ParameterGroup:
         if not isinstance(self.optimizer, torch.optim.Optimizer) or isinstance(self.optimizer, torch.optim.LBFGS):
             raise SettingError(f"{name} must build an Optimizer that needs no closure, not {type(self.optimizer)}.")
         default = inspect.signature(type(self.optimizer).__init__).parameters.get("lr")
-        own = self.optimizer.defaults.get("lr")
-        given = "lr" in getattr(build, "keywords", ()) or (
-            default is not None and default.default not in (default.empty, own)
-        )
+        own, usual = self.optimizer.defaults.get("lr"), getattr(default, "default", inspect.Parameter.empty)
+        given = "lr" in getattr(build, "keywords", ()) or usual not in (inspect.Parameter.empty, own)
         if given and own != rate:
             raise SettingError(f"{name} has lr={own}. Leave it out, and set {settings.prefix}learning_rate instead.")
         for group in self.optimizer.param_groups:

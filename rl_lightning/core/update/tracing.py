@@ -1,11 +1,8 @@
 """Records a function of tensors as a graph, and turns the graph into native code or a CUDA graph."""
 
 import functools
-import logging
 import shutil
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import NotImplementedType
 
 import torch
@@ -13,6 +10,8 @@ import torch._inductor
 import torch._inductor.config
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
+
+from rl_lightning.errors import quietly
 
 _OPTIONS = {
     "fallback_random": True,  # the eager random stream, so that both modes draw the same noise
@@ -58,24 +57,11 @@ def missing_compiler(device: torch.device) -> bool:
     )
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Torch logs a traceback for each failure, which the caller reports in one line."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(level)
-
-
 class Graph:
     """The operations that `function(inputs)` runs, backward pass included. Recording them changes no tensor."""
 
     def __init__(self, function: Callable[[list[Tensor]], list[Tensor]], inputs: list[Tensor]) -> None:
-        with _quietly():
+        with quietly():
             trace = make_fx(
                 lambda *args: function(list(args)), _DECOMPOSITIONS, tracing_mode="fake", _allow_non_fake_inputs=True
             )
@@ -97,7 +83,7 @@ class Graph:
         """Native code for the graph. It takes all the inputs, contiguous and of the recorded shapes."""
         used, device = self.used, inputs[0].device
         options = _OPTIONS | (_CPU_OPTIONS if device.type == "cpu" else {})
-        with _quietly(), torch.no_grad(), torch.autocast(device.type, enabled=False):
+        with quietly(), torch.no_grad(), torch.autocast(device.type, enabled=False):
             native = torch._inductor.compile(self.module, [inputs[i] for i in used], options=options)
         if cuda_graph:
             native = _capture(native, [inputs[i] for i in used])
