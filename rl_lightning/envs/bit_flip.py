@@ -3,25 +3,26 @@
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning import checks
+from rl_lightning import checks, settings
 from rl_lightning.envs.interface import Choice, Info, Options, ResetResult, StepResult
-from rl_lightning.envs.text import TextEnv
+from rl_lightning.envs.text import TextEnv, TextMode
 
 
 class BitFlipEnv(TextEnv):
     """Turn random bits into a random goal, one flip a step. A step's reward is −1, or 0 if it matches."""
 
-    def __init__(self, n_bits: int = 20, render_mode: str | None = None) -> None:
+    @settings.checked
+    def __init__(self, n_bits: settings.Count = 20, render_mode: TextMode | None = None) -> None:
         """
         Args:
             n_bits: The number of bits, which is also the most steps in an episode.
             render_mode: "ansi" or "human".
         """
         super().__init__(render_mode)
-        self.n_bits: int = checks.count("n_bits", n_bits)
+        self.n_bits = n_bits
         keys = ("observation", "achieved_goal", "desired_goal")
-        self.observation_space = spaces.Dict({key: spaces.MultiBinary(self.n_bits) for key in keys})
-        self.action_space = spaces.Discrete(self.n_bits)
+        self.observation_space = spaces.Dict({key: spaces.MultiBinary(n_bits) for key in keys})
+        self.action_space = spaces.Discrete(n_bits)
 
     def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[dict[str, np.ndarray]]:
         super().reset(seed=seed)

@@ -3,8 +3,9 @@
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning import checks
+from rl_lightning import settings
 from rl_lightning.envs.state_machine import Data, StateMachineEnv, Transition
+from rl_lightning.envs.text import TextMode
 
 STATES = ("Eligible", "Applied", "DocVerified", "PropertyCheck", "Approved", "Rejected")
 
@@ -49,14 +50,15 @@ def _decision(name: str, sources: list[str]) -> Transition:
 class LoanEnv(StateMachineEnv):
     """Approve the sound applicants once their documents are complete, and reject the others."""
 
-    def __init__(self, allow_reapply: bool = False, strict: bool = False, render_mode: str | None = None) -> None:
+    @settings.checked
+    def __init__(self, allow_reapply: bool = False, strict: bool = False, render_mode: TextMode | None = None) -> None:
         """
         Args:
             allow_reapply: A rejection does not end the episode, and leads on to Applied.
             strict: Raise on an illegal action.
             render_mode: "ansi" or "human".
         """
-        again = ["Rejected"] if checks.flag("allow_reapply", allow_reapply) else []
+        again = ["Rejected"] if allow_reapply else []
         transitions = [
             Transition("Eligible", ["Eligible", "Applied"], "Eligible"),
             Transition("Applied", [*STATES[:4], *again], "Applied", effect=_supply_document),

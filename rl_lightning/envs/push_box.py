@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from rl_lightning import checks
+from rl_lightning import settings
 from rl_lightning.envs.grid import DX, DY, GridEnv, metadata
 
 # The state's entries after both agents' cells. Only the box is observed.
@@ -49,13 +49,14 @@ class PushBoxEnv(GridEnv):
 
     metadata = metadata("box_x", "box_y")
 
+    @settings.checked
     def __init__(self, dense: bool = False, render_mode: str | None = None) -> None:
         """
         Args:
             dense: Also reward 0.1 whenever the box is further than before in the direction of its first move.
             render_mode: "rgb_array" or "ansi".
         """
-        start = (11, 11, 9, 9, _CENTRE, _CENTRE, checks.flag("dense", dense), -1, 0)
+        start = (11, 11, 9, 9, _CENTRE, _CENTRE, dense, -1, 0)
         super().__init__(_rules, start, (_SIZE,) * 6, render_mode)
 
     def scenery(self, x: int, y: int) -> str:

@@ -5,7 +5,7 @@ import math
 import numba
 import numpy as np
 
-from rl_lightning import checks
+from rl_lightning import settings
 from rl_lightning.envs.grid import DX, DY, GridEnv, metadata
 
 # The state's entries after both agents' cells. Only the first is observed.
@@ -62,13 +62,14 @@ class PassEnv(GridEnv):
 
     metadata = metadata("door")
 
+    @settings.checked
     def __init__(self, dense: bool = False, render_mode: str | None = None) -> None:
         """
         Args:
             dense: Reward 3 for success, and 0.1 at each stage of nearing the open door and the far switch.
             render_mode: "rgb_array" or "ansi".
         """
-        start = (4, 4, 3, 3, 0, checks.flag("dense", dense), 0, 0)
+        start = (4, 4, 3, 3, 0, dense, 0, 0)
         super().__init__(_pass_rules, start, (30, 30, 30, 30, 2), render_mode)
 
     def scenery(self, x: int, y: int) -> str:
@@ -115,6 +116,7 @@ class SecretRoomEnv(GridEnv):
 
     metadata = metadata("doors")
 
+    @settings.checked
     def __init__(self, dense: bool = False, strict: bool = False, render_mode: str | None = None) -> None:
         """
         Args:
@@ -122,7 +124,7 @@ class SecretRoomEnv(GridEnv):
             strict: Accept only the top room. The original also accepts the first row of the middle room.
             render_mode: "rgb_array" or "ansi".
         """
-        start = (3, 3, 2, 2, 0, checks.flag("dense", dense), 0, 0, 7 if checks.flag("strict", strict) else 9)
+        start = (3, 3, 2, 2, 0, dense, 0, 0, 7 if strict else 9)
         super().__init__(_secret_rules, start, (25, 25, 25, 25, 8), render_mode)
 
     def scenery(self, x: int, y: int) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning import checks, parts
+from rl_lightning import checks, parts, settings
 from rl_lightning.envs.interface import Choice, Info, Options, ResetResult, StepResult
-from rl_lightning.envs.text import TextEnv
+from rl_lightning.envs.text import TextEnv, TextMode
 from rl_lightning.errors import SettingError, suggest
 
 Data = dict[str, Any]
@@ -40,6 +40,7 @@ class Transition:
 class StateMachineEnv(TextEnv):
     """Action i takes transition i. The observation is the one-hot state, followed by `features(data)`."""
 
+    @settings.checked
     def __init__(
         self,
         states: Sequence[str],
@@ -47,15 +48,15 @@ class StateMachineEnv(TextEnv):
         start: str,
         final: Sequence[str] = (),
         *,
-        step_reward: float = 0.0,
-        illegal_reward: float = 0.0,
+        step_reward: settings.Number = 0.0,
+        illegal_reward: settings.Number = 0.0,
         strict: bool = False,
         initial_data: Callable[[np.random.Generator], Data] | None = None,
         features: Callable[[Data], Sequence[float]] | None = None,
         success: Sequence[str] | Callable[[Data], bool] | None = None,
         on_enter: Mapping[str, Callable[[Data], None]] | None = None,
         on_exit: Mapping[str, Callable[[Data], None]] | None = None,
-        render_mode: str | None = None,
+        render_mode: TextMode | None = None,
     ) -> None:
         """
         Args:
@@ -76,9 +77,7 @@ class StateMachineEnv(TextEnv):
         super().__init__(render_mode)
         self.states, self.start, self.final = _names("states", states), start, _names("final", final)
         self.transitions = checks.list_of(_transition)("transitions", transitions)
-        self.step_reward = checks.number("step_reward", step_reward)
-        self.illegal_reward = checks.number("illegal_reward", illegal_reward)
-        self.strict = checks.flag("strict", strict)
+        self.step_reward, self.illegal_reward, self.strict = step_reward, illegal_reward, strict
         self._initial_data, self._features = _function("initial_data", initial_data), _function("features", features)
         by_function = success is None or callable(success) or parts.is_spec(success)
         self._success = _function("success", success) if by_function else _names("success", success)

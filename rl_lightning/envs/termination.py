@@ -11,8 +11,6 @@ from rl_lightning import checks, parts
 from rl_lightning.envs.interface import Info
 from rl_lightning.envs.wrappers import wrapper_attr
 
-_WORDS = ("success", "success_at_limit")
-
 
 class TerminateWhen(gym.Wrapper[ObsType, ActType, ObsType, ActType], gym.utils.RecordConstructorArgs):
     """Adds a cause of termination. The environment's own causes, and its truncation, stay as they are."""
@@ -27,9 +25,10 @@ class TerminateWhen(gym.Wrapper[ObsType, ActType, ObsType, ActType], gym.utils.R
         gym.utils.RecordConstructorArgs.__init__(self, condition=condition)
         gym.Wrapper.__init__(self, env)
         if isinstance(condition, str) and "." not in condition:
-            self.condition = checks.one_of(*_WORDS)("condition, unless it is a function,", condition)
+            condition = checks.one_of("success", "success_at_limit")("condition, unless it is a function,", condition)
         else:
-            self.condition = parts.factory("condition", condition)
+            condition = parts.factory("condition", condition)
+        self.condition = condition
 
     def step(self, action: ActType) -> tuple[ObsType, SupportsFloat, bool, bool, Info]:
         observation, reward, terminated, truncated, info = self.env.step(action)

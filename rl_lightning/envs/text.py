@@ -1,8 +1,12 @@
 """The base of environments that show themselves as text."""
 
+from typing import Literal
+
 import gymnasium as gym
 
-from rl_lightning import checks
+from rl_lightning import settings
+
+TextMode = Literal["ansi", "human"]
 
 
 class TextEnv(gym.Env):
@@ -10,8 +14,9 @@ class TextEnv(gym.Env):
 
     metadata = {"render_modes": ["ansi", "human"], "render_fps": 4}
 
-    def __init__(self, render_mode: str | None = None) -> None:
-        self.render_mode = checks.one_of(None, "ansi", "human")("render_mode", render_mode)
+    @settings.checked
+    def __init__(self, render_mode: TextMode | None = None) -> None:
+        self.render_mode = render_mode
 
     def describe(self) -> str:
         """The present state."""

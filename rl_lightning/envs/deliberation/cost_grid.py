@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning import checks
+from rl_lightning import checks, settings
 from rl_lightning.envs.interface import Choice, Options, ResetResult, StepResult
-from rl_lightning.envs.text import TextEnv
+from rl_lightning.envs.text import TextEnv, TextMode
 from rl_lightning.errors import SettingError
 
 _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
@@ -17,6 +17,7 @@ Cell = tuple[int, int]  # row, column
 class CostGridEnv(TextEnv):
     """The reward is minus the entered cell's cost, or 1 at the goal. An edge or a wall leaves the walker in place."""
 
+    @settings.checked
     def __init__(
         self,
         size: int = 14,
@@ -24,7 +25,7 @@ class CostGridEnv(TextEnv):
         costs: Sequence[Sequence[float | None]] | None = None,
         start: Cell | None = None,
         goal: Cell | None = None,
-        render_mode: str | None = None,
+        render_mode: TextMode | None = None,
     ) -> None:
         """
         Args:
@@ -36,7 +37,7 @@ class CostGridEnv(TextEnv):
             render_mode: "ansi" or "human".
         """
         super().__init__(render_mode)
-        self._drawn, self._cheap_border = costs is None, checks.flag("cheap_border", cheap_border)
+        self._drawn, self._cheap_border = costs is None, cheap_border
         self.costs = np.ones((checks.whole(6)("size", size),) * 2) if costs is None else _grid(costs)
         (rows, columns), margin = self.costs.shape, 2 * self._drawn
         self.start = self._cell("start", start or (margin, margin))

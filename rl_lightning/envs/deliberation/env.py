@@ -1,18 +1,18 @@
 """The problems over beliefs, as Gymnasium environments."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning import checks
+from rl_lightning import checks, settings
 from rl_lightning.envs.deliberation.arms import Bandit, Stopping
 from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
 from rl_lightning.envs.deliberation.tree import Tree, make_tree
 from rl_lightning.envs.interface import Choice, Options, ResetResult, StepResult
-from rl_lightning.envs.text import TextEnv
+from rl_lightning.envs.text import TextEnv, TextMode
 from rl_lightning.errors import SettingError
 
 # A masked action costs as much as a computation, and changes nothing. This many of them truncate an episode.
@@ -26,7 +26,7 @@ class BeliefEnv(TextEnv):
     """
 
     def __init__(
-        self, problem: Problem, start_beliefs: Sequence[WrittenBelief] | None, render_mode: str | None
+        self, problem: Problem, start_beliefs: Sequence[WrittenBelief] | None, render_mode: TextMode | None
     ) -> None:
         super().__init__(render_mode)
         self.problem = problem
@@ -86,15 +86,16 @@ class MouselabEnv(BeliefEnv):
 
     problem: Tree
 
+    @settings.checked
     def __init__(
         self,
         preset: str | None = None,
-        cost: float = 1.0,
-        branching: Sequence[int] | None = None,
+        cost: settings.NonNegative = 1.0,
+        branching: Annotated[Sequence[int], checks.list_of(checks.count)] | None = None,
         priors: Sequence[Sequence[tuple[float, float]]] | None = None,
         true_payoff: bool = False,
         start_beliefs: Sequence[Any] | None = None,
-        render_mode: str | None = None,
+        render_mode: TextMode | None = None,
     ) -> None:
         """
         Args:
@@ -121,30 +122,30 @@ class MouselabEnv(BeliefEnv):
 class BanditEnv(BeliefEnv):
     """Action i samples arm i. The last action takes the arm with the best posterior mean, which is its reward."""
 
+    @settings.checked
     def __init__(
         self,
-        n_arms: int = 3,
-        cost: float = 0.01,
-        max_samples: int = 25,
+        n_arms: Annotated[int, checks.whole(2)] = 3,
+        cost: settings.NonNegative = 0.01,
+        max_samples: settings.Count = 25,
         start_beliefs: Sequence[Any] | None = None,
-        render_mode: str | None = None,
+        render_mode: TextMode | None = None,
     ) -> None:
-        sizes = checks.whole(2)("n_arms", n_arms), checks.count("max_samples", max_samples)
-        super().__init__(Bandit(checks.non_negative("cost", cost), *sizes), start_beliefs, render_mode)
+        super().__init__(Bandit(cost, n_arms, max_samples), start_beliefs, render_mode)
 
 
 class StoppingEnv(BeliefEnv):
     """Action 0 tosses a coin of unknown bias, and action 1 bets on its likelier side."""
 
+    @settings.checked
     def __init__(
         self,
-        cost: float = 0.01,
-        max_samples: int = 29,
+        cost: settings.NonNegative = 0.01,
+        max_samples: settings.Count = 29,
         start_beliefs: Sequence[Any] | None = None,
-        render_mode: str | None = None,
+        render_mode: TextMode | None = None,
     ) -> None:
-        problem = Stopping(checks.non_negative("cost", cost), 1, checks.count("max_samples", max_samples))
-        super().__init__(problem, start_beliefs, render_mode)
+        super().__init__(Stopping(cost, 1, max_samples), start_beliefs, render_mode)
 
 
 def belief_env(env: gym.Env | gym.vector.VectorEnv) -> BeliefEnv:

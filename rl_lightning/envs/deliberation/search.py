@@ -9,12 +9,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning import checks
+from rl_lightning import checks, settings, trust
 from rl_lightning.envs.deliberation.env import MOST_MASKED_ACTIONS
 from rl_lightning.envs.interface import Choice, Options, ResetResult, StepResult
-from rl_lightning.envs.text import TextEnv
+from rl_lightning.envs.text import TextEnv, TextMode
 from rl_lightning.errors import SettingError
-from rl_lightning.trust import env_id
 
 
 class Node(NamedTuple):
@@ -39,14 +38,15 @@ class SearchEnv(TextEnv):
     plan, and its return. Stopping is masked until there is one.
     """
 
+    @settings.checked
     def __init__(
         self,
         env: str | Callable[[], gym.Env] = "rl_lightning/CostGrid-v0",
         env_kwargs: dict[str, Any] | None = None,
-        cost: float = 0.01,
+        cost: settings.NonNegative = 0.01,
         state_attribute: str = "state",
-        max_frontier: int = 128,
-        render_mode: str | None = None,
+        max_frontier: settings.Count = 128,
+        render_mode: TextMode | None = None,
     ) -> None:
         """
         Args:
@@ -59,17 +59,17 @@ class SearchEnv(TextEnv):
             render_mode: "ansi" or "human".
         """
         super().__init__(render_mode)
-        made = gym.make(env_id(env), **env_kwargs or {}) if isinstance(env, str) else env(**env_kwargs or {})
+        made = gym.make(trust.env_id(env), **env_kwargs or {}) if isinstance(env, str) else env(**env_kwargs or {})
         self.searched = made.unwrapped
         if not isinstance(moves := self.searched.action_space, spaces.Discrete):
             raise SettingError(f"Search needs Discrete actions, not {moves}.")
         self._moves, self._attribute = range(moves.start, moves.start + moves.n), state_attribute
-        self.cost, room = checks.non_negative("cost", cost), checks.count("max_frontier", max_frontier)
+        self.cost, self._room = cost, max_frontier
         largest = float(np.finfo(np.float32).max)
         self.observation_space = spaces.Dict(
-            frontier=spaces.Box(-largest, largest, (room, 2)), plan=spaces.Box(-largest, largest, (2,))
+            frontier=spaces.Box(-largest, largest, (max_frontier, 2)), plan=spaces.Box(-largest, largest, (2,))
         )
-        self.action_space, self._room = spaces.Discrete(room + 1), room
+        self.action_space = spaces.Discrete(max_frontier + 1)
         self._frontier: dict[Hashable, Node] = {}
         self._best: dict[Hashable, float] = {}
         self.plan: Node | None = None

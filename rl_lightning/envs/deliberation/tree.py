@@ -71,13 +71,12 @@ def make_tree(
         if (key := str(preset or "constant_high").lower().replace("-", "_")) not in names:
             raise SettingError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}.{suggest(key, PRESETS)}")
         branching, priors = PRESETS[names[key]]
-    branching = checks.list_of(checks.count)("branching", branching)
     if not branching or not isinstance(priors, list | tuple) or len(priors) != len(branching):
         raise SettingError(f"priors needs one list of pairs for each depth of branching {branching}, not {priors!r}.")
     if (nodes := sum(math.prod(branching[:depth]) for depth in range(len(branching) + 1))) > _MOST_NODES:
         raise SettingError(f"branching {branching} gives {nodes:,} nodes, and a tree may have {_MOST_NODES:,}.")
     checked = tuple(_prior(depth, prior) for depth, prior in enumerate(priors, 1))
-    return Tree(checks.non_negative("cost", cost), tuple(branching), checked, checks.flag("true_payoff", true_payoff))
+    return Tree(cost, tuple(branching), checked, true_payoff)
 
 
 def _number(value: float) -> str:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from rl_lightning.envs.dialogue import files
 from rl_lightning.envs.dialogue.acts import Exchange, exchanges
@@ -12,7 +12,8 @@ from rl_lightning.envs.dialogue.goals import Goal, domains_of, usable_goal
 from rl_lightning.envs.dialogue.vocabulary import Vocabulary
 from rl_lightning.errors import warn
 
-SPLITS = ("train", "val", "test")
+Split = Literal["train", "val", "test"]
+SPLITS = get_args(Split)
 
 
 class Dialogue(NamedTuple):

@@ -1,12 +1,13 @@
 """The dialogue task as a Gymnasium environment."""
 
 import operator
+from typing import Annotated, Literal
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning import checks
+from rl_lightning import checks, settings
 from rl_lightning.envs.dialogue import corpus, transcript
 from rl_lightning.envs.dialogue.demonstrations import transitions
 from rl_lightning.envs.dialogue.ontology import DOMAINS
@@ -15,6 +16,7 @@ from rl_lightning.envs.dialogue.user import User
 from rl_lightning.envs.interface import Choice, Options, ResetResult, StepResult
 from rl_lightning.errors import SettingError
 
+_Domains = Annotated[list[str], checks.list_of(checks.one_of(*DOMAINS))]
 _MAX_TURNS = 20
 _SUCCESS, _FAILURE, _TURN = 80.0, -40.0, -1.0
 
@@ -28,21 +30,22 @@ class DialogueEnv(gym.Env[np.ndarray, Choice]):
 
     metadata = {"render_modes": ["ansi"], "render_fps": 1}
 
-    def __init__(self, split: str = "train", domains: list[str] | None = None, render_mode: str | None = None) -> None:
+    @settings.checked
+    def __init__(
+        self, split: corpus.Split = "train", domains: _Domains | None = None, render_mode: Literal["ansi"] | None = None
+    ) -> None:
         """
         Args:
             split: Whose goals the users have: `train`, `val` or `test`. Without a training split, `train` is `val`.
             domains: Cut each goal down to these domains, and leave out the goals that use none. By default all five.
             render_mode: With `ansi`, `render` returns the transcript so far.
         """
-        split = checks.one_of(*corpus.SPLITS)("split", split)
-        kept = DOMAINS if domains is None else checks.list_of(checks.one_of(*DOMAINS))("domains", domains)
-        self.render_mode = checks.one_of(None, "ansi")("render_mode", render_mode)
+        self.render_mode = render_mode
         self._corpus = corpus.load()
         self._actions = self._corpus.vocabulary.actions
         goals = [dialogue.goal or () for dialogue in self._corpus.dialogues(split)]
         if domains is not None:
-            goals = [tuple(errand for errand in goal if errand.domain in kept) for goal in goals]
+            goals = [tuple(errand for errand in goal if errand.domain in domains) for goal in goals]
         self._goals = [goal for goal in goals if goal]
         if not self._goals:
             raise SettingError(f"No goal of the {split} split uses the domains {domains!r}. Name others, or none.")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
-from rl_lightning import checks
+from rl_lightning import checks, settings
 from rl_lightning.envs.interface import Choice, Info, Options, ResetResult, StepResult
 from rl_lightning.envs.puzzle import pictures
 from rl_lightning.envs.puzzle.game import Game, open_level
@@ -25,14 +25,15 @@ class PuzzleEnv(gym.Env):
 
     metadata = {"render_modes": list(_RENDERERS), "render_fps": 4}
 
+    @settings.checked
     def __init__(
         self,
         level: str | os.PathLike[str] = "diamonds4",
-        width: int | None = None,
-        height: int | None = None,
-        max_steps: int | None = None,
-        failure_probability: float = 0.0,
-        render_mode: str | None = None,
+        width: settings.Count | None = None,
+        height: settings.Count | None = None,
+        max_steps: settings.Count | None = None,
+        failure_probability: settings.Fraction = 0.0,
+        render_mode: Literal["rgb_array", "ansi"] | None = None,
     ) -> None:
         """
         Args:
@@ -46,8 +47,7 @@ class PuzzleEnv(gym.Env):
         self._game = game = Game(1, open_level(level, width, height), max_steps, failure_probability)
         self.observation_space, self.action_space = game.observation_space, spaces.Discrete(4)
         self.target_cells, self.deletable_planes = game.target_cells, game.deletable_planes
-        self.layout = {"planes": game.level.planes}
-        self.render_mode = checks.one_of(None, *_RENDERERS)("render_mode", render_mode)
+        self.layout, self.render_mode = {"planes": game.level.planes}, render_mode
         self.targets: Sequence[int] = ()  # cells to mark when rendering
 
     def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[np.ndarray]:

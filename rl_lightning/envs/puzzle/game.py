@@ -8,7 +8,6 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from rl_lightning import checks
-from rl_lightning.envs.interface import Choice
 from rl_lightning.envs.puzzle import levels, maps, rules
 from rl_lightning.envs.puzzle.objects import BITS, GOAL, N_GEMS, PLAYER, Level
 from rl_lightning.errors import SettingError, suggest
@@ -16,7 +15,7 @@ from rl_lightning.errors import SettingError, suggest
 
 def open_level(level: str | os.PathLike[str], width: int | None, height: int | None) -> Level:
     """The level that the environment's settings name."""
-    size = {name: checks.count(name, n) for name, n in {"width": width, "height": height}.items() if n is not None}
+    size = {name: n for name, n in {"width": width, "height": height}.items() if n is not None}
     if not isinstance(level, str | os.PathLike):
         raise checks.refuse("level", level, "a name, a map, or the path of one")
     if (name := str(level).lower().replace("_", "-")) in levels.NAMES:
@@ -33,22 +32,20 @@ class Game:
     """`n` boards. It starts no board by itself."""
 
     def __init__(self, n: int, level: Level, max_steps: int | None, failure: float) -> None:
-        self.level = level
-        self.max_steps = self.level.max_steps if max_steps is None else checks.count("max_steps", max_steps)
-        self.failure = checks.fraction("failure_probability", failure)
-        self.boards = np.zeros((n, *self.level.frame.shape), np.int32)
+        self.level, self.max_steps, self.failure = level, max_steps or level.max_steps, failure
+        self.boards = np.zeros((n, *level.frame.shape), np.int32)
         self.steps, self.streams = np.zeros(n, np.int64), np.zeros((n, 1), np.uint64)
-        self._kinds = np.array([BITS[name] for name in self.level.planes], np.int32)
-        self._needs = np.array([self.level.needs.get(i + 1, 0) for i in range(N_GEMS)], np.int32)
-        self.observation_space = spaces.Box(0, 1, (len(self._kinds), *self.level.frame.shape), np.uint8)
-        self.target_cells = self.level.frame == 0
+        self._kinds = np.array([BITS[name] for name in level.planes], np.int32)
+        self._needs = np.array([level.needs.get(i + 1, 0) for i in range(N_GEMS)], np.int32)
+        self.observation_space = spaces.Box(0, 1, (len(self._kinds), *level.frame.shape), np.uint8)
+        self.target_cells = level.frame == 0
         self.deletable_planes = [i for i, kind in enumerate(self._kinds) if not kind & (PLAYER | GOAL)]
 
     def start(self, i: int, rng: np.random.Generator) -> None:
         """Begin a game on one board."""
         self.boards[i], self.steps[i], self.streams[i] = self.level.generate(rng), 0, rng.bit_generator.random_raw()
 
-    def step(self, actions: ArrayLike | list[Choice]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each board's reward, and whether its game is terminated or truncated."""
         moves, rewards, level = np.asarray(actions), np.zeros(len(self.boards)), self.level
         if moves.shape != rewards.shape or moves.dtype.kind not in "iu" or moves.min() < 0 or moves.max() > 3:
