@@ -18,21 +18,9 @@ class Bandit(Problem):
     n_arms: int
     max_samples: int
 
-    @property
-    def sizes(self) -> np.ndarray:
-        return np.full(2 * self.n_arms, self.max_samples + 1)
-
-    @property
-    def stop(self) -> int:
-        return self.n_arms
-
-    @property
-    def horizon(self) -> int:
-        return self.max_samples
-
-    @property
-    def n_draws(self) -> int:
-        return self.n_arms * self.max_samples
+    def __post_init__(self) -> None:
+        arms, samples = self.n_arms, self.max_samples
+        vars(self).update(sizes=np.full(2 * arms, samples + 1), stop=arms, horizon=samples, n_draws=arms * samples)
 
     def worth(self, alpha: Number, beta: Number) -> Number:
         """The expected reward of acting on an arm."""

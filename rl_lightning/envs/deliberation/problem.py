@@ -9,8 +9,17 @@ from numpy.typing import ArrayLike
 WrittenBelief = str | Mapping[int, float] | ArrayLike  # its text; rewards by node; or each arm's (α, β)
 
 
+class _Dimensions:
+    """What follows from a problem's fields. They are no fields themselves, since checkpoints hold those."""
+
+    sizes: np.ndarray  # how many values each entry of a belief can take
+    stop: int  # the last action, which ends the episode
+    horizon: int  # the most computations in an episode
+    n_draws: int  # the length of an instance
+
+
 @dataclass(frozen=True)
-class Problem:
+class Problem(_Dimensions):
     """A belief is a row of whole numbers, all 0 at the start. Actions below `stop` are computations.
 
     An *instance* is a row of uniform draws, one for each computation that could be made. It fixes their outcomes
@@ -18,26 +27,6 @@ class Problem:
     """
 
     cost: float
-
-    @property
-    def sizes(self) -> np.ndarray:
-        """How many values each entry of a belief can take."""
-        raise NotImplementedError
-
-    @property
-    def stop(self) -> int:
-        """The last action, which ends the episode."""
-        raise NotImplementedError
-
-    @property
-    def horizon(self) -> int:
-        """The most computations in an episode."""
-        raise NotImplementedError
-
-    @property
-    def n_draws(self) -> int:
-        """The length of an instance."""
-        raise NotImplementedError
 
     def computable(self, beliefs: np.ndarray) -> np.ndarray:
         """Which computations are legal, [batch, stop]."""

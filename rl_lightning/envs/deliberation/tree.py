@@ -94,6 +94,10 @@ class Tree(Problem):
     priors: tuple[Prior, ...]
     true_payoff: bool = False
 
+    def __post_init__(self) -> None:
+        nodes, sizes_by_depth = len(self.depth), np.array([1, *(len(prior) + 1 for prior in self.priors)])
+        vars(self).update(sizes=sizes_by_depth[self.depth], stop=nodes, horizon=nodes - 1, n_draws=nodes)
+
     @cached_property
     def depth(self) -> np.ndarray:
         depths: list[int] = []
@@ -129,22 +133,6 @@ class Tree(Problem):
     def _expected(self) -> np.ndarray:
         values, chances = self.outcomes
         return np.hstack([(values * chances).sum(1, keepdims=True), values])
-
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        return np.array([1, *(len(prior) + 1 for prior in self.priors)])[self.depth]
-
-    @property
-    def stop(self) -> int:
-        return len(self.depth)
-
-    @property
-    def horizon(self) -> int:
-        return self.stop - 1
-
-    @property
-    def n_draws(self) -> int:
-        return self.stop
 
     def means(self, beliefs: np.ndarray) -> np.ndarray:
         """Each node's expected reward."""
