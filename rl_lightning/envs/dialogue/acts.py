@@ -2,19 +2,9 @@
 
 from typing import NamedTuple
 
+from rl_lightning.envs.dialogue import ontology
 from rl_lightning.envs.dialogue.files import JsonObject
-from rl_lightning.envs.dialogue.ontology import (
-    DOMAINS,
-    GENERAL,
-    GENERAL_INTENTS,
-    NONE,
-    REQUESTABLE,
-    SYSTEM_INTENTS,
-    Action,
-    SystemAct,
-    UserAct,
-    spelling,
-)
+from rl_lightning.envs.dialogue.ontology import DOMAINS, GENERAL, NONE, Action, SystemAct, UserAct
 
 _VENUES = ("hotel", "restaurant")
 _WITHOUT_SLOT = ("book", "nobook", "offerbook", "nooffer")
@@ -35,7 +25,7 @@ def exchanges(log: list[JsonObject]) -> tuple[Exchange, ...]:
         said = []
         for domain, intent, slot, value in user:
             if domain in DOMAINS or domain == GENERAL:
-                said.append((domain, intent, slot, spelling(slot, value)))
+                said.append((domain, intent, slot, ontology.spelling(slot, value)))
                 venue = domain if domain in _VENUES else venue
         converted.append(Exchange(tuple(said), _action(system, venue)))
     return tuple(converted)
@@ -59,12 +49,12 @@ def _action(annotated: list[UserAct], venue: str | None) -> Action:
     for domain, intent, slot, _ in annotated:
         if domain == "booking" and venue:
             domain, intent = venue, "offerbook" if intent == "inform" else intent
-        if domain == GENERAL and intent in GENERAL_INTENTS:
+        if domain == GENERAL and intent in ontology.GENERAL_INTENTS:
             general.add((domain, intent, NONE))
         elif domain in DOMAINS and intent == "offerbooked":
             acts.add((domain, "book", NONE))
-            if slot != "ref" and slot in REQUESTABLE[domain]:
+            if slot != "ref" and slot in ontology.REQUESTABLE[domain]:
                 acts.add((domain, "inform", slot))
-        elif domain in DOMAINS and intent in SYSTEM_INTENTS:
+        elif domain in DOMAINS and intent in ontology.SYSTEM_INTENTS:
             acts.add((domain, intent, NONE if intent in _WITHOUT_SLOT else slot))
     return tuple(sorted(acts or general))

@@ -10,13 +10,9 @@ Entity = dict[str, str]
 
 
 class Database:
-    """Answers queries over the five domains."""
+    """Answers queries over the five domains, from the folder with `hotel_db.json` and the others."""
 
     def __init__(self, folder: Path) -> None:
-        """
-        Args:
-            folder: The one with `hotel_db.json` and the others.
-        """
         self.entities: dict[str, list[Entity]] = {}
         for domain in DOMAINS:
             with files.reading(files.require(folder / f"{domain}_db.json")) as content:

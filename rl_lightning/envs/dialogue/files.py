@@ -16,17 +16,8 @@ JsonObject = dict[str, Any]
 _COMMAND = "rl-lightning data multiwoz"
 
 # What reading raises for a file that is no archive or no JSON, and what converting raises for JSON of another shape.
-FAULTS = (
-    OSError,
-    EOFError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-)
+_READING_FAULTS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, ValueError)
+FAULTS = (*_READING_FAULTS, LookupError, TypeError, AttributeError)
 
 
 def data_folder() -> Path:

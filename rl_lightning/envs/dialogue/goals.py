@@ -13,23 +13,14 @@ _TAXI_ENDS = {"depart": "the first place", "dest": "the second place"}
 
 @dataclass(frozen=True)
 class Errand:
-    """A goal's part in one domain.
-
-    Attributes:
-        domain: Its domain.
-        info: Constraints that some entity meets.
-        requests: The slots to ask for.
-        book: The booking to make, if any.
-        fail_info: Constraints to try first, which no entity meets.
-        fail_book: Booking values to try first, which are refused.
-    """
+    """A goal's part in one domain."""
 
     domain: str
-    info: dict[str, str]
-    requests: tuple[str, ...] = ()
-    book: dict[str, str] = field(default_factory=dict)
-    fail_info: dict[str, str] = field(default_factory=dict)
-    fail_book: dict[str, str] = field(default_factory=dict)
+    info: dict[str, str]  # constraints that some entity meets
+    requests: tuple[str, ...] = ()  # the slots to ask for
+    book: dict[str, str] = field(default_factory=dict)  # the booking to make, if any
+    fail_info: dict[str, str] = field(default_factory=dict)  # constraints to try first, which no entity meets
+    fail_book: dict[str, str] = field(default_factory=dict)  # booking values to try first, which are refused
 
 
 Goal = tuple[Errand, ...]

@@ -6,20 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from rl_lightning.envs.dialogue import ontology
 from rl_lightning.envs.dialogue.database import Database
-from rl_lightning.envs.dialogue.ontology import (
-    BOOKABLE,
-    DOMAINS,
-    DONTCARE,
-    GENERAL,
-    INFORMABLE,
-    NONE,
-    REQUESTABLE,
-    SEARCHABLE,
-    SYSTEM_INTENTS,
-    SystemAct,
-    UserAct,
-)
+from rl_lightning.envs.dialogue.ontology import DOMAINS, DONTCARE, GENERAL, NONE, SystemAct, UserAct
 
 _names: list[str] = []
 
@@ -36,9 +25,9 @@ def _bin_names(bins: tuple[int, ...]) -> list[str]:
 
 
 # The largest number of matches in each bin but the last.
-_BINS = {domain: (0, 2, 5, 10, 40) if domain == "train" else (0, 1, 2, 3, 4) for domain in SEARCHABLE}
-_INFORMABLE = [(domain, slot) for domain in DOMAINS for slot in INFORMABLE[domain]]
-_REQUESTABLE = [(domain, slot) for domain in DOMAINS for slot in REQUESTABLE[domain]]
+_BINS = {domain: (0, 2, 5, 10, 40) if domain == "train" else (0, 1, 2, 3, 4) for domain in ontology.SEARCHABLE}
+_INFORMABLE = [(domain, slot) for domain in DOMAINS for slot in ontology.INFORMABLE[domain]]
+_REQUESTABLE = [(domain, slot) for domain in DOMAINS for slot in ontology.REQUESTABLE[domain]]
 
 # The observation, in order. A group of several bits is one-hot.
 STATUS = {key: _bits("-".join(key), "unset", DONTCARE, "set") for key in _INFORMABLE}
@@ -47,10 +36,10 @@ INFORMED = {key: _bits("user informs", "-".join(key)) for key in _INFORMABLE}
 _REQUESTED = {key: _bits("user requests", "-".join(key)) for key in _REQUESTABLE}
 _THANKED = _bits("user", "thanks or says bye")
 DOMAIN = {domain: _bits("domain", domain) for domain in DOMAINS}
-BOOKED = {domain: _bits("booked", domain) for domain in BOOKABLE}
+BOOKED = {domain: _bits("booked", domain) for domain in ontology.BOOKABLE}
 MATCHES = {domain: _bits(f"{domain} matches", *_bin_names(bins)) for domain, bins in _BINS.items()}
 _REPEATS = _bits("user repeats", "0", "1", "2", "3", "4 or more")
-_SYSTEM = {intent: _bits("system", intent) for intent in (*SYSTEM_INTENTS, GENERAL)}
+_SYSTEM = {intent: _bits("system", intent) for intent in (*ontology.SYSTEM_INTENTS, GENERAL)}
 BIT_NAMES = tuple(_names)
 
 _OPENING = bytes(name.endswith(" unset") for name in BIT_NAMES)
@@ -58,16 +47,11 @@ _ONE_HOT = {width: [bytes(i == hot for i in range(width)) for hot in range(width
 
 
 class Tracker:
-    """Follows one dialogue.
-
-    Attributes:
-        values: For each domain, what the user last said of each slot.
-        matches: For each domain, the entities that meet those values.
-    """
+    """Follows one dialogue."""
 
     def __init__(self, database: Database) -> None:
-        self.values: dict[str, dict[str, str]] = {domain: {} for domain in DOMAINS}
-        self.matches: dict[str, int] = {}
+        self.values: dict[str, dict[str, str]] = {domain: {} for domain in DOMAINS}  # each slot as the user last said
+        self.matches: dict[str, int] = {}  # for each domain, the entities that meet those values
         self._database = database
         self._lasting = bytearray(_OPENING)  # the bits that outlive a turn
         self._user_bits: list[int] = []

@@ -2,34 +2,21 @@
 
 import numpy as np
 
+from rl_lightning.envs.dialogue import ontology
 from rl_lightning.envs.dialogue.goals import Goal
-from rl_lightning.envs.dialogue.ontology import (
-    BOOKING,
-    DONTCARE,
-    GENERAL,
-    INFORMABLE,
-    NONE,
-    REQUESTABLE,
-    Action,
-    SystemAct,
-    UserAct,
-)
+from rl_lightning.envs.dialogue.ontology import DONTCARE, GENERAL, NONE, Action, SystemAct, UserAct
 from rl_lightning.envs.dialogue.tracker import Tracker
 
 _ANSWERS = ("inform", "recommend")
 
 
 class User:
-    """Pursues a goal one errand at a time, with a stack of the slots that it has yet to say.
-
-    Attributes:
-        satisfied: Whether every errand is done.
-        gave_up: Whether it was refused something for which it has no alternative.
-    """
+    """Pursues a goal one errand at a time, with a stack of the slots that it has yet to say."""
 
     def __init__(self, goal: Goal, tracker: Tracker, rng: np.random.Generator) -> None:
-        self.goal, self.satisfied, self.gave_up = goal, False, False
-        self._tracker, self._rng = tracker, rng
+        self.goal, self._tracker, self._rng = goal, tracker, rng
+        self.satisfied = False  # every errand is done
+        self.gave_up = False  # it was refused something for which it has no alternative
         self._answers, self._bookings = 0, 0
         self._supplied: set[tuple[str, str]] = set()
         self._unbooked = False
@@ -43,7 +30,7 @@ class User:
             if intent in ("inform", "recommend", "book") and not self._tracker.matches[domain]:
                 continue
             if intent == "book":
-                if any(slot not in self._tracker.values[domain] for slot in BOOKING[domain]):
+                if any(slot not in self._tracker.values[domain] for slot in ontology.BOOKING[domain]):
                     continue
                 refused = self._errand.fail_book if domain == self._errand.domain else None
                 if refused and self._tracker.holds(domain, refused):
@@ -57,7 +44,7 @@ class User:
         # An answer counts only if it is about the right entity, for which the system must have heard every constraint.
         ready = not self._on_fail_info and self._tracker.holds(errand.domain, errand.info)
         for domain, intent, slot in acts:
-            if intent in _ANSWERS and slot in REQUESTABLE[domain]:
+            if intent in _ANSWERS and slot in ontology.REQUESTABLE[domain]:
                 self._supplied.add((domain, slot))
             if domain != errand.domain:
                 continue
@@ -66,7 +53,7 @@ class User:
                     self._unanswered.remove(slot)
                     self._answers += 1
             elif intent in ("request", "select"):
-                if slot in INFORMABLE[domain] and slot not in errand.requests:
+                if slot in ontology.INFORMABLE[domain] and slot not in errand.requests:
                     self._push(slot)
             elif intent == "nooffer":
                 self._relax_constraints()

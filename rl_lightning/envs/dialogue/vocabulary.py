@@ -11,13 +11,9 @@ SIZE = 300
 
 
 class Vocabulary:
-    """Numbers the actions."""
+    """Numbers the actions, given the system's turns in the training dialogues."""
 
     def __init__(self, turns: Iterable[Action]) -> None:
-        """
-        Args:
-            turns: The system's turns in the training dialogues.
-        """
         singles: list[Action] = [(act,) for act in SINGLE_ACTS]
         counts = Counter(turns)
         others = sorted(counts.keys() - {(), *singles}, key=lambda action: (-counts[action], action))
