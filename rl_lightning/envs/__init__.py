@@ -59,16 +59,11 @@ gym.register("rl_lightning/CostGrid-v0", "rl_lightning.envs:CostGridEnv", max_ep
 gym.register("rl_lightning/Search-v0", "rl_lightning.envs:SearchEnv")
 
 # These need numba, so they are imported on first use.
-_HOMES = {
-    "PassEnv": "rooms",
-    "SecretRoomEnv": "rooms",
-    "PushBoxEnv": "push_box",
-    "PuzzleEnv": "puzzle",
-    "PuzzleVectorEnv": "puzzle",
-}
+_LAZY = {"rooms": ("PassEnv", "SecretRoomEnv"), "push_box": ("PushBoxEnv",), "puzzle": ("PuzzleEnv", "PuzzleVectorEnv")}
 
 
 def __getattr__(name: str) -> type:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

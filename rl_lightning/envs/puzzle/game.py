@@ -43,7 +43,8 @@ class Game:
 
     def start(self, i: int, rng: np.random.Generator) -> None:
         """Begin a game on one board."""
-        self.boards[i], self.steps[i], self.streams[i] = self.level.generate(rng), 0, rng.bit_generator.random_raw()
+        self.boards[i] = self.level.generate(self.level.frame.copy(), rng)
+        self.steps[i], self.streams[i] = 0, rng.bit_generator.random_raw()
 
     def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each board's reward, and whether its game is terminated or truncated."""

@@ -146,10 +146,6 @@ NAMES = tuple(_LEVELS)
 _OF_ONE_SIZE = ("lights1", "lights2", "rocks", "coconuts", "monsters")
 
 
-def _generate(fill: Callable, frame: np.ndarray, rng: Generator) -> np.ndarray:
-    return fill(frame.copy(), rng)
-
-
 def built_in(name: str, width: int = SIZE, height: int = SIZE) -> Level:
     """A level by its name. The size includes the ring of walls."""
     if name in _OF_ONE_SIZE and (width, height) != (SIZE, SIZE):
@@ -160,4 +156,4 @@ def built_in(name: str, width: int = SIZE, height: int = SIZE) -> Level:
         raise SettingError(f"The level {name} needs 8 cells inside its walls, which {width}×{height} has not.")
     fill, objects, fields = _LEVELS[name]
     frame = np.pad(np.zeros((height - 2, width - 2), np.int32), 1, constant_values=o.WALL)
-    return Level(functools.partial(_generate, fill, frame), _ALWAYS | objects, frame, **fields)
+    return Level(fill, _ALWAYS | objects, frame, **fields)

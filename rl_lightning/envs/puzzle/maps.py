@@ -42,7 +42,7 @@ def _parse(text: str) -> Level:
     objects = functools.reduce(int.__or__, (more for kind, more in _BRINGS.items() if kind & present), present)
     frame = board & o.WALL
     frame[1:-1, 1:-1] = 0
-    return Level(lambda rng: board, objects | o.WALL, frame, needs=needs, all_gone=gems(*numbers))
+    return Level(lambda frame, rng: board, objects | o.WALL, frame, needs=needs, all_gone=gems(*numbers))
 
 
 def _board(rows: list[_Line]) -> np.ndarray:

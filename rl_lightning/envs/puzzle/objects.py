@@ -47,7 +47,7 @@ def gems(*numbers: int) -> int:
 class Level:
     """A family of boards, and what wins on them."""
 
-    generate: Callable[[np.random.Generator], np.ndarray]
+    generate: Callable[[np.ndarray, np.random.Generator], np.ndarray]  # a board, from a copy of the frame
     objects: int  # the kinds that can appear
     frame: np.ndarray  # a board with only the walls around it
     max_steps: int = 200
