@@ -8,6 +8,7 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from rl_lightning import checks
+from rl_lightning.envs.interface import Choice
 from rl_lightning.envs.puzzle import levels, maps, rules
 from rl_lightning.envs.puzzle.objects import BITS, GOAL, N_GEMS, PLAYER, Level
 from rl_lightning.errors import SettingError, suggest
@@ -46,7 +47,7 @@ class Game:
         self.boards[i] = self.level.generate(self.level.frame.copy(), rng)
         self.steps[i], self.streams[i] = 0, rng.bit_generator.random_raw()
 
-    def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def step(self, actions: ArrayLike | list[Choice]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each board's reward, and whether its game is terminated or truncated."""
         moves, rewards, level = np.asarray(actions), np.zeros(len(self.boards)), self.level
         if moves.shape != rewards.shape or moves.dtype.kind not in "iu" or moves.min() < 0 or moves.max() > 3:
