@@ -71,13 +71,12 @@ def make_tree(
         if (key := str(preset or "constant_high").lower().replace("-", "_")) not in names:
             raise SettingError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}.{suggest(key, PRESETS)}")
         branching, priors = PRESETS[names[key]]
-    branching = checks.list_of(checks.count)("branching", branching)
     if not branching or not isinstance(priors, list | tuple) or len(priors) != len(branching):
         raise SettingError(f"priors needs one list of pairs for each depth of branching {branching}, not {priors!r}.")
     if (nodes := sum(math.prod(branching[:depth]) for depth in range(len(branching) + 1))) > _MOST_NODES:
         raise SettingError(f"branching {branching} gives {nodes:,} nodes, and a tree may have {_MOST_NODES:,}.")
     checked = tuple(_prior(depth, prior) for depth, prior in enumerate(priors, 1))
-    return Tree(checks.non_negative("cost", cost), tuple(branching), checked, checks.flag("true_payoff", true_payoff))
+    return Tree(cost, tuple(branching), checked, true_payoff)
 
 
 def _number(value: float) -> str:
@@ -94,6 +93,10 @@ class Tree(Problem):
     branching: tuple[int, ...]
     priors: tuple[Prior, ...]
     true_payoff: bool = False
+
+    def __post_init__(self) -> None:
+        nodes, sizes_by_depth = len(self.depth), np.array([1, *(len(prior) + 1 for prior in self.priors)])
+        vars(self).update(sizes=sizes_by_depth[self.depth], stop=nodes, horizon=nodes - 1, n_draws=nodes)
 
     @cached_property
     def depth(self) -> np.ndarray:
@@ -130,22 +133,6 @@ class Tree(Problem):
     def _expected(self) -> np.ndarray:
         values, chances = self.outcomes
         return np.hstack([(values * chances).sum(1, keepdims=True), values])
-
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        return np.array([1, *(len(prior) + 1 for prior in self.priors)])[self.depth]
-
-    @property
-    def stop(self) -> int:
-        return len(self.depth)
-
-    @property
-    def horizon(self) -> int:
-        return self.stop - 1
-
-    @property
-    def n_draws(self) -> int:
-        return self.stop
 
     def means(self, beliefs: np.ndarray) -> np.ndarray:
         """Each node's expected reward."""
