@@ -1,14 +1,11 @@
 """A reward from a GAN that is trained before the agent (Li et al., 2020): first a state encoder, then the GAN."""
 
-import functools
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from lightning.pytorch import Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
@@ -25,15 +22,9 @@ from rl_lightning.rewards import formulas, validation
 from rl_lightning.rewards.fakes import Generator, Pool
 from rl_lightning.rewards.formulas import AdversarialLoss, Combination
 from rl_lightning.rewards.inputs import binary_code, clip_weights, random_actions
+from rl_lightning.rewards.online import GAN_ADAM
 from rl_lightning.rewards.scorers import LATENT, Scorer, build_scorer
-from rl_lightning.settings import (
-    Count,
-    Fraction,
-    Positive,
-    Rate,
-    Settings,
-    Whole,
-)
+from rl_lightning.settings import Count, Fraction, Positive, Rate, Settings, Whole
 from rl_lightning.state import State
 
 _WASSERSTEIN_LIMIT, _CRITIC_STEPS = 0.03, 3
@@ -85,7 +76,7 @@ class OfflineGAN(FixedDataAgent):
             dropout: In the discriminator, and in an autoencoder.
             adversarial_loss: "wasserstein" clips weights to ±0.03, takes three steps for each of the generator's,
                 and uses RMSprop by default.
-            pool_size: Keep so many generated batches, and replay one half of the time.
+            pool_size: Keep this many generated batches, and replay one half of the time.
             eval_episodes: The demonstrations' last episodes, held out for evaluation; 0 turns evaluation off.
             eval_demonstrations: Evaluate on these, and hold nothing out.
             test_demonstrations: What `test` scores. Default: those of evaluation.
@@ -107,8 +98,7 @@ class OfflineGAN(FixedDataAgent):
         self.encoder_timesteps, self.random_action_share, self.dropout = encoder_timesteps, random_action_share, dropout
         self.encoder_optimization = Optimization(self.optimization.optimizer, encoder_learning_rate, prefix="encoder_")
         if kwargs.get("optimizer") is None:
-            adam = functools.partial(torch.optim.Adam, betas=(0.5, 0.999))
-            optimizer = torch.optim.RMSprop if adversarial_loss == "wasserstein" else adam
+            optimizer = torch.optim.RMSprop if adversarial_loss == "wasserstein" else GAN_ADAM
             self.optimization = Optimization(optimizer, learning_rate, self.optimization.lr_scheduler)
         self.pool = Pool(pool_size)
         self._eval_demonstrations, self._test_demonstrations = eval_demonstrations, test_demonstrations
@@ -297,28 +287,9 @@ class OfflineGAN(FixedDataAgent):
         demonstrations, seed = self.held_out(self._test_demonstrations), self.test_options.get("seed", 0)
         if episodes := self.test_options.get("episodes"):
             demonstrations = Demonstrations.from_episodes(list(demonstrations)[:episodes])
-        scorer, own = self.policy, self.policy.checked(None)
-        combinations: list[Combination | None] = (
-            [None] if scorer.levels == 1 else [own, *formulas.COMBINATIONS, *range(scorer.levels)]
-        )
-        panels = {
-            validation.title(each): validation.score_pairs(scorer, demonstrations, each, seed) for each in combinations
-        }
+        panels = validation.score_combinations(self.policy, demonstrations, seed)
         self.log_evaluation(next(iter(panels.values())).figures())
-        self._report = (
-            f"{len(demonstrations.action):,} pairs of {len(demonstrations):,} episodes, after "
-            f"{self.num_timesteps:,} steps of training\n{validation.table(panels)}"
-        )
-        for board in self.boards:
-            self._draw_to(board, panels)
-
-    def _draw_to(self, logger: TensorBoardLogger, panels: dict[str, validation.Scores]) -> None:
-        path = Path(logger.log_dir, "scores.png")
-        figure = validation.draw(panels, path)
-        logger.experiment.add_figure("eval/scores", figure, self.num_timesteps)
-        for name, values in next(iter(panels.values()))._asdict().items():
-            logger.experiment.add_histogram(f"eval/scores_{name}", values, self.num_timesteps)
-        self._report += f"\nHistograms: {path}, and in TensorBoard"
+        self._report = validation.report(panels, len(demonstrations), self.num_timesteps, self.boards)
 
     def test_report(self) -> str:
         return self._report

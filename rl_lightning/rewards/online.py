@@ -18,15 +18,10 @@ from rl_lightning.core.update.optimizers import Optimization
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Transform
-from rl_lightning.settings import (
-    Count,
-    NonNegative,
-    Positive,
-    Rate,
-)
+from rl_lightning.settings import Count, NonNegative, Positive, Rate
 from rl_lightning.state import State
 
-_ADAM = functools.partial(torch.optim.Adam, betas=(0.5, 0.999))
+GAN_ADAM = functools.partial(torch.optim.Adam, betas=(0.5, 0.999))
 
 
 def warn_of_one_sign(reward: LearnedReward, transform: str, remedy: str) -> None:
@@ -76,8 +71,8 @@ class OnlineReward(LearnedReward):
             learning_rate: Of the discriminator: a number, or [start, end] over the budget.
             batch_size: The policy's steps in each rank's update, beside as many demonstrated ones.
             n_epochs: The discriminator's passes for each rollout.
-            buffer_size: Draw each pass from so many of the policy's latest steps. Default: the newest rollout.
-            policy_delay: The policy learns from one rollout in so many, and the discriminator from all.
+            buffer_size: Draw each pass from this many of the policy's latest steps. Default: the newest rollout.
+            policy_delay: The policy learns from one rollout in this many, and the discriminator from all.
             max_grad_norm: Clips the norm of the discriminator's gradient.
             max_grad_value: Clips each of its entries.
         """
@@ -137,7 +132,7 @@ class OnlineReward(LearnedReward):
         self._rows = agent.cycle_steps * agent.n_envs
         self._batches = -(-self._rows // self.batch_size)
         networks = self.build_networks()
-        trained = networks, Optimization(_ADAM, self.learning_rate, prefix="reward.")
+        trained = networks, Optimization(GAN_ADAM, self.learning_rate, prefix="reward.")
         every = agent.cycle_updates / (self.n_epochs * self._batches)
         self.update = agent.make_updater("discriminator", self.loss, trained, every=every, clipping=self.clipping)
         return networks

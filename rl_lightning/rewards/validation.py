@@ -1,15 +1,16 @@
-"""How well a scorer tells demonstrated pairs from others: figures and histograms."""
+"""How well a scorer tells demonstrated pairs from others: figures, histograms, and the report of a test."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from lightning.pytorch.loggers import TensorBoardLogger
 
 from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.errors import SettingError
 from rl_lightning.files import replacing
 from rl_lightning.memory import Demonstrations
-from rl_lightning.rewards.formulas import Combination
+from rl_lightning.rewards.formulas import COMBINATIONS, Combination
 from rl_lightning.rewards.inputs import random_actions
 from rl_lightning.rewards.scorers import Scorer
 
@@ -67,6 +68,12 @@ def score_pairs(scorer: Scorer, demonstrations: Demonstrations, combination: Com
     return Scores(*(scorer.score(pairs.observation, action, combination) for action in (pairs.action, *others)))
 
 
+def score_combinations(scorer: Scorer, demonstrations: Demonstrations, seed: int) -> dict[str, Scores]:
+    """A panel for each way to combine the scorer's levels, by title. Its own comes first."""
+    combinations = [None] if scorer.levels == 1 else [scorer.checked(None), *COMBINATIONS, *range(scorer.levels)]
+    return {title(each): score_pairs(scorer, demonstrations, each, seed) for each in combinations}
+
+
 def title(combination: Combination | None) -> str:
     """A combination's name in tables and plots."""
     return f"level {combination}" if isinstance(combination, int) else combination or "single-level"
@@ -102,3 +109,16 @@ def draw(panels: dict[str, Scores], path: Path) -> "Figure":
     except ValueError as error:  # an unknown format
         raise SettingError(f"Cannot write {path}: {error}.") from None
     return figure
+
+
+def report(panels: dict[str, Scores], episodes: int, step: int, boards: list[TensorBoardLogger]) -> str:
+    """The text that a test prints. Histograms go to each of the `boards`, and into its folder."""
+    own = next(iter(panels.values()))
+    text = f"{len(own.expert):,} pairs of {episodes:,} episodes, after {step:,} steps of training\n{table(panels)}"
+    for board in boards:
+        path = Path(board.log_dir, "scores.png")
+        board.experiment.add_figure("eval/scores", draw(panels, path), step)
+        for name, values in own._asdict().items():
+            board.experiment.add_histogram(f"eval/scores_{name}", values, step)
+        text += f"\nHistograms: {path}, and in TensorBoard"
+    return text

@@ -137,9 +137,9 @@ def test_the_expert_and_not_the_sign_decides_when_to_end(cls, transform, expert,
 def test_without_an_absorbing_state_the_sign_decides_and_the_user_is_warned(caplog):
     reward = rl.GAIL(expert=leave, transform="d", n_epochs=1, absorbing=False)
     assert fit(ppo(reward, DOOR, gamma=0.9)).evaluate(1)["length"] == 10
-    assert "pays for prolonging" in caplog.text
+    assert "rewards prolonging" in caplog.text
     fit(rl.DQN(GUESS, reward=rl.FrozenReward(guess_model(), env_weight=0), total_timesteps=4, **FAST))
-    assert "pays for ending" in caplog.text
+    assert "rewards ending" in caplog.text
 
 
 def test_passes_policy_delay_buffer_and_clipping():
