@@ -15,6 +15,8 @@ from torch import Tensor
 
 from rl_lightning.errors import SettingError
 
+Mask = np.ndarray | None  # true for each legal action; `None` if all are legal
+
 
 class Actions(ABC):
     """Converts the actions of one space. All arrays have a leading batch dimension."""
@@ -34,7 +36,7 @@ class Actions(ABC):
         """`to_env` in torch, for export."""
 
     @abstractmethod
-    def random(self, n: int, rng: np.random.Generator, action_mask: np.ndarray | None = None) -> np.ndarray:
+    def random(self, n: int, rng: np.random.Generator, action_mask: Mask = None) -> np.ndarray:
         """Uniform draws among the legal actions."""
 
     @property
@@ -90,7 +92,7 @@ class DiscreteActions(Actions):
     def to_env_tensor(self, action: Tensor) -> Tensor:
         return (action + torch.as_tensor(self._start, device=action.device)).reshape(-1, *self._shape)
 
-    def random(self, n: int, rng: np.random.Generator, action_mask: np.ndarray | None = None) -> np.ndarray:
+    def random(self, n: int, rng: np.random.Generator, action_mask: Mask = None) -> np.ndarray:
         legal = self.exists if action_mask is None else action_mask
         return np.where(legal, rng.random((n, *self.exists.shape)), -1).argmax(-1)
 
@@ -159,7 +161,7 @@ class ContinuousActions(Actions):
         scaled = torch.clamp(centre + radius * action, low, high)
         return (scaled.round().long() if self._whole else scaled).reshape(-1, *self.space.shape)
 
-    def random(self, n: int, rng: np.random.Generator, action_mask: np.ndarray | None = None) -> np.ndarray:
+    def random(self, n: int, rng: np.random.Generator, action_mask: Mask = None) -> np.ndarray:
         return rng.uniform(-1, 1, (n, self.size)).astype(np.float32)
 
 

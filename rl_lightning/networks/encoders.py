@@ -37,14 +37,13 @@ def activation_name(name: str, value: str | type[nn.Module]) -> str:
 
 
 Activation = Annotated[Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"], activation_name]
-widths = checks.list_of(checks.count)
 
 
 def hidden_layers(width: int, net_arch: list[int], activation: str) -> tuple[list[nn.Module], int]:
     """Linear layers, each followed by the activation, and the width of their output."""
     kind = ACTIVATIONS[activation_name("activation", activation)]
     layers: list[nn.Module] = []
-    for next_width in widths("net_arch", net_arch):
+    for next_width in checks.list_of(checks.count)("net_arch", net_arch):
         layers += [nn.Linear(width, next_width), kind()]
         width = next_width
     return layers, width

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from rl_lightning.functional import mask_logits
-from rl_lightning.networks.actions import Actions
+from rl_lightning.networks.actions import Actions, Mask
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -26,9 +26,7 @@ class Head(nn.Module):
         """The deterministic action."""
         raise NotImplementedError
 
-    def choose(
-        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
         """A sampled action, or without `rng` the deterministic one."""
         raise NotImplementedError
 
@@ -49,19 +47,13 @@ class GreedyHead(Head):
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return mask_logits(outputs, action_mask).argmax(-1)
 
-    def choose(
-        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
         best = (outputs if action_mask is None else np.where(action_mask, outputs, -np.inf)).argmax(-1)
         return best if rng is None else epsilon_random(best, self.epsilon, self.actions, rng, action_mask)
 
 
 def epsilon_random(
-    action: np.ndarray,
-    epsilon: float,
-    actions: Actions,
-    rng: np.random.Generator,
-    action_mask: np.ndarray | None = None,
+    action: np.ndarray, epsilon: float, actions: Actions, rng: np.random.Generator, action_mask: Mask = None
 ) -> np.ndarray:
     """Replace each row of `action`, in place, by a random legal action with probability `epsilon`."""
     rows = (rng.random(len(action)) < epsilon).nonzero()[0]
@@ -90,9 +82,7 @@ class CategoricalHead(Head):
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return self._logits(outputs, action_mask).argmax(-1)
 
-    def choose(
-        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
         logits = outputs if len(self.shape) == 1 else outputs.reshape(-1, *self.shape)
         if rng is not None:
             logits = logits + rng.gumbel(size=logits.shape)  # the largest is then a draw from the softmax
@@ -122,9 +112,7 @@ class GaussianHead(Head):
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return outputs.tanh() if self.squash else outputs
 
-    def choose(
-        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
         mean = np.tanh(outputs) if self.squash else outputs
         if rng is None:
             return mean
@@ -151,9 +139,7 @@ class SquashedGaussianHead(Head):
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return outputs[:, : self.size // 2].tanh()
 
-    def choose(
-        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
         mean, log_std = outputs[:, : self.size // 2], outputs[:, self.size // 2 :]
         if rng is None:
             return np.tanh(mean)
@@ -179,7 +165,5 @@ class DeterministicHead(Head):
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return outputs.tanh() if self.squash else outputs
 
-    def choose(
-        self, outputs: np.ndarray, action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
         return np.tanh(outputs) if self.squash else outputs

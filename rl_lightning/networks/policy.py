@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import Tree, batch_size, map_leaves, to_tensor
 from rl_lightning.errors import SettingError
-from rl_lightning.networks.actions import actions_of
+from rl_lightning.networks.actions import Mask, actions_of
 from rl_lightning.networks.heads import Head, SquashedGaussianHead
 from rl_lightning.networks.models import Network
 from rl_lightning.networks.numpy_views import Step, numpy_forward
@@ -65,9 +65,7 @@ class Policy(nn.Module):
         self._window: Tree[np.ndarray] | None = None
         self._rng = np.random.default_rng(torch.initial_seed())
 
-    def choose(
-        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, observation: Tree[np.ndarray], action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
         """A batch of actions, all in the library's own form: sampled, or without `rng` deterministic."""
         raise NotImplementedError
 
@@ -121,17 +119,13 @@ class Policy(nn.Module):
                 raise SettingError("The action mask leaves no legal action.")
         self.begin(episode_start := np.broadcast_to(np.asarray(episode_start, bool), n))
         if self.history is not None:
-            observation = self._remember(observation, episode_start, self.history)
+            if self._window is None or episode_start.all():
+                observation = self._window = start_window(observation, self.history)
+            else:
+                require_same_episodes(batch_size(self._window), n)
+                observation = self._window = advance_window(self._window, observation, episode_start)
         action = self.actions.to_env(self.choose(observation, action_mask, None if deterministic else self._rng))
         return action if batched else action[0, ...] if isinstance(self.actions.space, spaces.Box) else action[0]
-
-    def _remember(self, observation: Tree[np.ndarray], episode_start: np.ndarray, history: int) -> Tree[np.ndarray]:
-        if self._window is None or episode_start.all():
-            self._window = start_window(observation, history)
-        else:
-            require_same_episodes(batch_size(self._window), len(episode_start))
-            self._window = advance_window(self._window, observation, episode_start)
-        return self._window
 
 
 class NetworkPolicy(Policy):
@@ -171,9 +165,7 @@ class NetworkPolicy(Policy):
         """The network's outputs for a batch of stored observations."""
         return self.network(self.preprocess(observation))
 
-    def choose(
-        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, observation: Tree[np.ndarray], action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
         if self._shortcut is not None:
             forward, choose, largest = self._shortcut
             if batch_size(observation) <= largest:

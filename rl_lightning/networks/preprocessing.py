@@ -75,7 +75,6 @@ class OneHot(nn.Module):
     """Discrete and MultiDiscrete observations become one-hot vectors, joined end to end."""
 
     offsets: Tensor
-    standardizer = None
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
         super().__init__()

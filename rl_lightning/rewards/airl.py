@@ -11,11 +11,7 @@ from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import AdversarialLoss
 from rl_lightning.rewards.inputs import ActionCode, StateVector, clip_weights
 from rl_lightning.rewards.online import OnlineReward
-from rl_lightning.settings import (
-    Widths,
-)
-
-_WASSERSTEIN_LIMIT = 0.1
+from rl_lightning.settings import Widths
 
 
 class AIRL(OnlineReward):
@@ -66,4 +62,4 @@ class AIRL(OnlineReward):
     def take_step(self, batch: Batch) -> None:
         super().take_step(batch)
         if self.adversarial_loss == "wasserstein":
-            clip_weights(self.agent.reward_model, _WASSERSTEIN_LIMIT)
+            clip_weights(self.agent.reward_model, limit=0.1)

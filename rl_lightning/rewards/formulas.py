@@ -18,7 +18,6 @@ TRANSFORMS: dict[str, Callable[[Tensor], Tensor]] = {
     "neg_log_one_minus_d": lambda d: -torch.log1p(-d),
 }
 COMBINATIONS: tuple[Combination, ...] = ("das", "hard_update", "product")
-LOSSES = ("cross_entropy", "wasserstein")
 _LEAST_D = 1e-7
 _GATE_SLOPES = {"das": 20.0, "hard_update": 50.0}
 

@@ -9,10 +9,7 @@ from rl_lightning.batch import Batch
 from rl_lightning.networks.models import mlp
 from rl_lightning.rewards.inputs import ActionCode, StateVector
 from rl_lightning.rewards.online import OnlineReward
-from rl_lightning.settings import (
-    Positive,
-    Widths,
-)
+from rl_lightning.settings import Positive, Widths
 
 
 class GAIL(OnlineReward):

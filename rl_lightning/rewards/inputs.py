@@ -7,12 +7,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_lightning.batch import Tree, named_leaves
-from rl_lightning.networks.actions import Actions, DiscreteActions
+from rl_lightning.networks.actions import Actions, DiscreteActions, Mask
 from rl_lightning.networks.moments import CLIP
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.preprocessing import Preprocessor
-
-_GUMBEL_TEMPERATURE = 0.8
 
 
 @torch.no_grad()
@@ -71,7 +69,7 @@ class ActionCode(nn.Module):
         if not self.discrete:
             return outputs.tanh() if self.bounded else outputs
         logits = outputs.unflatten(-1, self.exists.shape).masked_fill(~self.exists, -1e4)
-        one_hot = F.gumbel_softmax(logits, _GUMBEL_TEMPERATURE, hard=True).flatten(1)
+        one_hot = F.gumbel_softmax(logits, tau=0.8, hard=True).flatten(1)
         return one_hot if self.table is None else (one_hot @ self.table).float()
 
 
@@ -80,9 +78,7 @@ def binary_code(n: int) -> np.ndarray:
     return (np.arange(n)[:, None] >> np.arange(max((n - 1).bit_length(), 1))) & 1
 
 
-def random_actions(
-    actions: Actions, given: np.ndarray, rng: np.random.Generator, mask: np.ndarray | None
-) -> np.ndarray:
+def random_actions(actions: Actions, given: np.ndarray, rng: np.random.Generator, mask: Mask) -> np.ndarray:
     """A random legal action for each given one. Discrete ones differ from it wherever a second one is legal."""
     if not isinstance(actions, DiscreteActions):
         return actions.random(len(given), rng)

@@ -17,12 +17,7 @@ from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Combination
 from rl_lightning.rewards.offline_gan import OfflineGAN
 from rl_lightning.rewards.scorers import LATENT
-from rl_lightning.settings import (
-    Count,
-    Fraction,
-    Rate,
-    Whole,
-)
+from rl_lightning.settings import Count, Fraction, Rate, Whole
 from rl_lightning.state import State
 
 

@@ -16,12 +16,7 @@ from rl_lightning.rewards.formulas import Combination, Transform
 from rl_lightning.rewards.offline_gan import OfflineGAN
 from rl_lightning.rewards.online import OnlineReward, warn_of_one_sign
 from rl_lightning.rewards.scorers import Scorer, build_scorer
-from rl_lightning.settings import (
-    Count,
-    Positive,
-    Settings,
-    Whole,
-)
+from rl_lightning.settings import Count, Positive, Settings, Whole
 from rl_lightning.state import State
 
 
@@ -101,7 +96,7 @@ class FrozenReward(_Pretrained):
             model: The checkpoint of an OfflineGAN or a MultiLevelGAN, or such a model itself.
             combination: Of a multi-level model's levels. Default: the model's own.
             transform: From the model's probability D to the reward.
-            center_window: Subtract the mean learned reward of so many rollouts, once there are four; 0 does not.
+            center_window: Subtract the mean learned reward of this many rollouts, once there are four; 0 does not.
                 Default: 10 for an on-policy agent, and 0 with replay.
         """
         super().__init__(center_window=center_window or 0, **kwargs)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from rl_lightning import checks
 from rl_lightning.batch import Batch, Tree, batch_size
 from rl_lightning.errors import SettingError
+from rl_lightning.networks.actions import Mask
 from rl_lightning.networks.models import mlp
 from rl_lightning.networks.policy import Policy
 from rl_lightning.rewards import formulas
@@ -72,9 +73,7 @@ class Scorer(Policy):
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             return torch.cat([self(chunk.observation, chunk.action, combination) for chunk in chunks]).numpy()
 
-    def choose(
-        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, observation: Tree[np.ndarray], action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
         given, chosen = Batch(observation=observation), []
         for i in range(batch_size(observation)):
             mask = None if action_mask is None else action_mask[i]
