@@ -4,9 +4,9 @@ from collections import defaultdict, deque
 
 import numpy as np
 
-from rl_lightning import checks
 from rl_lightning.batch import Batch
 from rl_lightning.errors import SettingError
+from rl_lightning.settings import Count, checked
 
 
 class EpisodeMemory:
@@ -15,12 +15,13 @@ class EpisodeMemory:
     It takes the steps that `Memory` takes. Each of `episodes` is a `Batch` of the same fields, [length, ...].
     """
 
-    def __init__(self, capacity: int) -> None:
+    @checked
+    def __init__(self, capacity: Count) -> None:
         """
         Args:
             capacity: Episodes.
         """
-        self.episodes: deque[Batch] = deque(maxlen=checks.count("capacity", capacity))
+        self.episodes: deque[Batch] = deque(maxlen=capacity)
         self._running: dict[int, list[Batch]] = defaultdict(list)
 
     def __len__(self) -> int:

@@ -1,6 +1,8 @@
 """Hindsight experience replay (Andrychowicz et al., 2017): goals are replaced as transitions are drawn."""
 
+import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,24 +20,23 @@ class Goals:
     """An environment's rules for any pair of goals, by the Gymnasium-Robotics convention, applied to batches."""
 
     def __init__(self, env: Any) -> None:
-        self._reward, self._terminated = wrapper_attr(env, "compute_reward"), wrapper_attr(env, "compute_terminated")
-        if self._reward is None:
+        reward, terminated = wrapper_attr(env, "compute_reward"), wrapper_attr(env, "compute_terminated")
+        if reward is None:
             raise SettingError(f"Hindsight needs compute_reward(achieved_goal, desired_goal, info), which {env} lacks.")
         inner = getattr(env.unwrapped, "single_observation_space", env.unwrapped.observation_space)
         space = inner if ACHIEVED in getattr(inner, "spaces", ()) else env.observation_space
         self.rank = len(space[ACHIEVED].shape)
-        goals, yes = np.zeros((3, *space[ACHIEVED].shape), space[ACHIEVED].dtype), np.ones(3, bool)
+        goals = np.zeros((3, *space[ACHIEVED].shape), space[ACHIEVED].dtype)
         try:
-            self._reward_takes_batches = _takes_batches(self._reward, goals, yes)
-            self._reward(goals[0], goals[0], {"truncated": True})
+            self._reward = _for_batches(reward, goals)
+            reward(goals[0], goals[0], {"truncated": True})
             # If not even an exact match ends the task, as in Fetch, no other goal will.
-            if self._terminated is not None and not np.any(self._terminated(goals[0], goals[0], {"truncated": True})):
-                self._terminated = None
+            goals_end = terminated is not None and np.any(terminated(goals[0], goals[0], {"truncated": True}))
         except (KeyError, TypeError, IndexError) as error:
             raise SettingError(
                 f"Hindsight calls compute_reward and compute_terminated with goals alone, which raised {error!r}."
             ) from error
-        self._terminated_takes_batches = self._terminated is not None and _takes_batches(self._terminated, goals, yes)
+        self._terminated = _for_batches(terminated, goals) if goals_end else None
 
     def newest(self, goals: np.ndarray) -> np.ndarray:
         """A batch of goals, without the earlier ones of a stack or window."""
@@ -45,7 +46,7 @@ class Goals:
 
     def reward(self, achieved: np.ndarray, desired: np.ndarray, truncated: np.ndarray) -> np.ndarray:
         """The reward [batch] for arriving at `achieved` when `desired` is wanted."""
-        return _apply(self._reward, self._reward_takes_batches, achieved, desired, truncated).astype(np.float32)
+        return np.array(self._reward(achieved, desired, {"truncated": truncated}), np.float32)
 
     def terminated(
         self, achieved: np.ndarray, real: np.ndarray, desired: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
@@ -53,27 +54,23 @@ class Goals:
         """The flags under the goals `desired`. A termination that the `real` goal does not explain stays."""
         if self._terminated is None:
             return terminated
-        batches, rows = self._terminated_takes_batches, terminated.nonzero()[0]
-        flags = _apply(self._terminated, batches, achieved, desired, truncated).astype(bool)
-        if len(rows):
-            flags[rows] |= ~_apply(self._terminated, batches, achieved[rows], real[rows], truncated[rows]).astype(bool)
+        flags = np.array(self._terminated(achieved, desired, {"truncated": truncated}), bool)
+        if len(rows := terminated.nonzero()[0]):
+            flags[rows] |= ~np.array(self._terminated(achieved[rows], real[rows], {"truncated": truncated[rows]}), bool)
         return flags
 
 
-def _takes_batches(function: _GoalRule, goals: np.ndarray, truncated: np.ndarray) -> bool:
-    try:
-        return np.shape(function(goals, goals, {"truncated": truncated})) == truncated.shape
-    except (TypeError, ValueError):
-        return False
+def _for_batches(rule: _GoalRule, goals: np.ndarray) -> _GoalRule:
+    """The rule itself if it copes with a batch of `goals`, and otherwise a loop around it."""
+    with suppress(TypeError, ValueError):
+        if np.shape(rule(goals, goals, {"truncated": np.ones(len(goals), bool)})) == (len(goals),):
+            return rule
+    return functools.partial(_row_by_row, rule)
 
 
-def _apply(
-    function: _GoalRule, batches: bool, achieved: np.ndarray, desired: np.ndarray, truncated: np.ndarray
-) -> np.ndarray:
-    if batches:
-        return np.asarray(function(achieved, desired, {"truncated": truncated}))
-    rows = zip(achieved, desired, truncated, strict=True)
-    return np.array([function(one, goal, {"truncated": cut}) for one, goal, cut in rows]).reshape(len(achieved))
+def _row_by_row(rule: _GoalRule, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
+    rows = zip(achieved, desired, info["truncated"], strict=True)
+    return np.array([rule(one, goal, {"truncated": cut}) for one, goal, cut in rows]).reshape(len(achieved))
 
 
 class EpisodeBounds:

@@ -24,8 +24,8 @@ def to_numpy(array: Stored) -> np.ndarray:
 class _Store:
     """The few array operations in which NumPy and torch differ."""
 
-    def __init__(self, device: torch.device | None) -> None:
-        self.device = device
+    def __init__(self, rows: int, n_envs: int, device: torch.device | None) -> None:
+        self.rows, self.n_envs, self.device = rows, n_envs, device
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         if self.device is None:
@@ -43,8 +43,7 @@ class Pairs(_Store):
     """Keeps both observations of every transition."""
 
     def __init__(self, rows: int, example: np.ndarray, device: torch.device | None) -> None:
-        super().__init__(device)
-        self.rows, self.n_envs = rows, len(example)
+        super().__init__(rows, len(example), device)
         shape = (rows * self.n_envs, *example.shape[1:])
         self._before, self._after = self.zeros(shape, example.dtype), self.zeros(shape, example.dtype)
 
@@ -76,8 +75,8 @@ class Frames(_Store):
     """
 
     def __init__(self, rows: int, example: np.ndarray, device: torch.device | None, depth: int) -> None:
-        super().__init__(device)
-        self.rows, self.n_envs, self.depth, self.shape = rows, len(example), depth, example.shape[1:]
+        super().__init__(rows, len(example), device)
+        self.depth, self.shape = depth, example.shape[1:]
         self._stacked = (self.n_envs, depth, *(self.shape[1:] if depth > 1 else self.shape))
         self._length = rows + depth  # the oldest transition still needs the frames before it
         self._frames = self.zeros((self._length * self.n_envs, *self._stacked[2:]), example.dtype)

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import torch
 
 from rl_lightning.batch import Batch, named_leaves
 from rl_lightning.errors import SettingError, warn
@@ -51,6 +50,7 @@ class ReplayMemory(Memory):
         self.n_steps, self.prioritized, self.alpha, self.beta = n_steps, prioritized, alpha, beta
         self.on_device, self.hindsight, self._strategy = on_device, hindsight, goal_selection_strategy
         self._relabelled_share = 1.0 if n_sampled_goal == "always" else n_sampled_goal / (n_sampled_goal + 1)
+        self._kept_in_ram = (ACHIEVED, DESIRED) if hindsight else ()
         self._goals: Goals | None = None
         self._bounds: EpisodeBounds | None = None
         self._tree: SumTree | None = None
@@ -69,9 +69,6 @@ class ReplayMemory(Memory):
 
     def nbytes(self, step: Batch) -> int:
         return super().nbytes(step) + (32 * self.prioritized + 16 * self.hindsight) * self.rows * self.n_envs
-
-    def _device_for(self, key: str) -> torch.device | None:
-        return None if self.hindsight and key in (ACHIEVED, DESIRED) else self.device
 
     def _allocate(self, step: Batch) -> None:
         if self.hindsight and not {ACHIEVED, DESIRED} <= named_leaves(step["observation"]).keys():
@@ -212,6 +209,6 @@ def _compare_rewards(step: Batch, goals: Goals) -> None:
     computed = goals.reward(achieved, desired, step["truncated"])
     if not np.allclose(computed, step["reward"], atol=1e-4):
         warn(
-            f"A step paid {step['reward'][0]:g}, where compute_reward gives {computed[0]:g}. Hindsight uses the "
+            f"A step's reward is {step['reward'][0]:g}, where compute_reward gives {computed[0]:g}. Hindsight uses the "
             "latter, so a wrapper that changes rewards needs a compute_reward of its own."
         )

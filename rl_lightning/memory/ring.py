@@ -25,6 +25,7 @@ class Memory(Part):
         self.rows = self.n_envs = self.count = 0
         self.frame_stack = 1
         self.device: torch.device | None = None
+        self._kept_in_ram: tuple[str, ...] = ()  # keys of the observation that do not move to the device
         self._fields: dict[str, np.ndarray] = {}
         self._observations: dict[str, Pairs | Frames] = {}
 
@@ -83,10 +84,8 @@ class Memory(Part):
             if name not in ("observation", "next_observation"):
                 self._fields[name] = np.zeros((self.rows * self.n_envs, *array.shape[1:]), array.dtype)
         for key, array in named_leaves(step["observation"]).items():
-            self._observations[key] = store_for(self.rows, array, self.frame_stack, self._device_for(key))
-
-    def _device_for(self, key: str) -> torch.device | None:
-        return self.device
+            device = None if key in self._kept_in_ram else self.device
+            self._observations[key] = store_for(self.rows, array, self.frame_stack, device)
 
     def read(self, slots: np.ndarray, last: np.ndarray | None = None) -> Batch:
         """The transitions in `slots`. With `last`, what describes their outcome comes from those slots instead."""

@@ -200,4 +200,4 @@ def test_an_environment_without_goal_rules_is_refused(env, message):
 def test_a_wrapper_that_changes_rewards_is_pointed_out(caplog):
     doubled = [lambda env: gym.wrappers.TransformReward(env, lambda reward: 2 * reward)]
     fit(rl.DQN("rl_lightning/BitFlip-v0", **BITS, wrappers=doubled, total_timesteps=16, memory={"hindsight": True}))
-    assert "paid -2, where compute_reward gives -1" in caplog.text
+    assert "reward is -2, where compute_reward gives -1" in caplog.text
