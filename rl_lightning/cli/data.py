@@ -13,7 +13,6 @@ from rl_lightning.files import replacing
 
 _DATA_SETS = {"multiwoz": "MultiWOZ 2.1 dialogues and databases, for rl_lightning/Dialogue-v0"}
 _URL = "https://raw.githubusercontent.com/thu-coai/ConvLab-2/b014b81/data/multiwoz"
-_TIMEOUT_SECONDS = 60
 
 # The training split's checksum is not known. It is checked by reading it, which needs the databases before it.
 _SHA256 = {
@@ -79,7 +78,7 @@ def _download_multiwoz(url: str, folder: Path) -> None:
 
 def _fetch(url: str) -> bytes:
     try:
-        with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+        with urllib.request.urlopen(url, timeout=60) as response:
             return response.read()
     except (OSError, HTTPException, ValueError) as error:
         raise Error(f"Cannot download {url}: {error}. Run the command again, or name a mirror with --url.") from None

@@ -74,9 +74,8 @@ def _points(folder: Path, name: str | None) -> Iterator[tuple[str, int, float]]:
         if name is None or name.encode() in record:
             with suppress(DecodeError):
                 event = Event.FromString(record)
-                yield from (
-                    (v.tag, event.step, v.simple_value) for v in event.summary.value if v.HasField("simple_value")
-                )
+                scalars = (each for each in event.summary.value if each.HasField("simple_value"))
+                yield from ((each.tag, event.step, each.simple_value) for each in scalars)
     if not files and (folder / "metrics.csv").is_file():
         for row in csv.DictReader(read_text(folder / "metrics.csv").splitlines()):
             for key, text in row.items():

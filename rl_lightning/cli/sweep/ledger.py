@@ -22,7 +22,6 @@ from rl_lightning.errors import SettingError
 
 FORMAT_VERSION = 1
 BEAT_SECONDS, _SILENCE_SECONDS = 30, 600
-_STARTUP_TRIALS = 5
 
 
 def _identity(pid: int) -> list[float] | None:
@@ -38,24 +37,23 @@ def _lives(identity: list[float] | None) -> bool:
     return bool(identity and found and abs(found[1] - identity[1]) < 2)
 
 
-def _open_study(plan: Plan) -> optuna.Study:
+def _open_study(plan: Plan, attempts: int = 3) -> optuna.Study:
     url = plan.given.storage or f"sqlite:///{(plan.folder / 'sweep.db').as_posix()}"
-    pruner = optuna.pruners.MedianPruner(_STARTUP_TRIALS)
-    for attempt in reversed(range(3)):  # commands that start together may both create the tables
-        try:
-            storage = optuna.storages.RDBStorage(url, {"connect_args": {"timeout": 60}} if url[:6] == "sqlite" else {})
-            return optuna.create_study(
-                storage=storage, study_name=plan.name, direction="maximize", pruner=pruner, load_if_exists=True
-            )
-        except Exception as error:
-            if not attempt:
-                reason = str(error.__cause__ or error).partition("\n")[0]
-                if password := re.search(r"://[^:/]*:(.+)@", url):
-                    url, reason = url.replace(f":{password[1]}@", ":***@"), reason.replace(password[1], "***")
-                message = f"Cannot open the storage {url}: {reason:.200}. It is a URL such as sqlite:///sweeps.db."
-                raise SettingError(message) from None
+    try:
+        storage = optuna.storages.RDBStorage(url, {"connect_args": {"timeout": 60}} if url[:6] == "sqlite" else {})
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=5)
+        return optuna.create_study(
+            storage=storage, study_name=plan.name, direction="maximize", pruner=pruner, load_if_exists=True
+        )
+    except Exception as error:
+        if attempts > 1:  # commands that start together may both create the tables
             time.sleep(0.5)
-    raise AssertionError
+            return _open_study(plan, attempts - 1)
+        reason = str(error.__cause__ or error).partition("\n")[0]
+        if password := re.search(r"://[^:/]*:(.+)@", url):
+            url, reason = url.replace(f":{password[1]}@", ":***@"), reason.replace(password[1], "***")
+        message = f"Cannot open the storage {url}: {reason:.200}. It is a URL such as sqlite:///sweeps.db."
+        raise SettingError(message) from None
 
 
 class Ledger:
