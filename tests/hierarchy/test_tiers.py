@@ -51,7 +51,8 @@ def test_the_teleporters_targets(board, cell, moves, options, target, monkeypatc
     assert len(tier.memory) == 1
     monkeypatch.setattr(tier.target, "forward", lambda boards: torch.full((len(boards), 6), 0.5))
     monkeypatch.setattr("rl_lightning.hierarchy.tiers.q_learning_loss", lambda q, action, y: (y, None))
-    assert tier.loss(tier.sample()).tolist() == pytest.approx([target] * 64)
+    batch = tier.memory.sample(tier.batch_size, agent.rng, tier.gamma).to(agent.device)
+    assert tier.loss(batch).tolist() == pytest.approx([target] * 64)
 
 
 @pytest.mark.parametrize("mode", ["sync", "vector_entry_point"])
