@@ -24,13 +24,7 @@ from rl_lightning.exploration.tabular_agent import SHARED_CYCLE_STEPS, Clearable
 from rl_lightning.exploration.updates import Rule, learn
 from rl_lightning.exploration.variables import Variables
 from rl_lightning.kernels import new_stream
-from rl_lightning.settings import (
-    Count,
-    Fraction,
-    FractionSchedule,
-    NonNegative,
-    Whole,
-)
+from rl_lightning.settings import Count, Fraction, FractionSchedule, NonNegative, Whole
 from rl_lightning.state import State
 
 
@@ -70,7 +64,7 @@ class CMAE(TabularAgent):
             keep_solution: The policy keeps the values with which the target tables last succeeded on their own.
             buffer_size: Transitions in the memory, which holds all ranks' episodes.
             success_copies: How many times a successful episode is stored.
-            visit_threshold: A state and joint action seen so often is no longer stored. None stores all.
+            visit_threshold: A state and joint action seen this often is no longer stored. None stores all.
             restricted_spaces: The subsets of the state's variables in which rarity is judged: a tree that grows from
                 single variables, fixed levels, all singles and pairs, the full state alone, or lists of indices.
             max_level: Leaves out spaces of a higher level, which is the number of variables less one.
@@ -84,7 +78,7 @@ class CMAE(TabularAgent):
             exploration_learning_rate: Of the exploration tables. Paths of over 300 steps need a higher one.
             mixing_episodes: Episodes over which acting shifts from the exploration tables to the target tables.
                 None acts on the exploration tables alone.
-            repeat_probability: Where actions tie, an agent repeats its last one so often. Not in the paper.
+            repeat_probability: Where actions tie, an agent repeats its last one this often. Not in the paper.
         """
         super().__init__(env, learning_rate=learning_rate, **kwargs)
         self.batch_size, self.target_replay, self.keep_solution = batch_size, target_replay, keep_solution

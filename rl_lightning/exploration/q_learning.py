@@ -11,10 +11,7 @@ from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Table
 from rl_lightning.exploration.tabular_agent import SHARED_CYCLE_STEPS, Clearable, TabularAgent
 from rl_lightning.exploration.updates import Rule, learn
-from rl_lightning.settings import (
-    Fraction,
-    NonNegative,
-)
+from rl_lightning.settings import Fraction, NonNegative
 
 
 class QLearning(TabularAgent):

@@ -20,13 +20,10 @@ from rl_lightning.exploration.policy import TablePolicy
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.variables import Variables
 from rl_lightning.exploration.visits import Visits
-from rl_lightning.settings import (
-    Fraction,
-    FractionSchedule,
-)
+from rl_lightning.settings import Fraction, FractionSchedule
 from rl_lightning.state import State, Stateful
 
-SHARED_CYCLE_STEPS = 256  # over so many steps, what a cycle itself costs no longer shows
+SHARED_CYCLE_STEPS = 256  # over this many steps, what a cycle itself costs no longer shows
 _MOST_STEPS_PER_ROUND = 10_000
 _FEWEST_ROUNDS = 250
 
@@ -89,18 +86,18 @@ class TabularAgent(Agent):
     # What a subclass writes.
 
     def behaviour(self, most_steps: int) -> Behaviour:
-        """How to act in the coming cycle, with room in the tables for so many steps."""
+        """How to act in the coming cycle, with room in the tables for this many steps."""
         raise NotImplementedError
 
     def fewest_steps(self) -> int:
-        """The coming cycle plays further episodes until each environment has taken so many steps."""
+        """The coming cycle plays further episodes until each environment has taken this many steps."""
         return 1
 
     def remember_episodes(self, steps: Steps, earlier_visits: np.ndarray) -> None:
         """Store all ranks' steps. `earlier_visits` says how often each one's state and action had been seen."""
 
     def memories(self) -> dict[str, Clearable]:
-        """The parts, that a checkpoint holds if `save_memory` is set."""
+        """The parts that a checkpoint holds if `save_memory` is set."""
         return {"visits": self.visits}
 
     def gauges(self) -> dict[str, float]:
@@ -132,7 +129,7 @@ class TabularAgent(Agent):
     def experience(self) -> Iterator[Batch]:
         collector, player, ranks, fewest = self.run.open(), self.player, self.run.ranks, self.fewest_steps()
         if not self.num_timesteps:
-            self.policy.merge_kept()  # what init_from brought is learned on from
+            self.policy.merge_kept()  # what init_from brought is where learning starts
         # The ranks share out the rest of the budget, so that a run never passes it by more than one step.
         left = -((self.num_timesteps - self.total_timesteps) // self.n_envs)
         most = min(player.most_steps(fewest), (left + ranks.size - 1 - ranks.rank) // ranks.size)
@@ -191,5 +188,5 @@ class TabularAgent(Agent):
             for part in self.memories().values():
                 part.clear()
             if self.run.ranks.rank == 0:
-                warn("The run goes on, but not exactly as an unbroken one would: the checkpoint holds no memory.")
+                warn("The run resumes, but not exactly as an unbroken one would: the checkpoint holds no memory.")
         self.tally.remembered_at = self.num_timesteps

@@ -14,9 +14,7 @@ from rl_lightning.hierarchy import protocol
 from rl_lightning.hierarchy.policy import values_of
 from rl_lightning.hierarchy.teleporter import Teleporter
 from rl_lightning.hierarchy.tiers import Decisions
-from rl_lightning.settings import (
-    Count,
-)
+from rl_lightning.settings import Count
 from rl_lightning.state import State
 
 EditScore = Literal["easy", "balanced", "easy_relevant", "balanced_relevant", "relevant", "random"]
@@ -75,8 +73,8 @@ class Counterfactual(Teleporter):
             edit_score: Prefer deletions after which a win is most likely (easy) or half likely (balanced), cells
                 that the teleporter values (relevant), or both. "random" deletes uniformly.
             edit_timing: All at a game's start, or one on every board at random steps, equally often on average.
-            top_n: A deletion is drawn among so many of the best.
-            editor_delay: The editor learns once for so many updates of the mover.
+            top_n: A deletion is drawn among this many of the best.
+            editor_delay: The editor learns once for this many updates of the mover.
         """
         super().__init__(env, **kwargs)
         span = checks.interval("edits", edits) if isinstance(edits, list | tuple) else (edits, edits)

@@ -22,15 +22,7 @@ from rl_lightning.memory import ReplayMemory
 from rl_lightning.networks.encoders import EncoderFactory, build_encoder, history_of
 from rl_lightning.networks.grids import CellValues, CenteredView, board_shape
 from rl_lightning.networks.models import Features, Network
-from rl_lightning.settings import (
-    Count,
-    Fraction,
-    Positive,
-    Rate,
-    Settings,
-    Whole,
-    Widths,
-)
+from rl_lightning.settings import Count, Fraction, Positive, Rate, Settings, Whole, Widths
 
 _ARRIVED, _NOT_ARRIVED = -0.05, -0.15  # what a decision costs
 
@@ -79,7 +71,7 @@ class Teleporter(OffPolicyAgent):
             learning_starts: Environment steps before the first update.
             batch_size: Transitions in each rank's update of the mover.
             tier_batch_size: Decisions in each rank's update of a tier.
-            tier_delay: Each tier learns once for so many updates of the mover.
+            tier_delay: Each tier learns once for this many updates of the mover.
             target_update_interval: A network's own updates between copies to its target network.
             exploration_fraction: The share of the budget over which the mover's epsilon falls.
             exploration_initial_eps: The first probability of a random move.

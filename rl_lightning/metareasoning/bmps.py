@@ -24,12 +24,7 @@ from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.metareasoning import simulation
 from rl_lightning.metareasoning.policies import INFORMATION, PATH, THETA, LinearPolicy
-from rl_lightning.settings import (
-    Count,
-    Fraction,
-    Unsaved,
-    Whole,
-)
+from rl_lightning.settings import Count, Fraction, Unsaved, Whole
 from rl_lightning.state import State
 
 _FIRST_INSTANCE_SEED = 2**32  # above those of evaluations
@@ -71,10 +66,10 @@ class BMPS(Agent):
         """
         Args:
             n_candidates: The budget.
-            random_candidates: So many come first, before the Gaussian process takes over.
-            local_candidates: So many come last, each a random step from one of the best. Not in the paper.
+            random_candidates: This many come first, before the Gaussian process takes over.
+            local_candidates: This many come last, each a random step from one of the best. Not in the paper.
             n_instances: Episodes that score each candidate, over all ranks.
-            rescored_candidates: At the end, so many of the best are scored again, and the winner is kept.
+            rescored_candidates: At the end, this many of the best are scored again, and the winner is kept.
             rescoring_instances: Fresh episodes for that.
             objective: The highest mean return; the same, but exact for each policy that reaches few beliefs; or
                 the least squared error of Q against returns-to-go.

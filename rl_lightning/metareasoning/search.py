@@ -17,10 +17,7 @@ from rl_lightning.core.collect.environments import EnvChoice, EnvFacts
 from rl_lightning.errors import SettingError
 from rl_lightning.metareasoning.policies import best_action
 from rl_lightning.networks.policy import Policy
-from rl_lightning.settings import (
-    Count,
-    Positive,
-)
+from rl_lightning.settings import Count, Positive
 from rl_lightning.state import State
 
 _PRIOR_MEAN = np.array([1.0, 0.0])  # uniform-cost search
