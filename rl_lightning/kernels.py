@@ -12,6 +12,7 @@ Result = TypeVar("Result")
 # A kernel allocates nothing, and so can do without reference counts, which would take most of a table update's time.
 _OPTIONS: dict[str, Any] = {"cache": True, "_nrt": False}
 kernel, inlined = numba.njit(**_OPTIONS), numba.njit(**_OPTIONS, forceinline=True)
+allocating = numba.njit(cache=True)  # for a loop that does make arrays or dictionaries
 
 
 class Direct(Generic[Result]):
@@ -25,6 +26,13 @@ class Direct(Generic[Result]):
         if self._compiled is None:
             self._compiled = self._kernel.compile(tuple(map(numba.typeof, args)))
         return self._compiled(*args)
+
+
+@inlined
+def copy_entries(source: np.ndarray, i: int, target: np.ndarray, j: int) -> None:
+    """`target[j] = source[i]`, which numba would do through a temporary array."""
+    for column in range(source.shape[1]):
+        target[j, column] = source[i, column]
 
 
 def new_stream(seed: int) -> np.ndarray:

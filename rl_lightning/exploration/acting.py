@@ -9,7 +9,7 @@ from rl_lightning.errors import TrainingError
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, copy_row, find
 from rl_lightning.exploration.updates import Rule, legal, update
-from rl_lightning.kernels import below, inlined, kernel, uniform
+from rl_lightning.kernels import below, copy_entries, inlined, kernel, uniform
 
 NO_ACTION = -1
 
@@ -30,6 +30,16 @@ class Behaviour(NamedTuple):
     mixing: float = 1.0
     epsilon: float = 0.0
     repeat_probability: float = 0.0
+
+
+class Cycle(NamedTuple):
+    """What the kernels work on, from a cycle's first step to its last."""
+
+    team: Behaviour
+    steps: Steps  # room to record in
+    layout: np.ndarray  # three rows: each variable's lowest value, its range, and its weight in the key
+    actions: np.ndarray  # [environments, agents]: the latest ones
+    stream: np.ndarray
 
 
 @inlined
@@ -77,7 +87,6 @@ def _learn_privately(team: Behaviour, steps: Steps, i: int) -> None:
 
 @inlined
 def _key(states: np.ndarray, env: int, layout: np.ndarray) -> int:
-    """`layout` has three rows: each variable's lowest value, its range, and its weight in the key."""
     key = 0
     for variable in range(layout.shape[1]):
         value = states[env, variable] - layout[0, variable]
@@ -88,79 +97,52 @@ def _key(states: np.ndarray, env: int, layout: np.ndarray) -> int:
 
 
 @inlined
-def _begin_step(
-    team: Behaviour,
-    steps: Steps,
-    i: int,
-    layout: np.ndarray,
-    states: np.ndarray,
-    masks: np.ndarray,
-    actions: np.ndarray,
-    env: int,
-    stream: np.ndarray,
-) -> None:
+def _begin_step(cycle: Cycle, i: int, states: np.ndarray, masks: np.ndarray, env: int) -> None:
     """Choose the actions of one environment, and write what is known of step `i` before they are taken."""
+    team, steps, layout, actions, stream = cycle
     steps.key[i] = _key(states, env, layout)
     choose(team, steps.key[i], masks, actions, env, stream)
     for variable in range(layout.shape[1]):
         steps.state[i, variable] = states[env, variable] - layout[0, variable]
-    for agent in range(actions.shape[1]):
-        steps.action[i, agent] = actions[env, agent]
-    for column in range(masks.shape[1]):
-        steps.action_mask[i, column] = masks[env, column]
+    copy_entries(actions, env, steps.action, i)
+    copy_entries(masks, env, steps.action_mask, i)
 
 
 @kernel
 def advance(
-    team: Behaviour,
-    steps: Steps,
-    cursors: np.ndarray,
-    layout: np.ndarray,
-    outcome: tuple[np.ndarray, ...],
-    states: np.ndarray,
-    masks: np.ndarray,
-    actions: np.ndarray,
-    stream: np.ndarray,
+    cycle: Cycle, cursors: np.ndarray, outcome: tuple[np.ndarray, ...], states: np.ndarray, masks: np.ndarray
 ) -> None:
     """Between two steps of a vector environment: finish recording the last one, and choose the next one's actions.
 
     Each environment writes at its own entry of `cursors`, which stays put where the last step was not `valid`.
     """
+    team, steps, layout, actions, _ = cycle
     valid, rewards, terminated, truncated, next_states, next_masks = outcome
     for env in range(len(cursors)):
         i = cursors[env]
         if valid[env]:
             steps.reward[i], steps.terminated[i], steps.success[i] = rewards[env], terminated[env], False
             steps.next_key[i] = _key(next_states, env, layout)
-            for column in range(masks.shape[1]):
-                steps.next_action_mask[i, column] = next_masks[env, column]
+            copy_entries(next_masks, env, steps.next_action_mask, i)
             if team.online:
                 _learn_privately(team, steps, i)
             steps.time[i + 1] = 0 if terminated[env] or truncated[env] else steps.time[i] + 1
             cursors[env] = i = i + 1
         if steps.time[i] == 0:
             actions[env] = NO_ACTION
-        _begin_step(team, steps, i, layout, states, masks, actions, env, stream)
+        _begin_step(cycle, i, states, masks, env)
 
 
 @kernel
 def play(
-    rules: Rules,
-    start: np.ndarray,
-    team: Behaviour,
-    steps: Steps,
-    layout: np.ndarray,
-    limits: tuple[int, int, int],
-    scratch: tuple[np.ndarray, np.ndarray],
-    ended: np.ndarray,
-    stream: np.ndarray,
+    cycle: Cycle, rules: Rules, start: np.ndarray, limits: tuple[int, int, int], states: np.ndarray, ended: np.ndarray
 ) -> tuple[int, int]:
     """Play whole episodes by an environment's compiled rules, and return the numbers of steps and of ended episodes.
 
-    `limits` are the fewest steps in all, the most, and the time limit. `scratch` has room for a batch of one state and
-    of one action. Each episode's return, length and success go to a row of `ended`.
+    `limits` are the fewest steps in all, the most, and the time limit. `states` has room for a batch of one state.
+    Each episode's return, length and success go to a row of `ended`.
     """
-    (fewest, most, time_limit), (states, actions) = limits, scratch
+    (team, steps, layout, actions, _), (fewest, most, time_limit) = cycle, limits
     state, action, masks = states[0], actions[0], steps.action_mask
     episodes, time, total = 0, 0, 0.0
     for i in range(most):
@@ -168,7 +150,7 @@ def play(
             for entry in range(len(start)):
                 state[entry] = start[entry]
             action[:] = NO_ACTION
-        _begin_step(team, steps, i, layout, states, masks, actions, 0, stream)
+        _begin_step(cycle, i, states, masks, 0)
         reward, terminated, success = rules(state, action)
         done = terminated or time + 1 == time_limit
         steps.time[i], steps.reward[i], steps.next_key[i] = time, reward, _key(states, 0, layout)

@@ -94,14 +94,9 @@ class CMAE(TabularAgent):
         ranges, action_counts = self.policy.ranges, self.policy.action_counts
         self.memory, self.exploration = EpisodeRing(self.buffer_size), Table(self.policy.width)
         self.counters = Counters(ranges, action_counts, self.count_actions)
+        kind, lowest = check_spaces(self.restricted_spaces, len(ranges)), self.space_selection == "lowest"
         self.selection = Selection(
-            self.counters,
-            check_spaces(self.restricted_spaces, len(ranges)),
-            self.max_level,
-            self.space_selection == "lowest",
-            self.inverse_temperature,
-            self.level_penalty,
-            self.range_free,
+            self.counters, kind, self.max_level, lowest, self.inverse_temperature, self.level_penalty, self.range_free
         )
         self.exploration_rule = Rule(action_counts, self.exploration_learning_rate, self.gamma)
         # The best success stays outside the ring, so that a solved task stays solved.

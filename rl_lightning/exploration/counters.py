@@ -22,37 +22,30 @@ _GAINS = np.diff(_C_LOG_C)  # of c ln c, when c grows by one
 
 
 @inlined
-def _key(weights: np.ndarray, k: int, states: np.ndarray, i: int) -> int:
-    key = weights[k, -1]
-    for variable in range(states.shape[1]):
-        key += weights[k, variable] * states[i, variable]
-    return key
+def _project(weights: np.ndarray, states: np.ndarray, keys: np.ndarray) -> None:
+    """Fill `keys` with those of the states, in the space that has these weights."""
+    for j in range(len(states)):
+        key = weights[-1]
+        for variable in range(states.shape[1]):
+            key += weights[variable] * states[j, variable]
+        keys[j] = key
 
 
 @kernel
 def _count(
-    rows: Rows,
-    weights: np.ndarray,
-    sums: np.ndarray,
-    places: np.ndarray,
-    steps: Steps,
-    slots: np.ndarray,
-    scratch: np.ndarray,
+    rows: Rows, weights: np.ndarray, sums: np.ndarray, states: np.ndarray, joint: np.ndarray, found: np.ndarray
 ) -> None:
-    counts, states = rows.values, steps.state
-    joint, found = scratch[0], scratch[1]
-    for j, i in enumerate(slots):
-        for agent in range(len(places)):
-            joint[j] += places[agent] * steps.action[i, agent]
+    counts = rows.values
     for k in range(len(weights)):
-        for j, i in enumerate(slots):
-            found[j] = find_or_add(rows, _key(weights, k, states, i))
-        for j in range(len(slots)):
+        _project(weights[k], states, found)
+        for j in range(len(states)):
+            found[j] = find_or_add(rows, found[j])
+        for j in range(len(states)):
             c = np.int64(counts[found[j], joint[j]])
             counts[found[j], joint[j]] = c + 1
             sums[k, 1] += _GAINS[c] if c < len(_GAINS) else math.log(c + 0.5) + 1  # within 3e-9
             sums[k, 2] += c == 0
-        sums[k, 0] += len(slots)
+        sums[k, 0] += len(states)
 
 
 @inlined
@@ -76,20 +69,11 @@ def _least_count(counts: np.ndarray, row: int) -> int:
 
 @kernel
 def _rarest(
-    rows: Rows,
-    weights: np.ndarray,
-    k: int,
-    columns: np.ndarray,
-    steps: Steps,
-    slots: np.ndarray,
-    found: np.ndarray,
-    stream: np.ndarray,
+    rows: Rows, columns: np.ndarray, masks: np.ndarray, slots: np.ndarray, found: np.ndarray, stream: np.ndarray
 ) -> tuple[int, int]:
-    counts, masks = rows.values, steps.action_mask
-    # In separate passes, the cache misses of many look-ups overlap.
-    for j, i in enumerate(slots):
-        found[j] = _key(weights, k, steps.state, i)
-    for j in range(len(slots)):
+    """`found` comes with the slots' keys, and is overwritten with their rows."""
+    counts = rows.values
+    for j in range(len(slots)):  # in a separate pass, the cache misses of many look-ups overlap
         found[j] = find(rows, found[j])
     least, ties = _ILLEGAL, 0
     for j, i in enumerate(slots):
@@ -147,8 +131,9 @@ class Counters(Shared):
         weights, sums = self._weights[first_space:], self._sums[first_space:]
         for start in range(0, len(slots), _CHUNK):
             chunk = slots[start : start + _CHUNK]
-            rows, scratch = self.table.reserve(len(chunk) * len(weights)), np.zeros((2, len(chunk)), np.int64)
-            _count(rows, weights, sums, self._places, steps, chunk, scratch)
+            rows = self.table.reserve(len(chunk) * len(weights))
+            joint = steps.action.take(chunk, 0)[:, : len(self._places)] @ self._places
+            _count(rows, weights, sums, steps.state.take(chunk, 0), joint, np.empty_like(joint))
 
     def entropy(self, k: int, range_free: bool = False) -> float:
         """η = H / ln R of space k, where R counts the possible cells, or if `range_free` the occupied ones."""
@@ -160,8 +145,8 @@ class Counters(Shared):
 
     def rarest(self, k: int, steps: Steps, slots: np.ndarray, stream: np.ndarray) -> tuple[int, np.ndarray]:
         """A uniform draw among the least counted pairs of a state in `slots` and a legal joint action, tried or not."""
-        scratch = np.empty_like(slots)
-        slot, joint = _rarest(self.table.rows, self._weights, k, self._columns, steps, slots, scratch, stream)
+        _project(self._weights[k], steps.state.take(slots, 0), keys := np.empty_like(slots))
+        slot, joint = _rarest(self.table.rows, self._columns, steps.action_mask, slots, keys, stream)
         if self.count_actions:
             return slot, self._actions[joint]
         masks = steps.action_mask[slot].reshape(len(self.action_counts), -1)

@@ -15,14 +15,14 @@ from rl_lightning.core.collect.environments import EnvSource
 from rl_lightning.core.collect.evaluation import STEPS_WITHOUT_LIMIT
 from rl_lightning.envs.compiled import CompiledEnv, Rules
 from rl_lightning.errors import SettingError
-from rl_lightning.exploration import acting
+from rl_lightning.exploration.acting import NO_ACTION, Behaviour, Cycle, advance, play
 from rl_lightning.exploration.policy import TablePolicy
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.kernels import Direct, new_stream
 
 _HARMLESS_WRAPPERS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 _RULES = types.Tuple((types.float64, types.boolean, types.boolean))(types.int64[::1], types.int64[::1])
-_advance, _play = Direct(acting.advance), Direct(acting.play)
+_advance, _play = Direct(advance), Direct(play)
 
 
 @functools.cache
@@ -89,30 +89,26 @@ class Player:
         """The longest that a cycle can be, in steps of the vector environment."""
         return fewest - 1 + self.longest
 
-    def play(
-        self, collector: Collector, team: acting.Behaviour, fewest: int, most: int, seed: int
-    ) -> tuple[Steps, int]:
+    def play(self, collector: Collector, team: Behaviour, fewest: int, most: int, seed: int) -> tuple[Steps, int]:
         """From `fewest` to `most` steps of the vector environment. Returns views of them, and their number."""
         if self._steps is None or len(self._steps.time) < (most + 1) * self.n_envs:
             mask_width = 0 if collector.action_mask is None else self.policy.width
             sizes = len(self.policy.ranges), len(self.policy.action_counts), mask_width
             self._steps = Steps.zeros((most + 1) * self.n_envs, *sizes)
+        actions = np.full((self.n_envs, len(self.policy.action_counts)), NO_ACTION)
+        cycle = Cycle(team, self._steps, self.layout, actions, new_stream(seed))
         if self.rules is None:
-            return self._collect(self._steps, collector, team, fewest, most, seed)
-        scratch = np.empty((1, len(self._start)), np.int64), np.empty((1, len(self.policy.action_counts)), np.int64)
-        rules, limits, ended = _as_pointer(self.rules), (fewest, most, self._time_limit), np.empty((fewest, 3))
-        taken, n = _play(rules, self._start, team, self._steps, self.layout, limits, scratch, ended, new_stream(seed))
+            return self._collect(cycle, collector, fewest, most, seed)
+        states, ended = np.empty((1, len(self._start)), np.int64), np.empty((fewest, 3))
+        taken, n = _play(cycle, _as_pointer(self.rules), self._start, (fewest, most, self._time_limit), states, ended)
         collector.finished += [Episode(0, total, int(length), bool(won)) for total, length, won in ended[:n].tolist()]
         return self._steps.take(slice(taken)), taken
 
-    def _collect(
-        self, steps: Steps, collector: Collector, team: acting.Behaviour, fewest: int, most: int, seed: int
-    ) -> tuple[Steps, int]:
-        n, states_of, layout, stream = self.n_envs, self.policy.states, self.layout, new_stream(seed)
+    def _collect(self, cycle: Cycle, collector: Collector, fewest: int, most: int, seed: int) -> tuple[Steps, int]:
+        n, steps, states_of = self.n_envs, cycle.steps, self.policy.states
         starts = np.arange(n) * (most + 1)
         cursors, steps.time[starts] = starts.copy(), 0
-        actions = np.full((n, len(self.policy.action_counts)), acting.NO_ACTION)
-        shaped = actions.reshape(n, *self.policy.actions.sizes.shape)
+        shaped = cycle.actions.reshape(n, *self.policy.actions.sizes.shape)
         everywhere, nowhere, masked = np.ones(n, bool), np.zeros(n, bool), collector.action_mask is not None
         masks = next_masks = np.zeros((n, 0), bool)
         states, finished = states_of(collector.observation), collector.finished
@@ -121,7 +117,7 @@ class Player:
         while True:
             if masked:
                 masks = np.reshape(collector.action_mask, (n, -1))  # type: ignore[arg-type]
-            _advance(team, steps, cursors, layout, outcome, states, masks, actions, stream)
+            _advance(cycle, cursors, outcome, states, masks)
             if len(finished) > reported:
                 for episode in finished[reported:]:
                     steps.success[cursors[episode.env] - 1] = bool(episode.success)

@@ -7,7 +7,7 @@ import numpy as np
 from rl_lightning.errors import CheckpointError
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, Table, find, find_or_add
-from rl_lightning.kernels import below, inlined, kernel
+from rl_lightning.kernels import below, copy_entries, kernel
 from rl_lightning.state import Shared, State
 
 
@@ -21,12 +21,6 @@ class Ring(NamedTuple):
     span: np.ndarray  # the number of the oldest step, and of the next to come
     drawable: np.ndarray  # a second ring: the numbers of the steps that draws may return
     drawable_span: np.ndarray
-
-
-@inlined
-def _copy_row(source: np.ndarray, i: int, target: np.ndarray, slot: int) -> None:
-    for column in range(source.shape[1]):
-        target[slot, column] = source[i, column]
 
 
 @kernel
@@ -45,10 +39,10 @@ def _add_episode(ring: Ring, new: Steps, first: int, end: int, wanted: np.ndarra
         slot = span[1] % capacity
         held.time[slot], held.key[slot], held.next_key[slot] = new.time[i], new.key[i], new.next_key[i]
         held.reward[slot], held.terminated[slot], held.success[slot] = new.reward[i], new.terminated[i], new.success[i]
-        _copy_row(new.state, i, held.state, slot)
-        _copy_row(new.action, i, held.action, slot)
-        _copy_row(new.action_mask, i, held.action_mask, slot)
-        _copy_row(new.next_action_mask, i, held.next_action_mask, slot)
+        copy_entries(new.state, i, held.state, slot)
+        copy_entries(new.action, i, held.action, slot)
+        copy_entries(new.action_mask, i, held.action_mask, slot)
+        copy_entries(new.next_action_mask, i, held.next_action_mask, slot)
         if wanted[i]:
             drawable[drawable_span[1] % capacity] = span[1]
             drawable_span[1] += 1
@@ -76,12 +70,6 @@ def _draw(size: int, taken: np.ndarray, picks: np.ndarray, stream: np.ndarray) -
             taken[pick >> 3] |= 1 << (pick & 7)
         else:
             picks[i] = below(stream, size)
-
-
-@kernel
-def _to_slots(drawable: np.ndarray, first: int, picks: np.ndarray) -> None:
-    for i in range(len(picks)):
-        picks[i] = drawable[(first + picks[i]) % len(drawable)] % len(drawable)
 
 
 @kernel
@@ -159,8 +147,7 @@ class EpisodeRing(Shared):
         picks = np.arange(n if replace and end > first else min(n, end - first))
         if replace or n < end - first:
             _draw(end - first, np.zeros(0 if replace else (end - first) // 8 + 1, np.uint8), picks, stream)
-        _to_slots(self._ring.drawable, first, picks)
-        return picks
+        return self._ring.drawable[(first + picks) % self.capacity] % self.capacity
 
     def backwards_from(self, key: int) -> np.ndarray:
         """The visit to a state that came earliest in its episode, and then the steps that led to it, last first."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rl_lightning.kernels import inlined, kernel
+from rl_lightning.kernels import copy_entries, inlined, kernel
 from rl_lightning.state import Shared, State
 
 
@@ -63,9 +63,7 @@ def copy_row(target: Rows, source: Rows, key: int) -> None:
     """Give `target` the key's row, unless it has one or `source` has none."""
     row = find(source, key)
     if row >= 0 and find(target, key) < 0:
-        copy = find_or_add(target, key)
-        for column in range(target.values.shape[1]):
-            target.values[copy, column] = source.values[row, column]
+        copy_entries(source.values, row, target.values, find_or_add(target, key))
 
 
 @kernel

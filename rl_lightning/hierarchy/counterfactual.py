@@ -13,9 +13,8 @@ from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.hierarchy import protocol
 from rl_lightning.hierarchy.policy import values_of
 from rl_lightning.hierarchy.teleporter import Teleporter
-from rl_lightning.hierarchy.tiers import Decisions
+from rl_lightning.hierarchy.tiers import BoardArrays, Decisions
 from rl_lightning.settings import Count
-from rl_lightning.state import State
 
 EditScore = Literal["easy", "balanced", "easy_relevant", "balanced_relevant", "relevant", "random"]
 _RATE_WINDOW = 10_000  # steps of the vector environment
@@ -36,19 +35,12 @@ def among_best(scores: np.ndarray, legal: np.ndarray, top_n: int, rng: np.random
     return ranked[np.arange(len(scores)), rank]
 
 
-class Games:
+class Games(BoardArrays):
     """What editing remembers of the games."""
 
     def __init__(self, n: int) -> None:
         self.starting, self.edited = np.ones(n, bool), np.zeros(n, bool)
         self.ended = np.zeros(_RATE_WINDOW, np.float32)  # the share of boards, for each recent step
-
-    def state_dict(self) -> State:
-        return {name: array.copy() for name, array in vars(self).items()}
-
-    def load_state_dict(self, state: State) -> None:
-        if len(state["edited"]) == len(self.edited):
-            vars(self).update({name: np.array(state[name]) for name in vars(self)})
 
 
 class Counterfactual(Teleporter):

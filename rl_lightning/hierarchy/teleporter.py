@@ -91,12 +91,7 @@ class Teleporter(OffPolicyAgent):
             buffer_size=buffer_size,
             learning_starts=learning_starts,
             batch_size=batch_size,
-            memory=None,
-            demonstrations=None,
-            expert=None,
             warmup_policy="agent",
-            warmup_episodes=None,
-            warmup_max_steps=None,
             **kwargs,
         )
         for name in ("normalize_observations", "normalize_rewards", "reward"):

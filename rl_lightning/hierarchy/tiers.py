@@ -16,7 +16,18 @@ from rl_lightning.ranks import Ranks
 from rl_lightning.state import State
 
 
-class Decisions:
+class BoardArrays:
+    """Its attributes are arrays about the running games. A resume with another number of boards starts them afresh."""
+
+    def state_dict(self) -> State:
+        return {name: array.copy() for name, array in vars(self).items()}
+
+    def load_state_dict(self, state: State) -> None:
+        if all(state[name].shape == array.shape for name, array in vars(self).items()):
+            vars(self).update({name: np.array(state[name]) for name in vars(self)})
+
+
+class Decisions(BoardArrays):
     """The decisions that wait for their outcome, as arrays [tiers, boards]. A `cell` of −1 is no decision."""
 
     def __init__(self, tiers: int, n: int, space: spaces.Space) -> None:
@@ -33,13 +44,6 @@ class Decisions:
         """A step has passed."""
         self.steps += 1
         self.reward += reward
-
-    def state_dict(self) -> State:
-        return {name: array.copy() for name, array in vars(self).items()}
-
-    def load_state_dict(self, state: State) -> None:
-        if state["cell"].shape == self.cell.shape:
-            vars(self).update({name: np.array(state[name]) for name in vars(self)})
 
 
 @dataclass(eq=False)

@@ -18,6 +18,7 @@ from rl_lightning.metareasoning.information import information
 from rl_lightning.metareasoning.tree_information import best_paths
 from rl_lightning.networks.heads import epsilon_random
 from rl_lightning.networks.policy import Policy
+from rl_lightning.settings import Fraction, NonNegative, checked
 
 TIE = 1e-9
 INFORMATION, PATH = ("voi_myopic", "vpi_action", "vpi_full"), ("depth", "path_mean", "path_std")
@@ -63,12 +64,12 @@ class LinearPolicy(ScoringPolicy):
 
     vector: torch.Tensor
 
+    @checked
     def __init__(
-        self, env: gym.Env | Problem, weights: dict[str, float], epsilon: float = 0.0, temperature: float = 0.0
+        self, env: gym.Env | Problem, weights: dict[str, float], epsilon: Fraction = 0.0, temperature: NonNegative = 0.0
     ) -> None:
         super().__init__(env)
-        self.epsilon = checks.fraction("epsilon", epsilon)
-        self.temperature = checks.non_negative("temperature", temperature)
+        self.epsilon, self.temperature = epsilon, temperature
         self.register_buffer("vector", torch.zeros(len(_WEIGHTS), dtype=torch.float64))
         self.weights = weights
 

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rl_lightning import checks
 from rl_lightning.batch import Batch, Tree, named_leaves
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect.collector import Collector
@@ -17,7 +16,7 @@ from rl_lightning.core.collect.environments import EnvChoice, EnvFacts
 from rl_lightning.errors import SettingError
 from rl_lightning.metareasoning.policies import best_action
 from rl_lightning.networks.policy import Policy
-from rl_lightning.settings import Count, Positive
+from rl_lightning.settings import Count, Number, Positive, checked
 from rl_lightning.state import State
 
 _PRIOR_MEAN = np.array([1.0, 0.0])  # uniform-cost search
@@ -28,7 +27,8 @@ class PriorityPolicy(Policy):
 
     weights: torch.Tensor
 
-    def __init__(self, env: gym.Env | EnvFacts, distance_weight: float = 0.0, return_weight: float = 1.0) -> None:
+    @checked
+    def __init__(self, env: gym.Env | EnvFacts, distance_weight: Number = 0.0, return_weight: Number = 1.0) -> None:
         """The priority is `return_weight · g + distance_weight · d`.
 
         A `distance_weight` of 0 is uniform-cost search, minus the least cost of a step is A*, and lower is greedier.
@@ -37,8 +37,7 @@ class PriorityPolicy(Policy):
         if not isinstance(space, spaces.Dict) or set(space) != {"frontier", "plan"}:
             raise SettingError(f"This needs the environment rl_lightning/Search-v0, not one that observes {space}.")
         super().__init__(space, env.action_space)
-        weights = checks.number("return_weight", return_weight), checks.number("distance_weight", distance_weight)
-        self.register_buffer("weights", torch.tensor(weights, dtype=torch.float64))
+        self.register_buffer("weights", torch.tensor([return_weight, distance_weight], dtype=torch.float64))
 
     def choose(
         self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None

@@ -14,7 +14,7 @@ from rl_lightning.envs.deliberation.env import MouselabEnv, belief_env
 from rl_lightning.envs.deliberation.problem import WrittenBelief
 from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.errors import SettingError
-from rl_lightning.kernels import kernel
+from rl_lightning.kernels import allocating, copy_entries, kernel
 from rl_lightning.metareasoning.branches import Arms, Classes, Subtrees
 from rl_lightning.metareasoning.policies import ScoringPolicy
 from rl_lightning.metareasoning.simulation import MAX_BELIEFS
@@ -45,12 +45,12 @@ def _canonical(state: np.ndarray, classes: Classes, binomials: np.ndarray) -> in
     return rank
 
 
-@numba.njit(cache=True)
+@allocating
 def _new_values() -> Dict:
     return Dict.empty(numba.int64, numba.float64)
 
 
-@numba.njit(cache=True)
+@allocating
 def _solve(
     states: np.ndarray, classes: Classes, binomials: np.ndarray, cost: float, horizon: int, values: Dict, limit: int
 ) -> tuple[np.ndarray, int]:
@@ -58,8 +58,7 @@ def _solve(
     n, result = states.shape[1], np.zeros(len(states))
     stack, after = np.zeros((1 + horizon * horizon * n * classes.chances.shape[1], n), np.int64), np.zeros(n, np.int64)
     for row in range(len(states)):
-        for i in range(n):
-            stack[0, i] = states[row, i]
+        copy_entries(states, row, stack, 0)
         top = 0
         while top >= 0:
             state, at = stack[top], top

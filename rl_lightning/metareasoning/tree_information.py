@@ -12,20 +12,20 @@ import numpy as np
 from numba.typed import Dict
 
 from rl_lightning.envs.deliberation.tree import Tree
+from rl_lightning.kernels import allocating, copy_entries, kernel
 
-_compiled = numba.njit(cache=True)
 _SUMMARY = numba.float64[:, ::1]
 _MOST_REMEMBERED = 30_000
 
 
-@_compiled
+@allocating
 def _point(value: float) -> np.ndarray:
     point = np.ones((1, 2))
     point[0, 0] = value
     return point
 
 
-@_compiled
+@allocating
 def _add(first: np.ndarray, second: np.ndarray, floor: float) -> np.ndarray:
     """The distribution of X + max(Y, floor): a merge of the sorted runs, one for each value of X."""
     result, at, n = np.zeros((len(first) * len(second), 2)), np.zeros(len(first), np.int64), 0
@@ -42,7 +42,7 @@ def _add(first: np.ndarray, second: np.ndarray, floor: float) -> np.ndarray:
     return result[:n]
 
 
-@_compiled
+@allocating
 def _maximum(first: np.ndarray, second: np.ndarray, result: np.ndarray) -> np.ndarray:
     """The distribution of max(X, Y), in the first rows of `result`."""
     i = j = n = 0
@@ -62,7 +62,7 @@ def _maximum(first: np.ndarray, second: np.ndarray, result: np.ndarray) -> np.nd
     return result[:n]
 
 
-@_compiled
+@allocating
 def _summarize(belief: np.ndarray, parent: np.ndarray, priors: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Distributions of a branch's best path: as it stands; all revealed; and for each node, that node alone revealed
     and then also its ancestors and descendants. Row k holds where the k-th of them starts and ends."""
@@ -94,18 +94,16 @@ def _summarize(belief: np.ndarray, parent: np.ndarray, priors: np.ndarray, sizes
         found.append(myopic)
         found.append(action)
     end = len(found)
-    for distribution in found:
-        end += len(distribution)
-    summary, end = np.empty((end, 2)), len(found)
+    summary = np.empty((end + sum([len(distribution) for distribution in found]), 2))
     for k in range(len(found)):
         summary[k, 0], summary[k, 1] = end, end + len(found[k])
         for row in range(len(found[k])):
-            summary[end, 0], summary[end, 1] = found[k][row, 0], found[k][row, 1]
+            copy_entries(found[k], row, summary, end)
             end += 1
     return summary
 
 
-@numba.njit(cache=True, _nrt=False)  # type: ignore[call-overload]
+@kernel
 def _gain(summary: np.ndarray, k: int, rival: float, stop_value: float) -> float:
     """E[max(X, rival)] − U, for the k-th distribution."""
     total = 0.0
@@ -114,12 +112,12 @@ def _gain(summary: np.ndarray, k: int, rival: float, stop_value: float) -> float
     return max(total - stop_value, 0.0)
 
 
-@_compiled
+@allocating
 def _new_memo() -> Dict:
     return Dict.empty(numba.int64, _SUMMARY)
 
 
-@_compiled
+@allocating
 def _information(
     beliefs: np.ndarray, parent: np.ndarray, priors: np.ndarray, sizes: np.ndarray, memo: Dict, remember: bool
 ) -> np.ndarray:
