@@ -11,14 +11,7 @@ from rl_lightning.core.bases.on_policy import OnPolicyAgent
 from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.core.update.optimizers import OptimizerFactory
 from rl_lightning.functional import policy_gradient_loss, standardize, value_loss
-from rl_lightning.settings import (
-    Count,
-    Fraction,
-    NonNegative,
-    NumberSchedule,
-    Positive,
-    Rate,
-)
+from rl_lightning.settings import Count, Fraction, NonNegative, NumberSchedule, Positive, Rate
 
 
 class A2C(OnPolicyAgent):

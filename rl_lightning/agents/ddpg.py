@@ -14,13 +14,7 @@ from rl_lightning.core.bases.off_policy import OffPolicyAgent
 from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.functional import clip_return, td_target, weighted_mean
 from rl_lightning.networks.heads import DeterministicHead, epsilon_random
-from rl_lightning.settings import (
-    Count,
-    Fraction,
-    Interval,
-    NonNegative,
-    Rate,
-)
+from rl_lightning.settings import Count, Fraction, Interval, NonNegative, Rate
 
 
 class DDPG(OffPolicyAgent):

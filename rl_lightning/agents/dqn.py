@@ -12,13 +12,7 @@ from rl_lightning.core.bases.off_policy import OffPolicyAgent
 from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.functional import clip_return, greedy_value, q_learning_loss, td_target
 from rl_lightning.networks.heads import GreedyHead, epsilon_random
-from rl_lightning.settings import (
-    Count,
-    Fraction,
-    Interval,
-    Positive,
-    Rate,
-)
+from rl_lightning.settings import Count, Fraction, Interval, Positive, Rate
 
 
 class DQN(OffPolicyAgent):

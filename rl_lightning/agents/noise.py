@@ -6,11 +6,7 @@ import numpy as np
 
 from rl_lightning.functional import scheduled
 from rl_lightning.parts import Part
-from rl_lightning.settings import (
-    NonNegative,
-    Positive,
-    Rate,
-)
+from rl_lightning.settings import NonNegative, Positive, Rate
 from rl_lightning.state import State
 
 

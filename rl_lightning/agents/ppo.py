@@ -8,14 +8,7 @@ from rl_lightning.batch import Batch
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
 from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.functional import clipped_surrogate_loss, standardize, value_loss
-from rl_lightning.settings import (
-    Count,
-    Fraction,
-    NonNegative,
-    NumberSchedule,
-    Positive,
-    Rate,
-)
+from rl_lightning.settings import Count, Fraction, NonNegative, NumberSchedule, Positive, Rate
 
 
 class PPO(OnPolicyAgent):

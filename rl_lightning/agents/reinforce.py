@@ -8,11 +8,7 @@ from rl_lightning.agents.a2c import A2C
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
 from rl_lightning.core.collect.environments import EnvChoice
-from rl_lightning.settings import (
-    Count,
-    Positive,
-    Rate,
-)
+from rl_lightning.settings import Count, Positive, Rate
 
 
 class REINFORCE(A2C):

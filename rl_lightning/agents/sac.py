@@ -14,11 +14,7 @@ from rl_lightning.core.bases.off_policy import OffPolicyAgent
 from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.functional import td_target, weighted_mean
 from rl_lightning.networks import SquashedGaussianHead
-from rl_lightning.settings import (
-    Count,
-    Fraction,
-    Number,
-)
+from rl_lightning.settings import Count, Fraction, Number
 
 
 @checks.Rule

@@ -8,9 +8,7 @@ from rl_lightning.batch import Batch
 from rl_lightning.core.bases.fixed_data import FixedDataAgent
 from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.imitation import cloning
-from rl_lightning.settings import (
-    Rate,
-)
+from rl_lightning.settings import Rate
 
 
 class BC(FixedDataAgent):

@@ -11,13 +11,7 @@ from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import scheduled
 from rl_lightning.imitation import cloning
-from rl_lightning.settings import (
-    Count,
-    Fraction,
-    FractionSchedule,
-    Rate,
-    Whole,
-)
+from rl_lightning.settings import Count, Fraction, FractionSchedule, Rate, Whole
 
 
 class DAgger(OffPolicyAgent):

@@ -30,12 +30,7 @@ from rl_lightning.errors import SettingError, TrainingError, warn
 from rl_lightning.functional import Schedule, scheduled
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.policy import Policy
-from rl_lightning.settings import (
-    Count,
-    Keywords,
-    Settings,
-    Whole,
-)
+from rl_lightning.settings import Count, Keywords, Settings, Whole
 from rl_lightning.state import State
 from rl_lightning.trust import env_id
 

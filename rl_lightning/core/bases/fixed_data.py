@@ -16,9 +16,7 @@ from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.core.data.sources import DemonstrationSource
 from rl_lightning.core.loop.dataset import Round
 from rl_lightning.memory import Demonstrations
-from rl_lightning.settings import (
-    Count,
-)
+from rl_lightning.settings import Count
 from rl_lightning.state import State
 
 _EPOCHS = 100  # unless the Trainer says otherwise

@@ -33,14 +33,7 @@ from rl_lightning.networks.models import Features, Network, QCritics
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.policy import NetworkPolicy
 from rl_lightning.networks.preprocessing import Preprocessor
-from rl_lightning.settings import (
-    Fraction,
-    NonNegative,
-    Positive,
-    Rate,
-    Settings,
-    Widths,
-)
+from rl_lightning.settings import Fraction, NonNegative, Positive, Rate, Settings, Widths
 from rl_lightning.state import State
 
 Trained = nn.Module | Iterable[nn.Parameter]

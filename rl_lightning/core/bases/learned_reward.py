@@ -15,10 +15,7 @@ from rl_lightning.memory import Memory, ReplayMemory
 from rl_lightning.networks.observations import newest
 from rl_lightning.networks.policy import Policy
 from rl_lightning.parts import Part
-from rl_lightning.settings import (
-    NonNegative,
-    Whole,
-)
+from rl_lightning.settings import NonNegative, Whole
 from rl_lightning.state import State
 
 _ROWS_AT_ONCE = 2048

@@ -20,10 +20,7 @@ from rl_lightning.errors import SettingError, warn
 from rl_lightning.memory import ReplayMemory
 from rl_lightning.memory.hindsight import ACHIEVED, DESIRED, Goals
 from rl_lightning.networks.observations import newest
-from rl_lightning.settings import (
-    Count,
-    Whole,
-)
+from rl_lightning.settings import Count, Whole
 from rl_lightning.state import State
 
 

@@ -20,11 +20,7 @@ from rl_lightning.functional import generalized_advantage, value_loss
 from rl_lightning.memory import Memory
 from rl_lightning.networks.heads import CategoricalHead, GaussianHead
 from rl_lightning.networks.models import Network
-from rl_lightning.settings import (
-    Count,
-    Number,
-    Whole,
-)
+from rl_lightning.settings import Count, Number, Whole
 
 # Rows in one pass over a rollout, which bounds the memory that activations take.
 _ROWS_AT_ONCE = 2048
