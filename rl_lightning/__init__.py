@@ -34,69 +34,23 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_ALGORITHMS = {
-    **{name: f"agents.{name.lower()}" for name in ("A2C", "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3")},
-    **dict.fromkeys(("BC", "DAgger"), "imitation"),
-    **dict.fromkeys(("CMAE", "QLearning"), "exploration"),
-    **dict.fromkeys(("Teleporter", "MetaTeleporter", "Counterfactual"), "hierarchy"),
-    **dict.fromkeys(("BMPS", "LearnedSearch"), "metareasoning"),
-    **dict.fromkeys(("MultiLevelGAN", "OfflineGAN"), "rewards"),
-}
-_HOMES = {
-    **_ALGORITHMS,
-    **dict.fromkeys(("AIRL", "GAIL", "FineTunedReward", "FrozenReward"), "rewards"),
-    **dict.fromkeys(("ActionNoise", "GaussianNoise", "OrnsteinUhlenbeckNoise"), "agents.noise"),
-    **dict.fromkeys(("Demonstrations", "ReplayMemory"), "memory"),
-    **dict.fromkeys(("Agent", "load"), "core.bases.agent"),
-    **dict.fromkeys(("film", "record_video"), "core.output.video"),
-    "OffPolicyAgent": "core.bases.off_policy",
-    "OnPolicyAgent": "core.bases.on_policy",
-    "ProgressBar": "core.loop.progress",
-    "export": "core.output.exporting",
-    "record": "core.data.demonstrations",
-}
-__all__ = [
-    "A2C",
-    "AIRL",
-    "BC",
-    "BMPS",
-    "CMAE",
-    "DDPG",
-    "DQN",
-    "GAIL",
-    "PPO",
-    "REINFORCE",
-    "SAC",
-    "TD3",
-    "ActionNoise",
-    "Agent",
-    "CheckpointError",
-    "Counterfactual",
-    "DAgger",
-    "Demonstrations",
-    "Error",
-    "FineTunedReward",
-    "FrozenReward",
-    "GaussianNoise",
-    "LearnedSearch",
-    "MetaTeleporter",
-    "MultiLevelGAN",
-    "OffPolicyAgent",
-    "OfflineGAN",
-    "OnPolicyAgent",
-    "OrnsteinUhlenbeckNoise",
-    "ProgressBar",
-    "QLearning",
-    "ReplayMemory",
-    "SettingError",
-    "Teleporter",
-    "TrainingError",
-    "export",
-    "film",
-    "load",
-    "record",
-    "record_video",
-]
+_ALGORITHMS = {name: f"agents.{name.lower()}" for name in ("A2C", "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3")}
+_ALGORITHMS |= dict.fromkeys(("BC", "DAgger"), "imitation") | dict.fromkeys(("CMAE", "QLearning"), "exploration")
+_ALGORITHMS |= dict.fromkeys(("Teleporter", "MetaTeleporter", "Counterfactual"), "hierarchy")
+_ALGORITHMS |= dict.fromkeys(("BMPS", "LearnedSearch"), "metareasoning")
+_ALGORITHMS |= dict.fromkeys(("MultiLevelGAN", "OfflineGAN"), "rewards")
+_HOMES = _ALGORITHMS | dict.fromkeys(("AIRL", "GAIL", "FineTunedReward", "FrozenReward"), "rewards")
+_HOMES |= dict.fromkeys(("ActionNoise", "GaussianNoise", "OrnsteinUhlenbeckNoise"), "agents.noise")
+_HOMES |= dict.fromkeys(("Demonstrations", "ReplayMemory"), "memory") | {"record": "core.data.demonstrations"}
+_HOMES |= dict.fromkeys(("Agent", "load"), "core.bases.agent") | {"ProgressBar": "core.loop.progress"}
+_HOMES |= dict.fromkeys(("film", "record_video"), "core.output.video") | {"export": "core.output.exporting"}
+_HOMES |= {"OffPolicyAgent": "core.bases.off_policy", "OnPolicyAgent": "core.bases.on_policy"}
+__all__ = ["A2C", "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "OffPolicyAgent", "OnPolicyAgent"]
+__all__ += ["BC", "BMPS", "CMAE", "Counterfactual", "DAgger", "LearnedSearch", "MetaTeleporter", "QLearning"]
+__all__ += ["AIRL", "GAIL", "FineTunedReward", "FrozenReward", "MultiLevelGAN", "OfflineGAN", "Teleporter"]
+__all__ += ["ActionNoise", "Demonstrations", "GaussianNoise", "OrnsteinUhlenbeckNoise", "ProgressBar", "ReplayMemory"]
+__all__ += ["export", "film", "load", "record", "record_video"]
+__all__ += ["CheckpointError", "Error", "SettingError", "TrainingError"]
 _FAMILIES = ("exploration", "hierarchy", "imitation", "metareasoning", "rewards")
 _PUBLIC_PACKAGES = ("envs", "functional", "memory", "networks", *_FAMILIES)
 

@@ -9,8 +9,10 @@ import torch
 Leaf = TypeVar("Leaf")
 Mapped = TypeVar("Mapped")
 Array = TypeVar("Array", np.ndarray, torch.Tensor)
-# An observation is a Tree[np.ndarray] until it is drawn, and then a Tree[Tensor].
 Tree: TypeAlias = Leaf | dict[str, Leaf]
+Observation: TypeAlias = Tree[np.ndarray]  # until it is drawn for learning, and becomes a Tree[Tensor]
+Rng = np.random.Generator | None  # what an action is sampled with; `None` asks for the deterministic one
+Mask = np.ndarray | None  # true for each legal action; `None` if all are legal
 Index = int | slice | Sequence[int] | np.ndarray | torch.Tensor
 
 
@@ -70,9 +72,7 @@ class Batch(dict[str, Any]):
         return Batch({k: map_leaves(function, v) if type(v) is dict else function(v) for k, v in self.items()})
 
     def take(self, index: Index) -> "Batch":
-        """The rows at an index or slice."""
         return self.map(lambda array: array[index])
 
     def to(self, device: torch.device) -> "Batch":
-        """The batch as tensors on a device."""
         return self.map(lambda array: to_tensor(array, device))

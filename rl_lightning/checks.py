@@ -55,7 +55,6 @@ fraction = _number("a number from 0 to 1", lambda x: 0 <= x <= 1, float)
 
 @Rule
 def flag(name: str, value: Any) -> bool:
-    """True or false."""
     if value not in (True, False):
         raise refuse(name, value, "true or false")
     return bool(value)
@@ -63,14 +62,12 @@ def flag(name: str, value: Any) -> bool:
 
 @Rule
 def mapping(name: str, value: Any) -> dict[str, Any]:
-    """A dictionary of keyword arguments."""
     if not isinstance(value, dict):
         raise refuse(name, value, "a dictionary")
     return dict(value)
 
 
 def one_of(*options: Plain) -> Rule[Plain]:
-    """One of a few values."""
 
     def rule(name: str, value: Plain) -> Plain:
         if value not in options:

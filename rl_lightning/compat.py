@@ -23,6 +23,7 @@ MOVED = {f"core.{name}": [f"core.{folder}.{name}"] for folder, names in _FOLDERS
     "core.ranks": ["ranks"],
     "core.recording": ["core.collect.restoring"],
     "core.settings": ["settings"],
+    "core.trainer_hooks": ["core.loop.lifecycle"],
     "core.video": [],
     "core.video.camera": ["core.output.camera"],
     "core.video.films": ["core.output.video"],

@@ -48,7 +48,6 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def install_hint(extra: str) -> str:
-    """How to install an optional extra."""
     return f'Install it from a checkout of rl_lightning with: {sys.executable} -m pip install ".[{extra}]"'
 
 

@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 from rl_lightning.errors import Error, SettingError
 
+FilePath = str | os.PathLike[str]
+
 
 def read_text(path: Path) -> str:
     """A file in UTF-8, UTF-16 or Windows' Western encoding, without a byte-order mark or non-breaking spaces."""
@@ -28,7 +30,7 @@ def shown(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def check_output(output: str | os.PathLike[str], endings: tuple[str, ...], overwrite: bool) -> Path:
+def check_output(output: FilePath, endings: tuple[str, ...], overwrite: bool) -> Path:
     """The path of a file that is yet to be computed, once it is clear that it may and can be written."""
     path = Path(output).expanduser().absolute()
     if not path.name.lower().endswith(endings) or path.is_dir():

@@ -19,19 +19,8 @@ Kind = TypeVar("Kind")
 Choice = Callable[..., Any] | str | Settings
 
 # A public class is stored under its public name, so that moving it between files breaks no checkpoint.
-PUBLIC_MODULES = (
-    "rl_lightning",
-    "rl_lightning.networks",
-    "rl_lightning.memory",
-    "rl_lightning.imitation",
-    "rl_lightning.rewards",
-    "rl_lightning.metareasoning",
-    "rl_lightning.envs",
-    "rl_lightning.envs.dialogue",
-    "torch.nn",
-    "torch.optim",
-    "gymnasium.wrappers",
-)
+_OWN = ("", ".networks", ".memory", ".imitation", ".rewards", ".metareasoning", ".envs", ".envs.dialogue")
+PUBLIC_MODULES = (*(f"rl_lightning{name}" for name in _OWN), "torch.nn", "torch.optim", "gymnasium.wrappers")
 
 
 class Part:
@@ -74,7 +63,6 @@ def is_spec(value: Any) -> bool:
 
 
 def path_of(target: Callable[..., Any]) -> str:
-    """The import path of a class or function."""
     module, name = getattr(target, "__module__", None), getattr(target, "__qualname__", "")
     for home in (*PUBLIC_MODULES, module or ""):
         if home in sys.modules and getattr(sys.modules[home], name, None) is target:

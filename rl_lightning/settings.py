@@ -2,11 +2,14 @@
 
 import functools
 import inspect
+import re
 import types
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from inspect import Parameter
 from typing import Annotated, Any, Literal, NamedTuple, NoReturn, TypeVar, Union, get_args, get_origin
+
+import gymnasium as gym
 
 from rl_lightning import checks
 from rl_lightning.errors import SettingError, suggest
@@ -14,6 +17,7 @@ from rl_lightning.errors import SettingError, suggest
 Settings = dict[str, Any]  # by name
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
+EnvChoice = str | Callable[[], gym.Env] | gym.vector.VectorEnv
 Count = Annotated[int, checks.count]
 Whole = Annotated[int, checks.whole(0)]
 Number = Annotated[float, checks.number]
@@ -79,9 +83,7 @@ def _rule(annotation: Any, implied: bool) -> checks.Rule | None:
     if rule is None:
         return None
     exempt = [*words, *[None] * (type(None) in kinds)]
-    return checks.Rule(
-        lambda name, value: value if isinstance(value, str | None) and value in exempt else rule(name, value)
-    )
+    return checks.Rule(lambda name, item: item if isinstance(item, str | None) and item in exempt else rule(name, item))
 
 
 class Setting(NamedTuple):
@@ -116,7 +118,6 @@ def parameters(classes: Sequence[type]) -> dict[str, Setting]:
 
 
 def defaults(cls: type) -> Settings:
-    """Those of all its settings that have one."""
     known = (setting.parameter for setting in parameters(cls.__mro__).values())
     return {each.name: each.default for each in known if each.default is not each.empty}
 
@@ -163,20 +164,32 @@ def check_constructor(cls: type) -> None:
         cls.__init__ = checked(init)  # type: ignore[misc]
 
 
+def _with_settings(wrapper: Callable[..., None], init: Constructor, added: list[Parameter], help: str) -> Constructor:
+    """A constructor's wrapper, whose signature and docstring show the settings that it adds."""
+    *own, rest = inspect.signature(init).parameters.values()
+    functools.update_wrapper(wrapper, init).__doc__ = (inspect.getdoc(init) or "Args:") + help
+    vars(wrapper)["__signature__"] = inspect.Signature([*own, *added, rest], return_annotation=None)
+    return wrapper  # type: ignore[return-value]
+
+
 def including(method: Callable[..., None]) -> Callable[[Constructor], Constructor]:
     """Give a constructor a method's arguments too, with their help, and call the method with them once it is done."""
     _, *group = inspect.signature(method).parameters.values()
 
     def extend(init: Constructor) -> Constructor:
-        @functools.wraps(init)
         def construct(self: Any, *args: Any, **kwargs: Any) -> None:
             taken = {each.name: kwargs.pop(each.name) for each in group if each.name in kwargs}
             init(self, *args, **kwargs)
             method(self, **taken)
 
-        *own, rest = inspect.signature(init).parameters.values()
-        vars(construct)["__signature__"] = inspect.Signature([*own, *group, rest], return_annotation=None)
-        construct.__doc__ = (inspect.getdoc(init) or "Args:") + str(inspect.getdoc(method)).partition("Args:")[2]
-        return construct  # type: ignore[return-value]
+        return _with_settings(construct, init, group, str(inspect.getdoc(method)).partition("Args:")[2])
 
     return extend
+
+
+def with_defaults(parent: type, **changed: Any) -> Callable[[Constructor], Constructor]:
+    """Give a constructor other defaults for some of its parent's settings, which keep their rules and their help."""
+    added = [parameters(parent.__mro__)[name].parameter.replace(default=changed[name]) for name in changed]
+    docs = "\n".join(inspect.getdoc(vars(base).get("__init__")) or "" for base in parent.__mro__)
+    help = "".join(entry for name in changed for entry in re.findall(rf"\n {{4}}{name}: .*(?:\n {{8}}.*)*", docs)[:1])
+    return lambda init: _with_settings(lambda *args, **kwargs: init(*args, **changed | kwargs), init, added, help)

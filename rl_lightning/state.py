@@ -11,7 +11,6 @@ class Stateful(Protocol):
     """A part with a state. As an attribute of an agent, it is saved and restored for each rank."""
 
     def state_dict(self) -> State: ...
-
     def load_state_dict(self, state: State, /) -> None: ...
 
 

@@ -11,27 +11,10 @@ from typing import Any
 
 from rl_lightning.errors import CheckpointError, SettingError, suggest
 
-_PACKAGES = (
-    "rl_lightning.",
-    "torch.nn.",
-    "torch.optim.",
-    "gymnasium.wrappers.",
-    "gymnasium.envs.",
-    "lightning.pytorch.",
-)
+_PACKAGES = "rl_lightning.", "torch.nn.", "torch.optim.", "gymnasium.wrappers.", "gymnasium.envs.", "lightning.pytorch."
 # By name, since environments use this module and import no torch.
-_KINDS = {
-    "Module",
-    "Optimizer",
-    "LRScheduler",
-    "Env",
-    "Part",
-    "Callback",
-    "Logger",
-    "Precision",
-    "Profiler",
-    "Strategy",
-}
+_KINDS = {"Module", "Optimizer", "LRScheduler", "Env", "Part"}
+_KINDS |= {"Callback", "Logger", "Precision", "Profiler", "Strategy"}  # the Trainer's
 
 
 class Untrusted(str):

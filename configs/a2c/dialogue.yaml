@@ -1,4 +1,4 @@
-# A2C goes on from a clone of MultiWOZ's people, which bc/dialogue makes first.
+# A2C starts from a clone of MultiWOZ's people, which bc/dialogue makes first.
 monitor: eval/success
 threads: 1
 trainer:

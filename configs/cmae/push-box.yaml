@@ -1,4 +1,4 @@
-# CMAE solves Push-Box, where two agents are paid only for success.
+# CMAE solves Push-Box, where two agents are rewarded only for success.
 threads: 1
 trainer:
   accelerator: cpu

@@ -1,4 +1,4 @@
-# CMAE solves Secret-Room, where two agents are paid only for success.
+# CMAE solves Secret-Room, where two agents are rewarded only for success.
 threads: 1
 trainer:
   accelerator: cpu

@@ -1,4 +1,4 @@
-# PPO goes on from a clone of MultiWOZ's people, which bc/dialogue makes first.
+# PPO starts from a clone of MultiWOZ's people, which bc/dialogue makes first.
 monitor: eval/success
 threads: 1
 trainer:

@@ -1,4 +1,4 @@
-# PPO goes on from a clone of the loan expert, which bc/loan makes first.
+# PPO starts from a clone of the loan expert, which bc/loan makes first.
 monitor: eval/success
 threads: 1
 trainer:

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from rl_lightning import settings
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.core.update.optimizers import OptimizerFactory
 from rl_lightning.functional import policy_gradient_loss, standardize, value_loss
-from rl_lightning.settings import Count, Fraction, NonNegative, NumberSchedule, Positive, Rate
+from rl_lightning.settings import EnvChoice, Fraction, NonNegative, NumberSchedule
 
 
 class A2C(OnPolicyAgent):
@@ -19,30 +19,25 @@ class A2C(OnPolicyAgent):
 
     default_optimizer: ClassVar[OptimizerFactory] = functools.partial(torch.optim.RMSprop, eps=1e-5)
 
+    @settings.with_defaults(OnPolicyAgent, learning_rate=7e-4, n_steps=5, max_grad_norm=0.5)
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        learning_rate: Rate = 7e-4,
-        n_steps: Count = 5,
         gae_lambda: Fraction = 1.0,
         normalize_advantage: bool = False,
         ent_coef: NumberSchedule = 0.0,
         vf_coef: NonNegative = 0.5,
-        max_grad_norm: Positive | None = 0.5,
         **kwargs: Any,
     ) -> None:
         """
         Args:
-            learning_rate: A number, or [start, end] over the budget.
-            n_steps: Steps of the vector environment in each rollout.
             gae_lambda: Trades bias (0) against variance (1) in the advantages.
             normalize_advantage: Standardise the advantages of each rollout.
             ent_coef: Weight of the entropy bonus: a number, or [start, end].
             vf_coef: Weight of the value loss.
-            max_grad_norm: Clips the norm of each update's gradient.
         """
-        super().__init__(env, learning_rate=learning_rate, n_steps=n_steps, max_grad_norm=max_grad_norm, **kwargs)
+        super().__init__(env, **kwargs)
         self.gae_lambda, self.normalize_advantage, self.vf_coef = gae_lambda, normalize_advantage, vf_coef
         self.ent_coef = ent_coef
 

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from rl_lightning import parts, settings
 from rl_lightning.agents.noise import ActionNoise, GaussianNoise
-from rl_lightning.batch import Batch, Tree
+from rl_lightning.batch import Batch, Mask, Observation, Tree
 from rl_lightning.core.bases.off_policy import OffPolicyAgent
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.functional import clip_return, td_target, weighted_mean
 from rl_lightning.networks.heads import DeterministicHead, epsilon_random
-from rl_lightning.settings import Count, Fraction, Interval, NonNegative, Rate
+from rl_lightning.settings import Count, EnvChoice, Fraction, Interval, NonNegative
 
 
 class DDPG(OffPolicyAgent):
@@ -27,12 +26,12 @@ class DDPG(OffPolicyAgent):
 
     epsilon: tuple[float, float]
 
+    @settings.with_defaults(OffPolicyAgent, learning_rate=1e-3)
     @settings.including(OffPolicyAgent.configure_critic)
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        learning_rate: Rate = 1e-3,
         tau: Fraction = 0.005,
         target_update_interval: Count = 1,
         action_l2: NonNegative = 0.0,
@@ -45,7 +44,6 @@ class DDPG(OffPolicyAgent):
     ) -> None:
         """
         Args:
-            learning_rate: A number, or [start, end] over the budget.
             tau: How far the target networks move at each of their updates.
             target_update_interval: Updates of the actor between those.
             action_l2: Weight of a penalty on the actor's mean squared action.
@@ -55,7 +53,7 @@ class DDPG(OffPolicyAgent):
             exploration_initial_eps: The first probability of a uniformly random action.
             exploration_final_eps: The last one.
         """
-        super().__init__(env, learning_rate=learning_rate, **kwargs)
+        super().__init__(env, **kwargs)
         self.tau, self.target_update_interval = tau, target_update_interval
         self.action_l2, self.reward_range = action_l2, reward_range
         self.action_noise = parts.instance("action_noise", action_noise or GaussianNoise, ActionNoise)
@@ -68,13 +66,11 @@ class DDPG(OffPolicyAgent):
         self.actor_target = self.make_target(self.policy.network, self.tau)
         self.critics_target = self.make_target(self.critics, self.tau)
         self.update_critics = self.make_updater("critic", self.critic_loss, (self.critics, self.critic_optimization))
-        targets = [self.actor_target, self.critics_target]
-        self.update_actor = self.make_updater(
-            "actor", self.actor_loss, self.actor_parameters(), targets=targets, every=self.policy_delay
-        )
+        actor, targets = self.actor_parameters(), [self.actor_target, self.critics_target]
+        self.update_actor = self.make_updater("actor", self.actor_loss, actor, targets=targets, every=self.policy_delay)
         self.update_actor.target_interval = self.target_update_interval
 
-    def explore(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+    def explore(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         action = self.policy.choose(observation, None, None)
         action = (action + self.action_noise.sample(action.shape, self.rng, self.progress)).clip(-1, 1)
         if any(self.epsilon):

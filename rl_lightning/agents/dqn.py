@@ -7,12 +7,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from rl_lightning.batch import Batch, Tree
+from rl_lightning import settings
+from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.off_policy import OffPolicyAgent
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.functional import clip_return, greedy_value, q_learning_loss, td_target
 from rl_lightning.networks.heads import GreedyHead, epsilon_random
-from rl_lightning.settings import Count, Fraction, Interval, Positive, Rate
+from rl_lightning.settings import Count, EnvChoice, Fraction, Interval
 
 
 class DQN(OffPolicyAgent):
@@ -22,19 +22,16 @@ class DQN(OffPolicyAgent):
 
     epsilon: tuple[float, float]
 
+    @settings.with_defaults(OffPolicyAgent, learning_rate=1e-4, batch_size=32, train_freq=4, max_grad_norm=10.0)
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        learning_rate: Rate = 1e-4,
-        batch_size: Count = 32,
-        train_freq: Count = 4,
         target_update_interval: Count = 10_000,
         tau: Fraction = 1.0,
         exploration_fraction: Fraction = 0.1,
         exploration_initial_eps: Fraction = 1.0,
         exploration_final_eps: Fraction = 0.05,
-        max_grad_norm: Positive | None = 10.0,
         double: bool = False,
         dueling: bool = False,
         reward_range: Interval | None = None,
@@ -42,27 +39,16 @@ class DQN(OffPolicyAgent):
     ) -> None:
         """
         Args:
-            learning_rate: A number, or [start, end] over the budget.
-            batch_size: Transitions in each rank's update.
-            train_freq: Steps of the vector environment between bursts of updates.
             target_update_interval: Environment steps between updates of the target network.
             tau: How far the target moves at each update; 1 copies.
             exploration_fraction: The share of the budget over which epsilon falls.
             exploration_initial_eps: The first probability of a random action.
             exploration_final_eps: The last one.
-            max_grad_norm: Clips the norm of each update's gradient.
             double: The online network picks the next action, and the target network scores it.
             dueling: Split the output layer into a state value and advantages.
             reward_range: [lowest, highest] reward, such as [-1, 0]. Clips targets to the returns that are possible.
         """
-        super().__init__(
-            env,
-            learning_rate=learning_rate,
-            batch_size=batch_size,
-            train_freq=train_freq,
-            max_grad_norm=max_grad_norm,
-            **kwargs,
-        )
+        super().__init__(env, **kwargs)
         self.target_update_interval, self.tau = target_update_interval, tau
         self.epsilon, self.exploration_fraction = (exploration_initial_eps, exploration_final_eps), exploration_fraction
         self.double_q, self.dueling, self.reward_range = double, dueling, reward_range
@@ -72,7 +58,7 @@ class DQN(OffPolicyAgent):
         self.q_target = self.make_target(self.policy.network, self.tau)
         self.update = self.make_updater("q", self.loss, self.policy)
 
-    def explore(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+    def explore(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         best = self.policy.choose(observation, action_mask, None)
         return epsilon_random(best, self.exploration_rate(), self.policy.actions, self.rng, action_mask)
 

@@ -4,21 +4,21 @@ from typing import Any
 
 from torch import Tensor
 
+from rl_lightning import settings
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.functional import clipped_surrogate_loss, standardize, value_loss
-from rl_lightning.settings import Count, Fraction, NonNegative, NumberSchedule, Positive, Rate
+from rl_lightning.settings import Count, EnvChoice, Fraction, NonNegative, NumberSchedule, Positive, Rate
 
 
 class PPO(OnPolicyAgent):
     """Proximal policy optimisation with the clipped objective, for discrete and continuous actions."""
 
+    @settings.with_defaults(OnPolicyAgent, n_steps=2048, max_grad_norm=0.5)
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        n_steps: Count = 2048,
         batch_size: Count = 64,
         n_epochs: Count = 10,
         gae_lambda: Fraction = 0.95,
@@ -27,13 +27,11 @@ class PPO(OnPolicyAgent):
         normalize_advantage: bool = True,
         ent_coef: NumberSchedule = 0.0,
         vf_coef: NonNegative = 0.5,
-        max_grad_norm: Positive | None = 0.5,
         target_kl: Positive | None = None,
         **kwargs: Any,
     ) -> None:
         """
         Args:
-            n_steps: Steps of the vector environment in each rollout.
             batch_size: Transitions in each rank's update.
             n_epochs: Passes over each rollout.
             gae_lambda: Trades bias (0) against variance (1) in the advantages.
@@ -42,14 +40,13 @@ class PPO(OnPolicyAgent):
             normalize_advantage: Standardise the advantages of each minibatch.
             ent_coef: Weight of the entropy bonus: a number, or [start, end].
             vf_coef: Weight of the value loss.
-            max_grad_norm: Clips the norm of each update's gradient.
             target_kl: Leave a rollout after the update whose KL estimate passes 1.5 times this.
         """
-        super().__init__(env, n_steps=n_steps, max_grad_norm=max_grad_norm, **kwargs)
+        super().__init__(env, **kwargs)
         self.batch_size, self.n_epochs, self.gae_lambda = batch_size, n_epochs, gae_lambda
         self.clip_range, self.clip_range_vf, self.target_kl = clip_range, clip_range_vf, target_kl
         self.normalize_advantage, self.vf_coef, self.ent_coef = normalize_advantage, vf_coef, ent_coef
-        self.cycle_updates = n_epochs * -(-n_steps * self.n_envs // batch_size)
+        self.cycle_updates = n_epochs * -(-self.cycle_steps * self.n_envs // batch_size)
 
     def build(self) -> None:
         self.update = self.make_updater("total", self.loss, *self.build_networks())
@@ -64,22 +61,13 @@ class PPO(OnPolicyAgent):
             value = batch.value + (value - batch.value).clamp(-clip_range_vf, clip_range_vf)
         critic_loss, entropy = value_loss(value, batch.value_target), entropy.mean()
         change = ratio.detach() - 1
-        return {
-            "loss": policy_loss + self.vf_coef * critic_loss - ent_coef * entropy,  # equation 9
-            "policy": policy_loss,
-            "value": critic_loss,
-            "train/entropy": entropy,
-            "train/approx_kl": (change - log_ratio.detach()).mean(),
-            "train/clip_fraction": (change.abs() > clip_range).float().mean(),
-        }
+        loss = policy_loss + self.vf_coef * critic_loss - ent_coef * entropy  # equation 9
+        kl, clipped = (change - log_ratio.detach()).mean(), (change.abs() > clip_range).float().mean()
+        logged = {"train/entropy": entropy, "train/approx_kl": kl, "train/clip_fraction": clipped}
+        return {"loss": loss, "policy": policy_loss, "value": critic_loss, **logged}
 
     def learn_from(self, batch: Batch) -> None:
-        settings = {
-            "clip_range": self.clip_range,
-            "clip_range_vf": self.clip_range_vf or 0.0,
-            "ent_coef": self.ent_coef,
-        }
-        now = {name: self.scheduled(setting) for name, setting in settings.items()}
+        now = {name: self.scheduled(getattr(self, name) or 0.0) for name in ("clip_range", "clip_range_vf", "ent_coef")}
         for _ in range(self.n_epochs):
             for minibatch in self.minibatches(batch, self.batch_size):
                 kl = self.update(minibatch, **now)["train/approx_kl"]

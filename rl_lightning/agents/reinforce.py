@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from rl_lightning import settings
 from rl_lightning.agents.a2c import A2C
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
-from rl_lightning.core.collect.environments import EnvChoice
-from rl_lightning.settings import Count, Positive, Rate
+from rl_lightning.settings import EnvChoice
 
 
 class REINFORCE(A2C):
@@ -21,33 +21,13 @@ class REINFORCE(A2C):
     memory_lasts = True
     default_optimizer = OnPolicyAgent.default_optimizer
 
-    def __init__(
-        self,
-        env: EnvChoice | None = None,
-        *,
-        learning_rate: Rate = 1e-3,
-        n_steps: Count = 512,
-        baseline: bool = True,
-        normalize_advantage: bool = True,
-        max_grad_norm: Positive | None = None,
-        **kwargs: Any,
-    ) -> None:
+    @settings.with_defaults(A2C, learning_rate=1e-3, n_steps=512, normalize_advantage=True, max_grad_norm=None)
+    def __init__(self, env: EnvChoice | None = None, *, baseline: bool = True, **kwargs: Any) -> None:
         """
         Args:
-            learning_rate: A number, or [start, end] over the budget.
-            n_steps: Steps of the vector environment between updates.
             baseline: Subtract a learned state value from the returns.
-            normalize_advantage: Standardise the returns, less the baseline, in each update.
-            max_grad_norm: Clips the norm of each update's gradient.
         """
-        super().__init__(
-            env,
-            learning_rate=learning_rate,
-            n_steps=n_steps,
-            normalize_advantage=normalize_advantage,
-            max_grad_norm=max_grad_norm,
-            **kwargs,
-        )
+        super().__init__(env, **kwargs)
         self.baseline = baseline
         if not baseline:
             self.vf_coef = 0.0

@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from rl_lightning import checks, settings
 from rl_lightning.batch import Batch, Tree
 from rl_lightning.core.bases.off_policy import OffPolicyAgent
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.functional import td_target, weighted_mean
 from rl_lightning.networks import SquashedGaussianHead
-from rl_lightning.settings import Count, Fraction, Number
+from rl_lightning.settings import Count, EnvChoice, Fraction, Number
 
 
 @checks.Rule
@@ -99,11 +98,8 @@ class SAC(OffPolicyAgent):
             # Equation 18, in log α. It shares no parameter with the actor's loss, so one step serves both.
             temperature_loss = self.log_temperature * (entropy.detach() - self.entropy_goal)
             loss = loss + (temperature_loss - temperature_loss.detach())
-        return {
-            "loss": loss,
-            "train/entropy": entropy,
-            "train/ent_coef": self._temperature() * torch.ones_like(entropy),
-        }
+        temperature = self._temperature() * torch.ones_like(entropy)
+        return {"loss": loss, "train/entropy": entropy, "train/ent_coef": temperature}
 
     def learn_from(self, batch: Batch) -> Tensor:
         td_error = self.update_critics(batch)["td_error"]

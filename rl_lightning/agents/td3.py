@@ -7,8 +7,7 @@ from torch import Tensor
 
 from rl_lightning.agents.ddpg import DDPG
 from rl_lightning.batch import Tree
-from rl_lightning.core.collect.environments import EnvChoice
-from rl_lightning.settings import Count, NonNegative
+from rl_lightning.settings import Count, EnvChoice, NonNegative
 
 
 class TD3(DDPG):

@@ -86,7 +86,6 @@ def _for_command(config: Settings, command: str) -> Settings:
 
 
 def prepare(command: str, options: list[str]) -> Request:
-    """Read the files that the options name."""
     pairs = pairs_of(options)
     request = Request(command, typed={name.removeprefix("--") for name, _ in pairs})
     path, folder, files = None, None, []
@@ -166,7 +165,6 @@ def _survives_as_text(value: Any, exact: bool) -> bool:
 
 
 def texts(value: Any) -> Iterator[str]:
-    """All text among some settings' values."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from texts(item)

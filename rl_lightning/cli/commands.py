@@ -95,9 +95,7 @@ class CLI:
         self.options["model"] = plain = checkpoints.encode(model) | {"class_path": parts.path_of(cls)}
         chosen = {**model.get("init_args", {}), **model.get("dict_kwargs", {})}
         if request.checkpoint is not None:
-            kept = {
-                name: value for name, value in request.beyond_text.items() if not request.has_typed(f"model.{name}")
-            }
+            kept = {key: value for key, value in request.beyond_text.items() if not request.has_typed(f"model.{key}")}
             return cls.restore(request.checkpoint, chosen | request.mark(kept), trusted)
         stated = self._stated() if chosen.get("init_from") else chosen.keys()
         agent = cls(**{name: value for name, value in chosen.items() if name in stated})
@@ -134,10 +132,8 @@ class CLI:
         own = trainer_options["callbacks"] or []
         has_bar = any(isinstance(each, LightningProgressBar) for each in (own if isinstance(own, list) else [own]))
         bar = [] if has_bar or trainer_options["enable_progress_bar"] is False else [ProgressBar()]
-        logger = trainer_options["logger"]
-        self.trainer = trainer = self._make_trainer(
-            *bar, folder, logger=False if logger in (None, True) else logger, enable_checkpointing=True
-        )
+        logger = False if trainer_options["logger"] in (None, True) else trainer_options["logger"]
+        self.trainer = trainer = self._make_trainer(*bar, folder, logger=logger, enable_checkpointing=True)
         self._check_options()
         agent.prepare_fit(trainer)
         agent.run.require_resumable()
@@ -205,17 +201,14 @@ class CLI:
         if self.trainer_options["logger"] is not False:
             # purge_step hides what a killed run logged after its last checkpoint.
             path, purge = folder.folder, steps + 1 if any(folder.folder.glob("events.*")) else None
-            board = TensorBoardLogger(
-                path.parent.parent, path.parent.name, path.name, default_hp_metric=False, purge_step=purge
-            )
+            place = path.parent.parent, path.parent.name, path.name
+            board = TensorBoardLogger(*place, default_hp_metric=False, purge_step=purge)
             self.trainer.loggers = [board, *self.trainer.loggers]
 
     def _changes(self) -> str:
         """A sentence, with a leading space, on the settings that differ from the checkpoint's."""
         saved, now = checkpoints.record_of(self.request.checkpoint or {})["settings"], self.model.hparams
-        changed = [
-            f"{name} {old!s:.60} to {now[name]!s:.60}" for name, old in saved.items() if now.get(name, old) != old
-        ]
+        changed = [f"{key} {old!s:.60} to {now[key]!s:.60}" for key, old in saved.items() if now.get(key, old) != old]
         return f" Changed from here on: {'; '.join(changed)}." if changed else ""
 
     def test(self) -> None:
@@ -245,7 +238,6 @@ def _names_foreign_code(options: Settings) -> bool:
 
 
 def run(command: str, options: list[str], cli: type[CLI] = CLI) -> None:
-    """Run a command with the typed options."""
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)  # their notes on devices and services bury the run's own
     warnings.filterwarnings("ignore", "GPU available but not used")

@@ -30,7 +30,6 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT_FORM, list("-
 
 
 def read(path: Path) -> Settings:
-    """The settings in a file."""
     try:
         config = yaml.load(read_text(path), _Loader)
     except yaml.MarkedYAMLError as error:

@@ -85,7 +85,6 @@ def _fetch(url: str) -> bytes:
 
 
 def _fault(folder: Path, name: str, content: bytes) -> str | None:
-    """What is wrong with a file's content, if anything."""
     if wanted := _SHA256[name]:
         found = hashlib.sha256(content).hexdigest()
         return None if found == wanted else f"its SHA-256 is {found}, not {wanted}"

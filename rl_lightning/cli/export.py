@@ -4,17 +4,12 @@ from rl_lightning.cli.plain_parser import PlainParser
 
 
 def run(options: list[str]) -> None:
-    """Export the checkpoint that the options name."""
     parser = PlainParser(prog="rl-lightning export", description="Write a policy that runs without rl_lightning.")
     parser.add_argument("--ckpt_path", required=True, help="the agent")
     parser.add_argument("--output", default="policy.onnx", help="an .onnx or a .pt2 file (%(default)s)")
     parser.add_argument("--overwrite", action="store_true", help="replace an existing file")
-    parser.add_argument(
-        "--action_mask",
-        type=str.lower,
-        choices=("true", "false"),
-        help="whether a mask is among the inputs; default: if the training environment gave one",
-    )
+    masks = "whether a mask is among the inputs; default: if the training environment gave one"
+    parser.add_argument("--action_mask", type=str.lower, choices=("true", "false"), help=masks)
     parser.add_argument("--trust", action="store_true", help="let the checkpoint name code to import and run")
     given = parser.parse_args(options)
 

@@ -35,7 +35,6 @@ def _parser() -> PlainParser:
 
 
 def run(options: list[str]) -> None:
-    """Run the command that the options name."""
     given = _parser().parse_args(options)
     {"rollouts": _rollouts, "regress": _regress, "people": _people}[given.command](given)
 

@@ -23,7 +23,6 @@ _HOMES = (*parts.PUBLIC_MODULES, "torch.optim.lr_scheduler", "lightning.pytorch.
 
 
 def no_model() -> SettingError:
-    """The error for options that name no algorithm."""
     names = ", ".join(cls.__name__ for cls in algorithms())
     return SettingError(f"Give --config with a preset or a file, or --model with one of {names}.")
 

@@ -36,11 +36,9 @@ class Parser(LightningArgumentParser):
 
 
 def parser_of(command: str) -> Parser:
-    """The parser of one command's options."""
     algorithms()
-    parser = Parser(
-        prog=f"rl-lightning {command}", description="", dump_header=[f"lightning.pytorch=={pl.__version__}"]
-    )
+    header = [f"lightning.pytorch=={pl.__version__}"]
+    parser = Parser(prog=f"rl-lightning {command}", description="", dump_header=header)
     add = parser.add_argument
     add("-c", "--config", action="config", help="A preset's name, or a YAML file.")
     add("--seed_everything", type=bool | int, default=0, help="The seed. True draws one, and false seeds nothing.")

@@ -20,12 +20,8 @@ from rl_lightning.state import State
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """Its own options."""
-    parser.add_argument(
-        "--output",
-        type=str | None,
-        help='A video, .mp4 or .gif; or demonstrations, .npz or "minari:ID". Default: demonstrations.npz.',
-    )
+    outputs = 'A video, .mp4 or .gif; or demonstrations, .npz or "minari:ID". Default: demonstrations.npz.'
+    parser.add_argument("--output", type=str | None, help=outputs)
     parser.add_argument("--window", action="store_true", help="Show the episodes live, and write nothing.")
     parser.add_argument("--overwrite", action="store_true", help="Replace an existing file.")
     parser.add_argument("--expert", type=Any, help="Play this: a function's or class's import path, or a checkpoint.")
@@ -69,7 +65,6 @@ class _Player:
 
 
 def predict(agent: Agent, options: Settings) -> None:
-    """Play episodes to where the options say."""
     output, overwrite = options["output"] or "demonstrations.npz", options["overwrite"]
     if options["window"]:
         if options["output"]:

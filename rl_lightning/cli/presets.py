@@ -23,7 +23,6 @@ def find(name: str) -> Path:
 
 
 def table() -> str:
-    """The presets' names and descriptions."""
     known = presets()
     width = max(map(len, known))
     summaries = (file.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ") for file in known.values())

@@ -19,29 +19,10 @@ if TYPE_CHECKING:
     from rl_lightning.envs.puzzle import PuzzleEnv, PuzzleVectorEnv
     from rl_lightning.envs.rooms import PassEnv, SecretRoomEnv
 
-__all__ = [
-    "BanditEnv",
-    "BitFlipEnv",
-    "CompiledEnv",
-    "CostGridEnv",
-    "LoanEnv",
-    "MouselabEnv",
-    "PassEnv",
-    "PushBoxEnv",
-    "PuzzleEnv",
-    "PuzzleVectorEnv",
-    "SearchEnv",
-    "SecretRoomEnv",
-    "SelectEntries",
-    "SelectKey",
-    "StateMachineEnv",
-    "StoppingEnv",
-    "SuccessFromReward",
-    "TeamEnv",
-    "TerminateWhen",
-    "Transition",
-    "parallel_env",
-]
+__all__ = ["BitFlipEnv", "LoanEnv", "PassEnv", "PushBoxEnv", "PuzzleEnv", "PuzzleVectorEnv", "SecretRoomEnv"]
+__all__ += ["BanditEnv", "CostGridEnv", "MouselabEnv", "SearchEnv", "StoppingEnv"]
+__all__ += ["CompiledEnv", "StateMachineEnv", "TeamEnv", "Transition", "parallel_env"]
+__all__ += ["SelectEntries", "SelectKey", "SuccessFromReward", "TerminateWhen"]
 
 gym.register("rl_lightning/BitFlip-v0", "rl_lightning.envs:BitFlipEnv")
 gym.register("rl_lightning/Loan-v0", "rl_lightning.envs:LoanEnv", max_episode_steps=20)

@@ -46,7 +46,6 @@ class BitFlipEnv(TextEnv):
         return self.compute_terminated(achieved_goal, desired_goal, info) - np.float32(1)
 
     def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Info) -> np.ndarray:
-        """Whether the goals match."""
         return (achieved_goal == desired_goal).all(-1)
 
     def _observe(self) -> dict[str, np.ndarray]:

@@ -27,12 +27,8 @@ _PIXELS = 16
 
 def metadata(*others: str) -> dict[str, int | list[str] | list[list[int]]]:
     """Of a task whose state is both agents' cells, and then the named variables."""
-    return {
-        "render_modes": ["rgb_array", "ansi"],
-        "render_fps": 10,
-        "variables": ["x1", "y1", "x2", "y2", *others],
-        "agent_variables": [[0, 1], [2, 3]],
-    }
+    names, owners = ["x1", "y1", "x2", "y2", *others], [[0, 1], [2, 3]]
+    return {"render_modes": ["rgb_array", "ansi"], "render_fps": 10, "variables": names, "agent_variables": owners}
 
 
 class GridEnv(CompiledEnv):

@@ -126,7 +126,6 @@ class StateMachineEnv(TextEnv):
         return transition.guard is None or bool(transition.guard(self.data))
 
     def action_masks(self) -> np.ndarray:
-        """Which transitions are legal now."""
         return np.array([self._is_legal(transition) for transition in self.transitions], np.int8)
 
     def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[np.ndarray]:

@@ -24,10 +24,7 @@ class TeamEnv(gym.Env):
     """
 
     def __init__(self, env: Any) -> None:
-        """
-        Args:
-            env: A `pettingzoo.ParallelEnv`.
-        """
+        """`env` is a `pettingzoo.ParallelEnv`."""
         if hasattr(env, "agent_iter"):
             raise SettingError("This PettingZoo environment takes turns. Use its parallel_env.")
         self.env, self.agents = env, list(env.possible_agents)
@@ -36,9 +33,8 @@ class TeamEnv(gym.Env):
             raise SettingError(f"Each agent of a PettingZoo environment needs Discrete actions, not {self._actions}.")
         self.action_space = spaces.MultiDiscrete([s.n for s in self._actions], start=[s.start for s in self._actions])
         self._has_state = hasattr(env, "state_space")
-        self.observation_space = (
-            env.state_space if self._has_state else spaces.Tuple(map(env.observation_space, self.agents))
-        )
+        views = map(env.observation_space, self.agents)
+        self.observation_space = env.state_space if self._has_state else spaces.Tuple(views)
         self.metadata, self.render_mode = {"render_modes": [], **env.metadata}, getattr(env, "render_mode", None)
         self._latest: dict[Hashable, Any] = {}
 

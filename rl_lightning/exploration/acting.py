@@ -72,7 +72,6 @@ def choose(team: Behaviour, key: int, masks: np.ndarray, actions: np.ndarray, en
 
 @kernel
 def choose_all(team: Behaviour, keys: np.ndarray, masks: np.ndarray, actions: np.ndarray, stream: np.ndarray) -> None:
-    """`choose` for a batch."""
     for env in range(len(keys)):
         choose(team, keys[env], masks, actions, env, stream)
 

@@ -10,7 +10,6 @@ import lightning.pytorch as pl
 import numpy as np
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.core.loop.trainer_checks import check_memory
 from rl_lightning.errors import warn
 from rl_lightning.exploration.acting import Behaviour
@@ -24,7 +23,7 @@ from rl_lightning.exploration.tabular_agent import SHARED_CYCLE_STEPS, Clearable
 from rl_lightning.exploration.updates import Rule, learn
 from rl_lightning.exploration.variables import Variables
 from rl_lightning.kernels import new_stream
-from rl_lightning.settings import Count, Fraction, FractionSchedule, NonNegative, Whole
+from rl_lightning.settings import Count, EnvChoice, Fraction, FractionSchedule, NonNegative, Whole
 from rl_lightning.state import State
 
 
@@ -194,21 +193,16 @@ class CMAE(TabularAgent):
     # Logs and checkpoints.
 
     def gauges(self) -> dict[str, float]:
-        chosen = self.selection.chosen
-        return super().gauges() | {
-            "train/mixing": self.mixing,
-            "train/space": chosen,
-            "train/space_level": len(self.counters.spaces[chosen]) - 1,
-            "train/space_entropy": self.selection.entropy(chosen),
-        }
+        k, entropy = self.selection.chosen, self.selection.entropy(self.selection.chosen)
+        space = {"train/space": k, "train/space_level": len(self.counters.spaces[k]) - 1}
+        return super().gauges() | space | {"train/space_entropy": entropy, "train/mixing": self.mixing}
 
     def notes(self) -> dict[str, str]:
         selection, lines = self.selection, ["| Space | Variables | Entropy | Times chosen |", "|---|---|---|---|"]
+        label = self.variables.label
         for k, space in enumerate(self.counters.spaces):
             number = f"**{k} (chosen)**" if k == selection.chosen else k
-            lines.append(
-                f"| {number} | {self.variables.label(space)} | {selection.entropy(k):.3f} | {selection.wins[k]} |"
-            )
+            lines.append(f"| {number} | {label(space)} | {selection.entropy(k):.3f} | {selection.wins[k]} |")
         notes = {"train/spaces": "\n".join(lines)}
         if self.goal:
             state = ", ".join(map("{}={}".format, self.variables.names, self.goal["state"]))
@@ -219,13 +213,9 @@ class CMAE(TabularAgent):
         return super().memories() | {"memory": self.memory, "selection": self.selection}
 
     def shared_state(self) -> State:
-        return super().shared_state() | {
-            "exploration": self.exploration.state_dict(),
-            "goal": dict(self.goal),
-            "success": self.success._asdict(),
-            "success_return": self.success_return,
-            "rewarded": self._rewarded,
-        }
+        exploring = {"exploration": self.exploration.state_dict(), "goal": dict(self.goal)}
+        found = {"success": self.success._asdict(), "success_return": self.success_return, "rewarded": self._rewarded}
+        return super().shared_state() | exploring | found
 
     def load_shared_state(self, state: State) -> None:
         super().load_shared_state(state)

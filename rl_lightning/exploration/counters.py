@@ -110,14 +110,12 @@ class Counters(Shared):
         self.clear()
 
     def clear(self) -> None:
-        """Forget all spaces."""
         self.spaces: list[Space] = []
         self.table = Table(len(self._actions), np.uint32)  # of all spaces: a key includes the space's number
         self._weights = np.zeros((0, len(self.ranges) + 1), np.int64)
         self._sums = np.zeros((0, 3))  # Σ c, Σ c ln c, and the cells where c > 0
 
     def add_spaces(self, spaces: Sequence[Space]) -> None:
-        """Start empty counters."""
         weights = np.zeros((len(spaces), len(self.ranges) + 1), np.int64)
         for row, space in zip(weights, spaces, strict=True):
             row[list(space)] = self._key_weights[list(space)]
@@ -150,9 +148,7 @@ class Counters(Shared):
         if self.count_actions:
             return slot, self._actions[joint]
         masks = steps.action_mask[slot].reshape(len(self.action_counts), -1)
-        legal = [
-            mask.nonzero()[0] if len(mask) else range(n) for mask, n in zip(masks, self.action_counts, strict=True)
-        ]
+        legal = [row.nonzero()[0] if len(row) else range(n) for row, n in zip(masks, self.action_counts, strict=True)]
         return slot, np.array([options[below(stream, len(options))] for options in legal])
 
     def state_dict(self) -> State:
@@ -160,7 +156,6 @@ class Counters(Shared):
         return {"spaces": list(self.spaces), "sums": self._sums, "table": self.table.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
-        """Become a copy of what `state_dict` returned."""
         self.clear()
         self.add_spaces([tuple(space) for space in state["spaces"]])
         self._sums[:] = state["sums"]

@@ -10,8 +10,7 @@ from numba import types
 from numba.core.errors import NumbaError
 from numba.core.types.function_type import CompileResultWAP
 
-from rl_lightning.core.collect.collector import Collector, Episode
-from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect import Collector, EnvSource, Episode
 from rl_lightning.core.collect.evaluation import STEPS_WITHOUT_LIMIT
 from rl_lightning.envs.compiled import CompiledEnv, Rules
 from rl_lightning.errors import SettingError
@@ -80,10 +79,8 @@ class Player:
                 self.rules, self._start, self._time_limit = core.rules, core.start, limit or 0
                 _as_pointer(self.rules)
         if compile is True and self.rules is None:
-            raise SettingError(
-                "compile=True needs n_envs=1 and a CompiledEnv without wrappers or a step of its own. "
-                'Use compile="auto".'
-            )
+            needs = "n_envs=1 and a CompiledEnv without wrappers or a step of its own"
+            raise SettingError(f'compile=True needs {needs}. Use compile="auto".')
 
     def most_steps(self, fewest: int) -> int:
         """The longest that a cycle can be, in steps of the vector environment."""

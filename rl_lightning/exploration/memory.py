@@ -108,7 +108,6 @@ class EpisodeRing(Shared):
         self.clear()
 
     def clear(self) -> None:
-        """Forget all episodes."""
         self._ring = Ring(Steps.zeros(0, 0, 0), np.zeros(2, np.int64), np.zeros(0, np.int64), np.zeros(2, np.int64))
         self._index, self._previous, self._linked = Table(2, np.int64), np.zeros(0, np.int64), 0
 
@@ -163,7 +162,6 @@ class EpisodeRing(Shared):
         return {"capacity": self.capacity, "span": span, "drawable_span": drawable_span, **used}
 
     def load_state_dict(self, state: State) -> None:
-        """Become a copy of what `state_dict` returned."""
         if state["capacity"] != self.capacity:
             raise CheckpointError(
                 f"The saved memory has capacity {state['capacity']}, so it cannot resume with {self.capacity}. "

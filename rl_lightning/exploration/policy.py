@@ -7,15 +7,15 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import Tree, map_leaves, named_leaves
+from rl_lightning.batch import Mask, Observation, Rng, Tree, map_leaves, named_leaves
 from rl_lightning.errors import SettingError
 from rl_lightning.exploration.acting import NO_ACTION, Behaviour, choose_all
 from rl_lightning.exploration.table import Table, key_weights
 from rl_lightning.exploration.updates import Rule
 from rl_lightning.kernels import new_stream
+from rl_lightning.networks import Policy
 from rl_lightning.networks.actions import DiscreteActions
 from rl_lightning.networks.observations import LeafSpace
-from rl_lightning.networks.policy import Policy
 from rl_lightning.state import State
 
 
@@ -52,15 +52,14 @@ class TablePolicy(Policy):
         self.width = len(self.action_counts) * self.actions.width
         self.table, self.kept, self.nothing = (Table(self.width) for _ in range(3))
 
-    def states(self, observation: Tree[np.ndarray]) -> np.ndarray:
+    def states(self, observation: Observation) -> np.ndarray:
         """[batch, variables], from observations in the library's form."""
         if isinstance(observation, dict):
             return np.concatenate([self.states(entry) for entry in observation.values()], axis=1)
         flat = observation if observation.ndim == 2 else observation.reshape(len(observation), -1)
         return np.ascontiguousarray(flat, np.int64)
 
-    def keys(self, observation: Tree[np.ndarray]) -> np.ndarray:
-        """The keys of a batch of observations."""
+    def keys(self, observation: Observation) -> np.ndarray:
         states = self.states(observation) - self.lowest
         if (outside := ((states < 0) | (states >= self.ranges)).any(1)).any():
             raise SettingError(f"The state {states[outside][0] + self.lowest} is outside {self.observations.space}.")
@@ -73,9 +72,7 @@ class TablePolicy(Policy):
         values = np.where(self.actions.exists, np.reshape(rows, (-1, *self.actions.exists.shape)), -np.inf)
         return values if batched else values[0]
 
-    def choose(
-        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
         keys, nothing = self.keys(observation), self.nothing.rows
         masks = np.zeros((len(keys), 0), bool) if action_mask is None else action_mask.reshape(len(keys), -1)
         stream = np.zeros(0, np.uint64) if rng is None else new_stream(rng.bit_generator.random_raw())
@@ -94,7 +91,6 @@ class TablePolicy(Policy):
         return self.actions.to_env_tensor(torch.from_numpy(action))
 
     def merge_kept(self) -> None:
-        """Move the kept rows into the table."""
         for key, values in zip(*self.kept.state_dict().values(), strict=True):
             self.table[key] = values
         self.kept.clear()

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Table
 from rl_lightning.exploration.tabular_agent import SHARED_CYCLE_STEPS, Clearable, TabularAgent
 from rl_lightning.exploration.updates import Rule, learn
-from rl_lightning.settings import Fraction, NonNegative
+from rl_lightning.settings import EnvChoice, Fraction, NonNegative
 
 
 class QLearning(TabularAgent):

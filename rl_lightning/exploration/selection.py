@@ -31,7 +31,6 @@ def check_spaces(kind: str | Sequence[Sequence[int]], n: int) -> str | list[Spac
 
 
 def first_spaces(kind: str | list[Space], variables: Variables) -> list[Space]:
-    """The spaces that a run starts with."""
     everything = range(len(variables.names))
     spaces: list[Sequence[int]] = [[i] for i in everything]
     if kind == "full":
@@ -90,7 +89,6 @@ class Selection(Shared):
         return len(new)
 
     def entropy(self, k: int) -> float:
-        """Space k's normalised entropy now."""
         return self.counters.entropy(k, self.range_free)
 
     def choose(self, memory: EpisodeRing, stream: np.ndarray) -> None:
@@ -111,7 +109,6 @@ class Selection(Shared):
                 self.counters.count(memory.steps, memory.slots(), first_new)
 
     def clear(self) -> None:
-        """Forget all spaces and their counts."""
         self.counters.clear()
         self.chosen, self.scores, self.wins = 0, [], []
 
@@ -124,7 +121,6 @@ class Selection(Shared):
         return {"settings": self._settings(), "counters": self.counters.state_dict(), **own}
 
     def load_state_dict(self, state: State) -> None:
-        """Become a copy of what `state_dict` returned."""
         if state["settings"] != self._settings():
             raise CheckpointError(
                 f"The saved counters have {state['settings']}, so they cannot resume with {self._settings()}. "

@@ -22,23 +22,13 @@ class Steps(NamedTuple):
 
     @classmethod
     def zeros(cls, n: int, variables: int, agents: int, mask_width: int = 0) -> "Steps":
-        """Room for `n` steps."""
-        return cls(
-            time=np.zeros(n, np.int32),
-            state=np.zeros((n, variables), np.int32),
-            key=np.zeros(n, np.int64),
-            action=np.zeros((n, agents), np.int32),
-            reward=np.zeros(n, np.float32),
-            next_key=np.zeros(n, np.int64),
-            terminated=np.zeros(n, bool),
-            success=np.zeros(n, bool),
-            action_mask=np.zeros((n, mask_width), bool),
-            next_action_mask=np.zeros((n, mask_width), bool),
-        )
+        time, state, action = (np.zeros((n, *shape), np.int32) for shape in ((), (variables,), (agents,)))
+        key, next_key, reward = np.zeros(n, np.int64), np.zeros(n, np.int64), np.zeros(n, np.float32)
+        terminated, success, mask, next_mask = (np.zeros(shape, bool) for shape in (n, n, *[(n, mask_width)] * 2))
+        return cls(time, state, key, action, reward, next_key, terminated, success, mask, next_mask)
 
     @classmethod
     def join(cls, parts: Sequence["Steps"]) -> "Steps":
-        """One after another."""
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def like(self, n: int) -> "Steps":

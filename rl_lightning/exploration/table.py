@@ -81,12 +81,8 @@ class Table(Shared):
     def _allocate(self, keys: np.ndarray, values: np.ndarray, extra: int) -> None:
         size = len(keys)
         capacity = 1 << (size + extra).bit_length()
-        self.rows = Rows(
-            np.full(2 * capacity, -1, np.int32),
-            np.zeros(capacity, np.int64),
-            np.zeros((capacity, values.shape[1]), values.dtype),
-            np.array([size]),
-        )
+        slots, room = np.full(2 * capacity, -1, np.int32), np.zeros((capacity, values.shape[1]), values.dtype)
+        self.rows = Rows(slots, np.zeros(capacity, np.int64), room, np.array([size]))
         self.rows.keys[:size], self.rows.values[:size] = keys, values
         if size:
             _index(self.rows.slots, self.rows.keys[:size])
@@ -113,7 +109,6 @@ class Table(Shared):
         return self.rows
 
     def clear(self) -> None:
-        """Forget all rows."""
         if size := len(self):
             self.rows.slots.fill(-1)
             self.rows.values[:size] = self.rows.size[0] = 0
@@ -123,5 +118,4 @@ class Table(Shared):
         return {"keys": self.rows.keys[: len(self)], "values": self.rows.values[: len(self)]}
 
     def load_state_dict(self, state: State) -> None:
-        """Become a copy of what `state_dict` returned."""
         self._allocate(state["keys"], state["values"], 0)

@@ -11,8 +11,7 @@ from gymnasium import spaces
 
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.agent import Agent
-from rl_lightning.core.collect.collector import Episode
-from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.core.collect import Episode
 from rl_lightning.errors import TrainingError, warn
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.episodes import Player
@@ -20,7 +19,7 @@ from rl_lightning.exploration.policy import TablePolicy
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.variables import Variables
 from rl_lightning.exploration.visits import Visits
-from rl_lightning.settings import Fraction, FractionSchedule
+from rl_lightning.settings import EnvChoice, Fraction, FractionSchedule
 from rl_lightning.state import State, Stateful
 
 SHARED_CYCLE_STEPS = 256  # over this many steps, what a cycle itself costs no longer shows

@@ -13,8 +13,6 @@ from rl_lightning.kernels import inlined, kernel
 
 
 class Rule(NamedTuple):
-    """The settings of an update."""
-
     actions: np.ndarray  # how many each agent has
     learning_rate: float
     gamma: float

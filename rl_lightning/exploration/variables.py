@@ -35,5 +35,4 @@ class Variables:
         return [group for group in [*self.of_agents, self.others] if len(group) == 2] or [[0, 1][: len(self.names)]]
 
     def label(self, indices: Iterable[int], separator: str = ", ") -> str:
-        """The names of some variables."""
         return separator.join(self.names[i] for i in indices)

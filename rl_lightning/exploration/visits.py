@@ -79,7 +79,6 @@ class Visits(Shared):
         return np.where(cells[..., None] > 0, colours, _UNVISITED).astype(np.uint8).repeat(scale, 0).repeat(scale, 1)
 
     def clear(self) -> None:
-        """Forget all visits."""
         self.states.clear()
         self.pairs.clear()
         self.cells[:] = 0
@@ -89,7 +88,6 @@ class Visits(Shared):
         return {"states": self.states.state_dict(), "pairs": self.pairs.state_dict(), "cells": self.cells}
 
     def load_state_dict(self, state: State) -> None:
-        """Become a copy of what `state_dict` returned."""
         self.states.load_state_dict(state["states"])
         self.pairs.load_state_dict(state["pairs"])
         if len(self._axes) in (0, len(state["cells"])):

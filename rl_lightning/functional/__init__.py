@@ -13,19 +13,6 @@ from rl_lightning.functional.losses import (
 from rl_lightning.functional.returns import clip_return, discounted_sum, generalized_advantage, td_target
 from rl_lightning.functional.schedules import Schedule, scheduled
 
-__all__ = [
-    "Schedule",
-    "clip_return",
-    "clipped_surrogate_loss",
-    "discounted_sum",
-    "generalized_advantage",
-    "greedy_value",
-    "mask_logits",
-    "policy_gradient_loss",
-    "q_learning_loss",
-    "scheduled",
-    "standardize",
-    "td_target",
-    "value_loss",
-    "weighted_mean",
-]
+__all__ = ["clipped_surrogate_loss", "policy_gradient_loss", "q_learning_loss", "value_loss"]
+__all__ += ["clip_return", "discounted_sum", "generalized_advantage", "greedy_value", "td_target"]
+__all__ += ["Schedule", "mask_logits", "scheduled", "standardize", "weighted_mean"]

@@ -7,14 +7,13 @@ import numpy as np
 from lightning.pytorch import Trainer
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch, Tree, only_leaf
-from rl_lightning.core.collect.collector import Collector
-from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.batch import Batch, Mask, Observation, only_leaf
+from rl_lightning.core.collect import Collector
 from rl_lightning.hierarchy import protocol
 from rl_lightning.hierarchy.policy import values_of
 from rl_lightning.hierarchy.teleporter import Teleporter
 from rl_lightning.hierarchy.tiers import BoardArrays, Decisions
-from rl_lightning.settings import Count
+from rl_lightning.settings import Count, EnvChoice
 
 EditScore = Literal["easy", "balanced", "easy_relevant", "balanced_relevant", "relevant", "random"]
 _RATE_WINDOW = 10_000  # steps of the vector environment
@@ -94,7 +93,7 @@ class Counterfactual(Teleporter):
         occupied = boards[:, self._deletable].any(1) & (boards[:, 0] == 0)
         return occupied.reshape(len(boards), self.policy.cells.numel()) & self.policy.cells.numpy(force=True)
 
-    def select_action(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+    def select_action(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         collector, games = self.run.open(), self.games
         if self.edit_timing == "episode_start":
             counts = self.rng.integers(self.edits[0], self.edits[1] + 1, self.n_envs) * games.starting

@@ -5,7 +5,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import Tree, only_leaf
+from rl_lightning.batch import Mask, Observation, Rng, only_leaf
 from rl_lightning.functional import mask_logits
 from rl_lightning.networks.heads import GreedyHead, epsilon_random
 from rl_lightning.networks.policy import Policy, outputs_for_acting, require_same_episodes
@@ -70,9 +70,7 @@ class HierarchicalPolicy(Policy):
         require_same_episodes(self.recall.shape[1], len(episode_start))
         self.recall[:, episode_start] = -1
 
-    def choose(
-        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
         boards, targets = only_leaf(observation), self.recall
         targets[self.ended(arrivals(boards, targets), rng)] = -1
         self.decide(boards, targets, SAMPLING_TEMPERATURE, rng)
@@ -92,15 +90,13 @@ class HierarchicalPolicy(Policy):
             seen = torch.cat([boards, (cells == chosen[-1][:, None]).float().view(-1, 1, *boards.shape[2:])], 1)
         return self.actions.to_env_tensor(self.head(self.network(seen), action_mask)), torch.stack(chosen, 1)
 
-    def ended(self, due: np.ndarray, rng: np.random.Generator | None, abandon_factor: float = 1.0) -> np.ndarray:
+    def ended(self, due: np.ndarray, rng: Rng, abandon_factor: float = 1.0) -> np.ndarray:
         """Which decisions end after a step: those that are due or given up, and all below them."""
         if rng is not None:
             due = due | (rng.random(due.shape) < self.abandon_probabilities * abandon_factor)
         return np.logical_or.accumulate(due)
 
-    def decide(
-        self, boards: np.ndarray, targets: np.ndarray, temperature: float, rng: np.random.Generator | None
-    ) -> None:
+    def decide(self, boards: np.ndarray, targets: np.ndarray, temperature: float, rng: Rng) -> None:
         """Fill in the undecided targets, from the top down: the best cell, or a draw from softmax(Q / temperature)."""
         for tier, network in enumerate(self.tiers):
             if len(rows := (targets[tier] < 0).nonzero()[0]):
@@ -109,14 +105,7 @@ class HierarchicalPolicy(Policy):
                     scores = scores + temperature * rng.gumbel(size=scores.shape)
                 targets[tier, rows] = np.where(self.cells.numpy(force=True), scores, -np.inf).argmax(-1)
 
-    def move(
-        self,
-        boards: np.ndarray,
-        targets: np.ndarray,
-        action_mask: np.ndarray | None,
-        epsilon: float,
-        rng: np.random.Generator | None,
-    ) -> np.ndarray:
+    def move(self, boards: np.ndarray, targets: np.ndarray, action_mask: Mask, epsilon: float, rng: Rng) -> np.ndarray:
         """The mover's actions. It sees only the lowest tier's target."""
         best = self.head.choose(values_of(self.network, with_target(boards, targets[-1])), action_mask, None)
         return best if rng is None else epsilon_random(best, epsilon, self.actions, rng, action_mask)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from rl_lightning.batch import only_leaf
-from rl_lightning.core.collect.collector import Collector
-from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect import Collector, EnvSource
 from rl_lightning.envs.wrappers import wrapper_attr
 from rl_lightning.errors import SettingError, TrainingError
 

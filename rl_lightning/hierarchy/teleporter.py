@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium import spaces
 from torch import nn
 
-from rl_lightning.batch import Batch, Tree, only_leaf
+from rl_lightning import settings
+from rl_lightning.batch import Batch, Mask, Observation, only_leaf
 from rl_lightning.core.bases.off_policy import OffPolicyAgent
-from rl_lightning.core.collect.collector import Collector
-from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.core.collect import Collector
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import scheduled
 from rl_lightning.hierarchy import protocol
@@ -22,7 +22,7 @@ from rl_lightning.memory import ReplayMemory
 from rl_lightning.networks.encoders import EncoderFactory, build_encoder, history_of
 from rl_lightning.networks.grids import CellValues, CenteredView, board_shape
 from rl_lightning.networks.models import Features, Network
-from rl_lightning.settings import Count, Fraction, Positive, Rate, Settings, Whole, Widths
+from rl_lightning.settings import Count, EnvChoice, Fraction, Positive, Settings, Widths
 
 _ARRIVED, _NOT_ARRIVED = -0.05, -0.15  # what a decision costs
 
@@ -37,16 +37,15 @@ class Teleporter(OffPolicyAgent):
 
     policy: HierarchicalPolicy  # type: ignore[assignment]
 
+    @settings.with_defaults(
+        OffPolicyAgent, learning_rate=1e-3, buffer_size=50_000, learning_starts=1000, batch_size=128
+    )
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
-        learning_rate: Rate = 1e-3,
         gamma: Fraction = 0.9,
         mover_gamma: Fraction = 0.9,
-        buffer_size: Count = 50_000,
-        learning_starts: Whole = 1000,
-        batch_size: Count = 128,
         tier_batch_size: Count = 64,
         tier_delay: Count = 2,
         target_update_interval: Count = 50,
@@ -64,12 +63,8 @@ class Teleporter(OffPolicyAgent):
     ) -> None:
         """
         Args:
-            learning_rate: Of every network: a number, or [start, end] over the budget.
             gamma: The tiers' discount of one decision.
             mover_gamma: The mover's discount of one step.
-            buffer_size: Transitions in each memory of each rank.
-            learning_starts: Environment steps before the first update.
-            batch_size: Transitions in each rank's update of the mover.
             tier_batch_size: Decisions in each rank's update of a tier.
             tier_delay: Each tier learns once for this many updates of the mover.
             target_update_interval: A network's own updates between copies to its target network.
@@ -84,16 +79,7 @@ class Teleporter(OffPolicyAgent):
             tier_network: The tiers' encoder, as network is the mover's. Default: weights that all cells share.
             tier_net_arch: Widths of the hidden layers that follow tier_network. Default: none.
         """
-        super().__init__(
-            env,
-            learning_rate=learning_rate,
-            gamma=gamma,
-            buffer_size=buffer_size,
-            learning_starts=learning_starts,
-            batch_size=batch_size,
-            warmup_policy="agent",
-            **kwargs,
-        )
+        super().__init__(env, gamma=gamma, warmup_policy="agent", **kwargs)
         for name in ("normalize_observations", "normalize_rewards", "reward"):
             if kwargs.get(name):
                 reason = "its tiers read binary planes, and their costs suit a game whose reward is 1 for a win"
@@ -118,10 +104,8 @@ class Teleporter(OffPolicyAgent):
         self.decisions = Decisions(len(tiers), self.n_envs, self.observation_space)
         self.learners: list[Tier] = []
         self._add_learner(Tier("mover", mover, self.make_target(mover), self.memory, self.mover_gamma, self.batch_size))
-        self.tiers = [
-            self.make_tier(name, network, self.tier_delay, among_targets=True)
-            for name, network in zip(self.tier_patience, tiers, strict=True)
-        ]
+        named = zip(self.tier_patience, tiers, strict=True)
+        self.tiers = [self.make_tier(name, network, self.tier_delay, among_targets=True) for name, network in named]
 
     def _inputs(self, with_plane: bool) -> spaces.Box:
         planes, height, width = board_shape(self.observation_space, type(self).__name__)
@@ -142,7 +126,6 @@ class Teleporter(OffPolicyAgent):
         return self._network("tier_network", space, self.tier_net_arch, space.shape[1] * space.shape[2])
 
     def make_tier(self, name: str, network: nn.Module, every: int, among_targets: bool) -> Tier:
-        """A learner from decisions."""
         memory = ReplayMemory()
         memory.reserve(self.buffer_size)
         setattr(self, f"{name}_memory", memory)
@@ -174,7 +157,7 @@ class Teleporter(OffPolicyAgent):
         """max(¼, 1 − t / K)."""
         return max(0.25, 1 - self.num_timesteps / (self.abandon_decay_timesteps or np.inf))
 
-    def explore(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+    def explore(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         boards, epsilon = only_leaf(observation), self.exploration_rate()
         temperature = float(np.exp(scheduled(self.log_temperature, self.progress, self.temperature_fraction)))
         self.record("train/temperature", temperature)
@@ -196,13 +179,10 @@ class Teleporter(OffPolicyAgent):
             cost = np.where(arrived[k], _ARRIVED, _NOT_ARRIVED)
             reward = np.where(arrived[k - 1], 1, cost) if k else decisions.reward[0] + cost * ~terminal
             rows = (ended[k] & valid).nonzero()[0]
-            tier.store(
-                observation=seen_by(k, decisions.board[k, rows], targets[:, rows]),
-                action=targets[k, rows],
-                reward=reward[rows],
-                next_observation=seen_by(k, step.next_observation[rows], targets[:, rows]),
-                terminated=terminal[rows],
-            )
+            before = seen_by(k, decisions.board[k, rows], targets[:, rows])
+            after = seen_by(k, step.next_observation[rows], targets[:, rows])
+            outcome = {"reward": reward[rows], "terminated": terminal[rows]}
+            tier.store(observation=before, action=targets[k, rows], next_observation=after, **outcome)
             self.record(f"train/{tier.name}/arrival", arrived[k, rows].sum(), len(rows))
             self.record(f"train/{tier.name}/steps", decisions.steps[k, rows].sum(), len(rows))
             self.record(f"train/{tier.name}/return", reward[rows].sum(), episode_over.sum())
@@ -218,9 +198,8 @@ class Teleporter(OffPolicyAgent):
         before = (self.num_timesteps // self.timesteps_per_cycle - 1) * self.cycle_updates
         for turn in range(before, before + self.cycle_updates):
             due = [each for each in self.learners if turn % each.every == 0 and each.has_data(self.run.ranks)]
-            yield Batch(
-                {each.name: each.memory.sample(each.batch_size, self.rng, each.gamma).to(self.device) for each in due}
-            )
+            drawn = {each.name: each.memory.sample(each.batch_size, self.rng, each.gamma) for each in due}
+            yield Batch({name: batch.to(self.device) for name, batch in drawn.items()})
 
     def learn_from(self, batch: Batch) -> None:
         for learner in self.learners:

@@ -41,7 +41,6 @@ class Decisions(BoardArrays):
         self.board[tier, rows], self.steps[tier, rows], self.reward[tier, rows] = boards[rows], 0, 0
 
     def wait(self, reward: np.ndarray) -> None:
-        """A step has passed."""
         self.steps += 1
         self.reward += reward
 

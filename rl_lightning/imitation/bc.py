@@ -4,11 +4,11 @@ from typing import Any
 
 from torch import Tensor
 
+from rl_lightning import settings
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.fixed_data import FixedDataAgent
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.imitation import cloning
-from rl_lightning.settings import Rate
+from rl_lightning.settings import EnvChoice
 
 
 class BC(FixedDataAgent):
@@ -19,21 +19,16 @@ class BC(FixedDataAgent):
 
     default_net_arch = [128, 128]
 
+    @settings.with_defaults(FixedDataAgent, learning_rate=1e-3)
     def __init__(
-        self,
-        env: EnvChoice | None = None,
-        *,
-        learning_rate: Rate = 1e-3,
-        continuous_loss: cloning.ContinuousLoss = "mse",
-        **kwargs: Any,
+        self, env: EnvChoice | None = None, *, continuous_loss: cloning.ContinuousLoss = "mse", **kwargs: Any
     ) -> None:
         """
         Args:
-            learning_rate: A number, or [start, end] over the budget.
             continuous_loss: For Box actions, the squared error or a diagonal Gaussian's negative log-likelihood.
                 Discrete ones always take the cross-entropy over the legal actions.
         """
-        super().__init__(env, learning_rate=learning_rate, **kwargs)
+        super().__init__(env, **kwargs)
         self.continuous_loss = continuous_loss
 
     def build(self) -> None:

@@ -6,15 +6,13 @@ from torch import Tensor
 
 from rl_lightning.batch import Batch
 from rl_lightning.functional import weighted_mean
-from rl_lightning.networks import CategoricalHead, DeterministicHead, GaussianHead, Head
+from rl_lightning.networks import CategoricalHead, DeterministicHead, GaussianHead, Head, NetworkPolicy
 from rl_lightning.networks.actions import Actions, ContinuousActions
-from rl_lightning.networks.policy import NetworkPolicy
 
 ContinuousLoss = Literal["mse", "nll"]
 
 
 def head_for(actions: Actions, continuous_loss: ContinuousLoss) -> Head:
-    """The head that the loss fits."""
     if not isinstance(actions, ContinuousActions):
         return CategoricalHead(actions)
     if continuous_loss == "nll":

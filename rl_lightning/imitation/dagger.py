@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from rl_lightning.batch import Batch, Tree
+from rl_lightning import settings
+from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.off_policy import OffPolicyAgent
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import scheduled
 from rl_lightning.imitation import cloning
-from rl_lightning.settings import Count, Fraction, FractionSchedule, Rate, Whole
+from rl_lightning.settings import EnvChoice, Fraction, FractionSchedule
 
 
 class DAgger(OffPolicyAgent):
@@ -23,6 +23,7 @@ class DAgger(OffPolicyAgent):
     default_net_arch = [128, 128]
     learns_from_rewards = False
 
+    @settings.with_defaults(OffPolicyAgent, learning_starts=1000, batch_size=128, learning_rate=1e-3)
     def __init__(
         self,
         env: EnvChoice | None = None,
@@ -30,9 +31,6 @@ class DAgger(OffPolicyAgent):
         expert: Any = None,
         beta: FractionSchedule = (1.0, 0.0),
         beta_fraction: Fraction = 0.5,
-        learning_starts: Whole = 1000,
-        batch_size: Count = 128,
-        learning_rate: Rate = 1e-3,
         continuous_loss: cloning.ContinuousLoss = "mse",
         **kwargs: Any,
     ) -> None:
@@ -41,24 +39,12 @@ class DAgger(OffPolicyAgent):
             expert: A function of the observation, its import path, or a checkpoint.
             beta: The probability of taking the expert's action: a number, or [start, end].
             beta_fraction: The share of the steps after the warm-up over which beta moves.
-            learning_starts: Environment steps of warm-up before the first update.
-            batch_size: Transitions in each rank's update.
-            learning_rate: A number, or [start, end] over the budget.
             continuous_loss: For Box actions, the squared error or a diagonal Gaussian's negative log-likelihood.
                 Discrete ones always take the cross-entropy over the legal actions.
         """
-        super().__init__(
-            env,
-            expert=expert,
-            learning_starts=learning_starts,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            **kwargs,
-        )
+        super().__init__(env, expert=expert, **kwargs)
         if expert is None:
-            raise SettingError(
-                "DAgger needs an expert: a function of the observation, its import path or a checkpoint."
-            )
+            raise SettingError("DAgger needs an expert: a function of observations, its import path or a checkpoint.")
         if self.memory.hindsight:
             raise SettingError("DAgger cannot use hindsight: an expert's label holds only for the real goal.")
         self.beta, self.beta_fraction, self.continuous_loss = beta, beta_fraction, continuous_loss
@@ -74,11 +60,11 @@ class DAgger(OffPolicyAgent):
     def learn_from(self, batch: Batch) -> Tensor:
         return self.update(batch)["errors"]
 
-    def select_action(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+    def select_action(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         self._latest["label"] = super().expert_action(observation, action_mask)  # whoever acts
         return super().select_action(observation, action_mask)
 
-    def expert_action(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+    def expert_action(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         return self._latest["label"]
 
     @property
@@ -88,7 +74,7 @@ class DAgger(OffPolicyAgent):
         progress = (self.num_timesteps - start) / max(self.total_timesteps - start, 1)
         return scheduled(self.beta, progress, self.beta_fraction)
 
-    def explore(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+    def explore(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         beta = self.current_beta
         self.record("train/beta", beta)
         action, by_expert = self.policy.choose(observation, action_mask, None), self.rng.random(self.n_envs) < beta

@@ -1,6 +1,5 @@
 """Recorded episodes, and the file that holds them."""
 
-import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,9 +10,9 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rl_lightning.batch import Batch, Tree, map_leaves, named_leaves
+from rl_lightning.batch import Batch, Observation, map_leaves, named_leaves
 from rl_lightning.errors import SettingError, suggest
-from rl_lightning.files import replacing
+from rl_lightning.files import FilePath, replacing
 from rl_lightning.memory import minari_sets
 
 FORMAT_VERSION = 1
@@ -51,7 +50,7 @@ class Demonstrations:
         self.length = length.astype(np.int64)
         episodes, steps = len(length), int(length.sum())
         seen = steps + episodes
-        self.observation: Tree[np.ndarray]
+        self.observation: Observation
         if isinstance(observation, Mapping):
             self.observation = {k: _array(f"observation/{k}", v, (seen, ...)) for k, v in observation.items()}
         else:
@@ -101,7 +100,6 @@ class Demonstrations:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Demonstrations":
-        """The inverse of `arrays`."""
         fields: dict[str, Any] = {name: arrays[name] for name in arrays if not name.startswith("observation/")}
         if (version := fields.pop("format_version", np.array(FORMAT_VERSION)).tolist()) != FORMAT_VERSION:
             raise SettingError(
@@ -116,13 +114,13 @@ class Demonstrations:
             raise SettingError(f"The demonstrations lack {' and '.join(missing)}.")
         return cls(**fields)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a NumPy `.npz` archive. A failure leaves any earlier file whole."""
         with replacing(Path(path).expanduser()) as file:
             np.savez_compressed(file, allow_pickle=False, **self.arrays())
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str]) -> "Demonstrations":
+    def load(cls, source: FilePath) -> "Demonstrations":
         """Read a file, or with "minari:ID" a local Minari data set."""
         if str(source).startswith(minari_sets.PREFIX):
             return cls.from_episodes(list(minari_sets.read(str(source).removeprefix(minari_sets.PREFIX))))

@@ -17,10 +17,7 @@ class EpisodeMemory:
 
     @checked
     def __init__(self, capacity: Count) -> None:
-        """
-        Args:
-            capacity: Episodes.
-        """
+        """`capacity` counts episodes."""
         self.episodes: deque[Batch] = deque(maxlen=capacity)
         self._running: dict[int, list[Batch]] = defaultdict(list)
 
@@ -28,7 +25,6 @@ class EpisodeMemory:
         return len(self.episodes)
 
     def add(self, step: Batch) -> None:
-        """Store one step of the vector environment."""
         for env in step.get("valid", np.ones(len(step["reward"]), bool)).nonzero()[0].tolist():
             self._running[env].append(step.take([env]))
             if step["terminated"][env] or step["truncated"][env]:

@@ -82,7 +82,6 @@ class EpisodeBounds:
         self._began = np.full(n_envs, time)
 
     def add(self, time: int, ended: np.ndarray) -> None:
-        """Note one step of the vector environment."""
         self._first[time % self.rows], self._last[time % self.rows] = self._began, np.iinfo(np.int64).max
         self.end(time, ended)
 

@@ -24,9 +24,8 @@ def read(dataset_id: str) -> Iterator[Batch]:
     try:
         dataset = _minari().load_dataset(dataset_id, download=False)
     except FileNotFoundError:
-        raise SettingError(
-            f"There is no local Minari data set {dataset_id}. See `minari list local` and `minari download`."
-        ) from None
+        hint = "See `minari list local` and `minari download`."
+        raise SettingError(f"There is no local Minari data set {dataset_id}. {hint}") from None
     observations = Observations(dataset.observation_space)
     for each in dataset.iterate_episodes():
         infos = each.infos or {}
@@ -53,36 +52,21 @@ def check_new(dataset_id: str) -> None:
 
 
 def write(episodes: Sequence[Batch], dataset_id: str, env: str | gym.Env | gym.vector.VectorEnv) -> None:
-    """Create a data set."""
     check_new(dataset_id)
     minari, env = _minari(), gym.make(env) if isinstance(env, str) else env
-    observations, buffers = Observations(env.observation_space), []
+    observations, buffer, buffers = Observations(env.observation_space), minari.data_collector.EpisodeBuffer, []
     for each in episodes:
         last = np.arange(len(each.action)) == len(each.action) - 1
         infos = {"action_mask": each.action_mask.astype(np.int8)} if "action_mask" in each else {}
         if "success" in each:
             infos["is_success"] = np.append(False, last & each.success)
-        buffers.append(
-            minari.data_collector.EpisodeBuffer(
-                observations=observations.restore(each.observation),
-                actions=each.action,
-                rewards=each.get("reward", np.zeros(len(last))),
-                terminations=last & each.terminated,
-                truncations=last & ~each.terminated,
-                infos=infos,
-            )
-        )
+        steps = {"actions": each.action, "rewards": each.get("reward", np.zeros(len(last))), "infos": infos}
+        steps |= {"terminations": last & each.terminated, "truncations": last & ~each.terminated}
+        buffers.append(buffer(observations=observations.restore(each.observation), **steps))
     try:
         spec = env.spec if env.spec and env.spec.to_json() else None
     except (AttributeError, TypeError, ValueError):  # Minari keeps a specification only if JSON can hold it
         spec = None
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about the author and other optional metadata
-        minari.create_dataset_from_buffers(
-            dataset_id,
-            buffers,
-            env=None if spec is None else env,
-            observation_space=env.observation_space,
-            action_space=env.action_space,
-            jpeg_encoding=False,
-        )
+    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+    with warnings.catch_warnings(action="ignore"):  # about the author and other optional metadata
+        minari.create_dataset_from_buffers(dataset_id, buffers, env=spec and env, jpeg_encoding=False, **spaces)

@@ -114,14 +114,9 @@ class Frames(_Store):
         return stacks.reshape(len(slots), *self.shape)
 
     def state_dict(self, count: int) -> State:
-        return {
-            "frames": to_numpy(self._frames[: count * self.n_envs]),
-            "age": self._age[: count * self.n_envs],
-            "whole_at": list(self._whole),
-            "whole": np.array(list(self._whole.values())),
-            "last": self._last,
-            "next_age": self._next_age,
-        }
+        ring = {"frames": to_numpy(self._frames[: count * self.n_envs]), "age": self._age[: count * self.n_envs]}
+        beside = {"whole_at": list(self._whole), "whole": np.array(list(self._whole.values()))}
+        return {**ring, **beside, "last": self._last, "next_age": self._next_age}
 
     def load_state_dict(self, state: State) -> None:
         self._frames[: len(state["frames"])] = self.native(state["frames"])

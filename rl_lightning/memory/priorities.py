@@ -37,7 +37,6 @@ class SumTree:
         self.priorities = self._tree[leaves : leaves + size]
 
     def assign(self, slots: np.ndarray, priorities: np.ndarray) -> None:
-        """Set the priorities of some slots."""
         _assign(self._tree, slots, priorities.astype(np.float64, copy=False))
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:

@@ -42,7 +42,6 @@ class Memory(Part):
         self.clear()
 
     def clear(self) -> None:
-        """Forget all transitions."""
         self.count, self._fields, self._observations = 0, {}, {}
 
     def nbytes(self, step: Batch) -> int:
@@ -54,7 +53,6 @@ class Memory(Part):
 
     @property
     def filled(self) -> int:
-        """The number of slots in use."""
         return min(self.count, self.rows) * self.n_envs
 
     def __len__(self) -> int:
@@ -114,13 +112,10 @@ class Memory(Part):
 
     def state_dict(self) -> State:
         """The contents, as views of the filled part."""
-        return {
-            **self._layout(),
-            "count": self.count,
-            "example": dict(self.latest(1).map(to_numpy)) if self.count else None,
-            "fields": {name: array[: self.filled] for name, array in self._fields.items()},
-            "observations": {key: store.state_dict(self.count) for key, store in self._observations.items()},
-        }
+        example = dict(self.latest(1).map(to_numpy)) if self.count else None
+        fields = {name: array[: self.filled] for name, array in self._fields.items()}
+        stores = {key: store.state_dict(self.count) for key, store in self._observations.items()}
+        return self._layout() | {"count": self.count, "example": example, "fields": fields, "observations": stores}
 
     def require_same_layout(self, state: State) -> None:
         """Refuse the state of a memory of another size or shape."""

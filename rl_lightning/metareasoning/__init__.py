@@ -10,25 +10,7 @@ from rl_lightning.metareasoning.search import LearnedSearch, PriorityPolicy
 from rl_lightning.metareasoning.simulation import exact_value, q_error, simulate
 from rl_lightning.metareasoning.solver import OptimalExpert, solve
 
-__all__ = [
-    "BMPS",
-    "BMPSPolicy",
-    "BlinkeredPolicy",
-    "FullDeliberationPolicy",
-    "LearnedSearch",
-    "MaxQPolicy",
-    "MetaGreedyPolicy",
-    "OptimalExpert",
-    "PreferencePolicy",
-    "PriorityPolicy",
-    "compare_people",
-    "exact_value",
-    "features",
-    "q_error",
-    "read_clicks",
-    "read_rollouts",
-    "regress",
-    "simulate",
-    "solve",
-    "write_rollouts",
-]
+__all__ = ["BMPS", "BMPSPolicy", "LearnedSearch", "MaxQPolicy", "PreferencePolicy", "PriorityPolicy"]
+__all__ += ["BlinkeredPolicy", "FullDeliberationPolicy", "MetaGreedyPolicy", "OptimalExpert"]
+__all__ += ["exact_value", "features", "q_error", "simulate", "solve"]
+__all__ += ["compare_people", "read_clicks", "read_rollouts", "regress", "write_rollouts"]

@@ -14,8 +14,7 @@ from lightning.pytorch import Trainer
 
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.agent import Agent
-from rl_lightning.core.collect.collector import Collector, Episode
-from rl_lightning.core.collect.environments import EnvChoice, EnvSource
+from rl_lightning.core.collect import Collector, EnvSource, Episode
 from rl_lightning.core.collect.evaluation import isolated_randomness
 from rl_lightning.envs.deliberation.arms import Bandit, Stopping
 from rl_lightning.envs.deliberation.env import BeliefEnv, belief_env
@@ -24,7 +23,7 @@ from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.metareasoning import simulation
 from rl_lightning.metareasoning.policies import INFORMATION, PATH, THETA, LinearPolicy
-from rl_lightning.settings import Count, Fraction, Unsaved, Whole
+from rl_lightning.settings import Count, EnvChoice, Fraction, Unsaved, Whole
 from rl_lightning.state import State
 
 _FIRST_INSTANCE_SEED = 2**32  # above those of evaluations

@@ -93,9 +93,6 @@ def compare_people(env: gym.Env, trials: Sequence[Trial]) -> dict[str, float]:
     q = {belief: solution.q(belief) for belief in dict(pairs)}
     regret = np.array([max(q[belief].values()) - q[belief][action] for belief, action in pairs])
     scores = [trial.score for trial in trials if trial.score is not None]
-    return {
-        "optimal": solution.value,
-        "score": float(np.mean(scores)) if scores else math.nan,
-        "expected": solution.value - float(regret.sum()) / len(trials),
-        "optimal_choices": float((regret < 1e-9).mean()),
-    }
+    score, expected = float(np.mean(scores)) if scores else math.nan, solution.value - float(regret.sum()) / len(trials)
+    share = float((regret < 1e-9).mean())
+    return {"optimal": solution.value, "score": score, "expected": expected, "optimal_choices": share}

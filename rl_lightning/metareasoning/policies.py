@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rl_lightning import batch, checks
+from rl_lightning import checks
+from rl_lightning.batch import Mask, Observation, Rng, only_leaf
 from rl_lightning.envs.deliberation.env import belief_env
 from rl_lightning.envs.deliberation.problem import Problem
 from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.errors import SettingError, suggest
 from rl_lightning.metareasoning.information import information
 from rl_lightning.metareasoning.tree_information import best_paths
+from rl_lightning.networks import Policy
 from rl_lightning.networks.heads import epsilon_random
-from rl_lightning.networks.policy import Policy
 from rl_lightning.settings import Fraction, NonNegative, checked
 
 TIE = 1e-9
@@ -26,7 +27,7 @@ THETA = ("cost", *INFORMATION, "stop_value")
 _WEIGHTS = (*THETA, *PATH, "stop_bias", "stop_scale")
 
 
-def best_action(scores: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+def best_action(scores: np.ndarray, rng: Rng) -> np.ndarray:
     """The last action wins a tie. Among others the lowest does, or with `rng` any."""
     tied = scores >= scores.max(1, keepdims=True) - TIE
     first = (tied if rng is None else tied * (1 + rng.random(tied.shape))).argmax(1)
@@ -47,10 +48,8 @@ class ScoringPolicy(Policy):
         """[batch, actions]. Those of illegal actions are ignored."""
         raise NotImplementedError
 
-    def choose(
-        self, observation: batch.Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
-        beliefs = batch.only_leaf(observation)
+    def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
+        beliefs = only_leaf(observation)
         legal = self.problem.legal(beliefs) if action_mask is None else action_mask
         scores = np.where(legal, self.scores(beliefs), -np.inf)
         if rng is not None and self.temperature:

@@ -17,7 +17,7 @@ from rl_lightning.batch import Batch
 from rl_lightning.envs.deliberation.env import BeliefEnv, belief_env
 from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
 from rl_lightning.errors import SettingError
-from rl_lightning.files import check_output, replacing
+from rl_lightning.files import FilePath, check_output, replacing
 from rl_lightning.metareasoning import simulation
 from rl_lightning.metareasoning.information import information
 from rl_lightning.metareasoning.policies import INFORMATION
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _NUMBERS = ("step", "action", "return_to_go", "is_stop", "stop_value", *INFORMATION, "cost")
-_Path = str | os.PathLike[str]
+_Path = FilePath
 
 
 def write_rollouts(

@@ -9,14 +9,13 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rl_lightning.batch import Batch, Tree, named_leaves
+from rl_lightning.batch import Batch, Mask, Observation, Rng, named_leaves
 from rl_lightning.core.bases.agent import Agent
-from rl_lightning.core.collect.collector import Collector
-from rl_lightning.core.collect.environments import EnvChoice, EnvFacts
+from rl_lightning.core.collect import Collector, EnvFacts
 from rl_lightning.errors import SettingError
 from rl_lightning.metareasoning.policies import best_action
-from rl_lightning.networks.policy import Policy
-from rl_lightning.settings import Count, Number, Positive, checked
+from rl_lightning.networks import Policy
+from rl_lightning.settings import Count, EnvChoice, Number, Positive, checked
 from rl_lightning.state import State
 
 _PRIOR_MEAN = np.array([1.0, 0.0])  # uniform-cost search
@@ -39,9 +38,7 @@ class PriorityPolicy(Policy):
         super().__init__(space, env.action_space)
         self.register_buffer("weights", torch.tensor([return_weight, distance_weight], dtype=torch.float64))
 
-    def choose(
-        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
         if action_mask is None:
             raise SettingError('A search policy needs action_mask=info["action_mask"] to tell nodes from empty rows.')
         seen = named_leaves(observation)
@@ -117,9 +114,8 @@ class LearnedSearch(Agent):
         if batch.searches:
             self.data = np.vstack([self.data, *batch.searches])[-self.buffer_size :]
             inputs, returns, precision = self.data[:, :2], self.data[:, 2], self.prior_precision
-            mean = np.linalg.solve(
-                inputs.T @ inputs + precision * np.eye(2), inputs.T @ returns + precision * _PRIOR_MEAN
-            )
+            gram = inputs.T @ inputs + precision * np.eye(2)
+            mean = np.linalg.solve(gram, inputs.T @ returns + precision * _PRIOR_MEAN)
             self.policy.weights.copy_(torch.from_numpy(mean))
         for name, weight in zip(("return", "distance"), self.policy.weights.tolist(), strict=True):
             self.record(f"train/weights/{name}", weight)

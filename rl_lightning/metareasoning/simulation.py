@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch
+from rl_lightning.batch import Batch, Rng
 from rl_lightning.core.bases.agent import Agent
-from rl_lightning.core.collect.environments import EnvFacts
+from rl_lightning.core.collect import EnvFacts
 from rl_lightning.core.data.experts import expert_policy
 from rl_lightning.envs.deliberation.env import belief_env
 from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
 from rl_lightning.errors import SettingError
 from rl_lightning.metareasoning.policies import MaxQPolicy, ScoringPolicy
-from rl_lightning.networks.policy import Policy
+from rl_lightning.networks import Policy
 
 PolicyLike = Policy | Agent | str | os.PathLike[str] | Callable[..., ArrayLike]
 MAX_BELIEFS = 5_000_000
@@ -37,12 +37,9 @@ class Played(NamedTuple):
 
 
 def policy_for(env: gym.Env, given: PolicyLike) -> Policy:
-    """The policy of whatever can be an expert."""
     policy = expert_policy(given, EnvFacts(env.observation_space, env.action_space))
     if policy.history is not None:
-        raise SettingError(
-            "A belief holds all that was seen, and recurrent policies cannot be simulated. Use evaluate."
-        )
+        raise SettingError("A belief holds all that was seen, so recurrent policies cannot be simulated. Use evaluate.")
     return policy
 
 
@@ -51,7 +48,7 @@ def play(
     policy: Policy,
     beliefs: np.ndarray,
     instances: np.ndarray,
-    rng: np.random.Generator | None,
+    rng: Rng,
     first_actions: np.ndarray | None = None,
     keep_steps: bool = False,
 ) -> Played:
@@ -140,9 +137,7 @@ def exact_value(
         beliefs, action = beliefs[continues], action[continues]
         chances = chance[continues, None] * problem.chances(beliefs, action)
         if (seen := seen + int(np.count_nonzero(chances))) > max_beliefs:
-            raise TooManyBeliefs(
-                f"The policy reaches over {max_beliefs:,} beliefs. Use simulate, or raise max_beliefs."
-            )
+            raise TooManyBeliefs(f"The policy reaches over {max_beliefs:,} beliefs. Use simulate or raise max_beliefs.")
         rows, outcomes = chances.nonzero()
         beliefs, where = distinct(problem.after(beliefs[rows], action[rows], outcomes))
         chance = np.bincount(where, chances[rows, outcomes])

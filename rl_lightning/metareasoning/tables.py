@@ -65,9 +65,8 @@ def _rows(lines: list[str], first: int, header: list[str], separator: str, path:
         for cells in reader:
             line, cells = first + 1 + reader.line_num, [cell.strip() for cell in cells]
             if any(cells[len(header) :]):
-                raise SettingError(
-                    f"{path}, line {line}: {len(cells)} cells for {len(header)} columns. Put lists in quotes."
-                )
+                found = f"{len(cells)} cells for {len(header)} columns"
+                raise SettingError(f"{path}, line {line}: {found}. Put lists in quotes.")
             if any(cells) and [_name(cell.lstrip("\ufeff")) for cell in cells] != header:  # as in joined files
                 yield line, dict(zip(header, cells + [""] * len(header), strict=False))
     except csv.Error as error:

@@ -12,18 +12,5 @@ from rl_lightning.networks.heads import (
 )
 from rl_lightning.networks.policy import NetworkPolicy, Policy
 
-__all__ = [
-    "CNN",
-    "MLP",
-    "CategoricalHead",
-    "CenteredView",
-    "DeterministicHead",
-    "GaussianHead",
-    "GreedyHead",
-    "Head",
-    "NetworkPolicy",
-    "PerKey",
-    "Policy",
-    "Recurrent",
-    "SquashedGaussianHead",
-]
+__all__ = ["CNN", "MLP", "CenteredView", "NetworkPolicy", "PerKey", "Policy", "Recurrent"]
+__all__ += ["CategoricalHead", "DeterministicHead", "GaussianHead", "GreedyHead", "Head", "SquashedGaussianHead"]

@@ -13,9 +13,8 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from rl_lightning.batch import Mask
 from rl_lightning.errors import SettingError
-
-Mask = np.ndarray | None  # true for each legal action; `None` if all are legal
 
 
 class Actions(ABC):
@@ -41,14 +40,12 @@ class Actions(ABC):
 
     @property
     def discrete(self) -> "DiscreteActions":
-        """These actions, for what needs them to be discrete."""
         if not isinstance(self, DiscreteActions):
             raise SettingError(f"An action mask, or a value for each action, needs discrete actions, not {self.space}.")
         return self
 
     @property
     def continuous(self) -> "ContinuousActions":
-        """These actions, for what needs them to be continuous."""
         if not isinstance(self, ContinuousActions):
             raise SettingError(f"A Gaussian or deterministic policy, or a Q-critic, needs a Box, not {self.space}.")
         return self
@@ -105,10 +102,8 @@ class DiscreteActions(Actions):
         flat = _flatten(raw)
         options = int(self.sizes.sum())
         if flat.size != n * options:
-            raise SettingError(
-                f"The action mask has {flat.size} entries for {n} observation(s), "
-                f"but {self.space} needs {options} for each."
-            )
+            needed = f"{self.space} needs {options} for each"
+            raise SettingError(f"The action mask has {flat.size} entries for {n} observation(s), but {needed}.")
         mask = np.zeros((n, *self.exists.shape), bool)
         mask[:, self.exists] = flat.reshape(n, options)
         return mask
@@ -166,7 +161,6 @@ class ContinuousActions(Actions):
 
 
 def actions_of(space: spaces.Space) -> Actions:
-    """The converter for an action space."""
     if isinstance(space, spaces.Box):
         return ContinuousActions(space)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):

@@ -7,7 +7,7 @@ observations, [batch, history, ...].
 import copy
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import torch
 from gymnasium import spaces
@@ -20,14 +20,9 @@ from rl_lightning.networks.preprocessing import Image
 from rl_lightning.settings import Count, Widths, checked
 
 EncoderFactory = Callable[[spaces.Space], nn.Module]
-ACTIVATIONS: dict[str, type[nn.Module]] = {
-    "relu": nn.ReLU,
-    "tanh": nn.Tanh,
-    "elu": nn.ELU,
-    "gelu": nn.GELU,
-    "silu": nn.SiLU,
-    "leaky_relu": nn.LeakyReLU,
-}
+ActivationName = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
+_LAYERS = nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.SiLU, nn.LeakyReLU
+ACTIVATIONS: dict[str, type[nn.Module]] = dict(zip(get_args(ActivationName), _LAYERS, strict=True))
 
 
 @checks.Rule
@@ -36,7 +31,7 @@ def activation_name(name: str, value: str | type[nn.Module]) -> str:
     return checks.one_of(*ACTIVATIONS)(name, next((key for key in ACTIVATIONS if ACTIVATIONS[key] is value), value))
 
 
-Activation = Annotated[Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"], activation_name]
+Activation = Annotated[ActivationName, activation_name]
 
 
 def hidden_layers(width: int, net_arch: list[int], activation: str) -> tuple[list[nn.Module], int]:

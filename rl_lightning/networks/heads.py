@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rl_lightning.batch import Mask, Rng
 from rl_lightning.functional import mask_logits
-from rl_lightning.networks.actions import Actions, Mask
+from rl_lightning.networks.actions import Actions
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -26,7 +27,7 @@ class Head(nn.Module):
         """The deterministic action."""
         raise NotImplementedError
 
-    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
         """A sampled action, or without `rng` the deterministic one."""
         raise NotImplementedError
 
@@ -47,7 +48,7 @@ class GreedyHead(Head):
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return mask_logits(outputs, action_mask).argmax(-1)
 
-    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
         best = (outputs if action_mask is None else np.where(action_mask, outputs, -np.inf)).argmax(-1)
         return best if rng is None else epsilon_random(best, self.epsilon, self.actions, rng, action_mask)
 
@@ -82,7 +83,7 @@ class CategoricalHead(Head):
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return self._logits(outputs, action_mask).argmax(-1)
 
-    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
         logits = outputs if len(self.shape) == 1 else outputs.reshape(-1, *self.shape)
         if rng is not None:
             logits = logits + rng.gumbel(size=logits.shape)  # the largest is then a draw from the softmax
@@ -112,7 +113,7 @@ class GaussianHead(Head):
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return outputs.tanh() if self.squash else outputs
 
-    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
         mean = np.tanh(outputs) if self.squash else outputs
         if rng is None:
             return mean
@@ -139,7 +140,7 @@ class SquashedGaussianHead(Head):
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return outputs[:, : self.size // 2].tanh()
 
-    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
         mean, log_std = outputs[:, : self.size // 2], outputs[:, self.size // 2 :]
         if rng is None:
             return np.tanh(mean)
@@ -165,5 +166,5 @@ class DeterministicHead(Head):
     def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
         return outputs.tanh() if self.squash else outputs
 
-    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
         return np.tanh(outputs) if self.squash else outputs

@@ -42,7 +42,6 @@ class Dueling(nn.Linear):
 def mlp(
     width: int, net_arch: list[int], outputs: int, activation: str = "relu", last: type[nn.Linear] = nn.Linear
 ) -> nn.Sequential:
-    """Hidden layers and an output layer."""
     layers, width = hidden_layers(width, net_arch, activation)
     return nn.Sequential(*layers, last(width, outputs))
 

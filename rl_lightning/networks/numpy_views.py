@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from rl_lightning.batch import Tree
+from rl_lightning.batch import Observation
 from rl_lightning.networks.encoders import MLP, PerKey
 from rl_lightning.networks.models import Dueling, Features, Network
 from rl_lightning.networks.moments import Standardizer
@@ -37,7 +37,7 @@ def numpy_forward(*modules: nn.Module) -> tuple[Step, int] | None:
 
 
 def _chain(steps: list[Step]) -> Step:
-    def forward(value: Tree[np.ndarray]) -> Tree[np.ndarray]:
+    def forward(value: Observation) -> Observation:
         for step in steps:
             value = step(value)
         return value

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_lightning.batch import Array, Tree, map_leaves, named_leaves
+from rl_lightning.batch import Array, Observation, Tree, map_leaves, named_leaves
 from rl_lightning.errors import SettingError
 
 LeafSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
@@ -49,16 +49,14 @@ class Observations:
         self.nested = isinstance(space, spaces.Dict | spaces.Tuple)
         self._dtypes = {k: np.float32 if v.dtype.kind == "f" else v.dtype for k, v in self.leaves.items()}
 
-    def convert(self, raw: Any) -> Tree[np.ndarray]:
+    def convert(self, raw: Any) -> Observation:
         """A copy of one raw observation, or of a batch of them, in the library's form."""
         if not self.nested:
             return np.array(raw, self._dtypes[""])
-        return {
-            key: np.array(functools.reduce(operator.getitem, path, raw), self._dtypes[key])
-            for key, path in self._paths.items()
-        }
+        entries = {key: functools.reduce(operator.getitem, path, raw) for key, path in self._paths.items()}
+        return {key: np.array(entry, self._dtypes[key]) for key, entry in entries.items()}
 
-    def restore(self, converted: Tree[np.ndarray]) -> Any:
+    def restore(self, converted: Observation) -> Any:
         """The inverse of `convert`: as the environment nests and types it."""
 
         def build(space: spaces.Space, path: _Path) -> Any:
@@ -71,7 +69,7 @@ class Observations:
 
         return build(self.space, ())
 
-    def checked(self, batch: Tree[np.ndarray], name: str) -> Tree[np.ndarray]:
+    def checked(self, batch: Observation, name: str) -> Observation:
         """A batch that already has the library's keys, in its dtypes. Errors call it `name`."""
         given = named_leaves(batch)
         if given.keys() != self.leaves.keys():
@@ -87,7 +85,7 @@ class Observations:
         arrays = {key: given[key].astype(self._dtypes[key], copy=False) for key in self.leaves}
         return arrays if self.nested else arrays[""]
 
-    def convert_checked(self, raw: Any) -> tuple[Tree[np.ndarray], bool]:
+    def convert_checked(self, raw: Any) -> tuple[Observation, bool]:
         """What a user passed, as a batch, and whether it already was one."""
         try:
             kind = dict if isinstance(self.space, spaces.Dict) else tuple
@@ -102,9 +100,8 @@ class Observations:
             array, where = named_leaves(converted)[key], f" at key {key!r}" if self.nested else ""
             extra = array.ndim - len(leaf.shape)
             if extra not in (0, 1) or array.shape[extra:] != leaf.shape:
-                raise SettingError(
-                    f"The observation{where} has shape {array.shape}. Expected {leaf.shape}, or a batch of those."
-                )
+                expected = f"Expected {leaf.shape}, or a batch of those."
+                raise SettingError(f"The observation{where} has shape {array.shape}. {expected}")
             if not np.isfinite(array).all():
                 raise SettingError(f"The observation{where} is not finite: {array!r:.200}.")
             if _outside(array, leaf):
@@ -115,7 +112,7 @@ class Observations:
         batched = batch_shapes != {()}
         return converted if batched else map_leaves(lambda array: array[None], converted), batched
 
-    def zeros(self, *leading: int) -> Tree[np.ndarray]:
+    def zeros(self, *leading: int) -> Observation:
         """A placeholder with the right shapes and dtypes."""
         arrays = {key: np.zeros((*leading, *leaf.shape), self._dtypes[key]) for key, leaf in self.leaves.items()}
         return arrays if self.nested else arrays[""]
@@ -126,14 +123,14 @@ def newest(observation: Tree[Array], history: int | None) -> Tree[Array]:
     return observation if history is None else map_leaves(lambda window: window[:, -1], observation)
 
 
-def start_window(observation: Tree[np.ndarray], length: int) -> Tree[np.ndarray]:
+def start_window(observation: Observation, length: int) -> Observation:
     """[batch, length, ...]: the window at an episode's start repeats its first observation."""
     return map_leaves(lambda array: np.repeat(array[:, None], length, axis=1), observation)
 
 
 def advance_window(
-    window: Tree[np.ndarray], observation: Tree[np.ndarray], episode_start: np.ndarray | None = None
-) -> Tree[np.ndarray]:
+    window: Observation, observation: Observation, episode_start: np.ndarray | None = None
+) -> Observation:
     """A new window that ends with `observation`, and begins anew in the rows where an episode starts."""
 
     def advance(old: np.ndarray, frame: np.ndarray) -> np.ndarray:

@@ -10,9 +10,9 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from rl_lightning.batch import Tree, batch_size, map_leaves, to_tensor
+from rl_lightning.batch import Mask, Observation, Rng, Tree, batch_size, map_leaves, to_tensor
 from rl_lightning.errors import SettingError
-from rl_lightning.networks.actions import Mask, actions_of
+from rl_lightning.networks.actions import actions_of
 from rl_lightning.networks.heads import Head, SquashedGaussianHead
 from rl_lightning.networks.models import Network
 from rl_lightning.networks.numpy_views import Step, numpy_forward
@@ -22,7 +22,7 @@ from rl_lightning.state import State
 
 
 def outputs_for_acting(
-    forward: Callable[[Tree[Tensor]], Tensor], network: nn.Module, observation: Tree[np.ndarray]
+    forward: Callable[[Tree[Tensor]], Tensor], network: nn.Module, observation: Observation
 ) -> np.ndarray:
     """`forward` of stored observations: in full precision, without gradients, and with `network` in evaluation mode."""
     device = next(network.parameters()).device
@@ -62,10 +62,10 @@ class Policy(nn.Module):
         super().__init__()
         self.observations, self.actions = Observations(observation_space), actions_of(action_space)
         self.history = history
-        self._window: Tree[np.ndarray] | None = None
+        self._window: Observation | None = None
         self._rng = np.random.default_rng(torch.initial_seed())
 
-    def choose(self, observation: Tree[np.ndarray], action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
         """A batch of actions, all in the library's own form: sampled, or without `rng` deterministic."""
         raise NotImplementedError
 
@@ -165,7 +165,7 @@ class NetworkPolicy(Policy):
         """The network's outputs for a batch of stored observations."""
         return self.network(self.preprocess(observation))
 
-    def choose(self, observation: Tree[np.ndarray], action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
         if self._shortcut is not None:
             forward, choose, largest = self._shortcut
             if batch_size(observation) <= largest:

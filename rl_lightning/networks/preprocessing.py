@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import Tree, named_leaves, only_leaf
+from rl_lightning.batch import Observation, Tree, named_leaves, only_leaf
 from rl_lightning.networks.moments import CLIP, Standardizer
 from rl_lightning.networks.observations import LeafSpace, Observations
 
@@ -120,7 +120,7 @@ class Preprocessor(nn.Module):
             return {key: step(named_leaves(observation)[key]) for key, step in zip(self.keys, self.steps, strict=True)}
         return self.steps[0](observation)
 
-    def update(self, observations: Tree[np.ndarray], total: Callable[[np.ndarray], np.ndarray]) -> None:
+    def update(self, observations: Observation, total: Callable[[np.ndarray], np.ndarray]) -> None:
         """Add a batch of observations to the running statistics."""
         for key, step in zip(self.keys, self.steps, strict=True):
             if isinstance(step, Values | Pixels) and step.standardizer is not None:

@@ -36,13 +36,9 @@ class AIRL(OnlineReward):
         return nn.ModuleDict({"state": self.state, "code": self.code, "g": self.g, "h": self.h})
 
     def inputs(self, steps: Batch) -> Batch:
-        return Batch(
-            state=self.state(self.newest(steps.observation)),
-            code=self.code(steps.action),
-            next_state=self.state(self.newest(steps.next_observation)),
-            terminated=steps.terminated,
-            log_prob=self.agent.evaluate_actions(steps)[0],
-        )
+        state, following = (self.state(self.newest(each)) for each in (steps.observation, steps.next_observation))
+        code, log_prob = self.code(steps.action), self.agent.evaluate_actions(steps)[0]
+        return Batch(state=state, code=code, next_state=following, terminated=steps.terminated, log_prob=log_prob)
 
     def f(self, inputs: Batch) -> Tensor:
         """The shaped reward, [batch]."""

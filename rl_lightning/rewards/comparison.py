@@ -7,7 +7,7 @@ from typing import Any
 
 from rl_lightning import checks
 from rl_lightning.core.bases.agent import load
-from rl_lightning.core.collect.evaluation import require_same_spaces
+from rl_lightning.core.collect import require_same_spaces
 from rl_lightning.errors import CheckpointError
 from rl_lightning.rewards import formulas, validation
 from rl_lightning.rewards.offline_gan import OfflineGAN

@@ -5,23 +5,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rl_lightning import settings
 from rl_lightning.batch import Batch
 from rl_lightning.networks.models import mlp
 from rl_lightning.rewards.inputs import ActionCode, StateVector
 from rl_lightning.rewards.online import OnlineReward
-from rl_lightning.settings import Positive, Widths
+from rl_lightning.settings import Widths
 
 
 class GAIL(OnlineReward):
     """A discriminator over raw states and actions. The paper's reward is the transform "neg_log_one_minus_d"."""
 
-    def __init__(self, *, net_arch: Widths | None = None, max_grad_norm: Positive | None = 3.0, **kwargs: Any) -> None:
+    @settings.with_defaults(OnlineReward, max_grad_norm=3.0)
+    def __init__(self, *, net_arch: Widths | None = None, **kwargs: Any) -> None:
         """
         Args:
             net_arch: Widths of the discriminator's hidden layers. Default: [100].
-            max_grad_norm: Clips the norm of the discriminator's gradient.
         """
-        super().__init__(max_grad_norm=max_grad_norm, **kwargs)
+        super().__init__(**kwargs)
         self.net_arch = [100] if net_arch is None else net_arch
 
     def build_networks(self) -> nn.Module:

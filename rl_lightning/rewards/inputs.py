@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import Tree, named_leaves
-from rl_lightning.networks.actions import Actions, DiscreteActions, Mask
+from rl_lightning.batch import Mask, Tree, named_leaves
+from rl_lightning.networks.actions import Actions, DiscreteActions
 from rl_lightning.networks.moments import CLIP
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.preprocessing import Preprocessor

@@ -8,16 +8,15 @@ import torch.nn.functional as F
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning import checks
+from rl_lightning import checks, settings
 from rl_lightning.batch import Batch
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.errors import SettingError
 from rl_lightning.networks.models import mlp
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Combination
 from rl_lightning.rewards.offline_gan import OfflineGAN
 from rl_lightning.rewards.scorers import LATENT
-from rl_lightning.settings import Count, Fraction, Rate, Whole
+from rl_lightning.settings import EnvChoice
 from rl_lightning.state import State
 
 
@@ -32,41 +31,22 @@ class MultiLevelGAN(OfflineGAN):
 
     decoders: nn.ModuleList
 
+    @settings.with_defaults(OfflineGAN, total_timesteps=224_000, encoder_timesteps=96_000)
+    @settings.with_defaults(OfflineGAN, learning_rate=1e-3, random_action_share=1.0, dropout=0.0)
     def __init__(
         self,
         env: EnvChoice | None = None,
         *,
         action_labels: list[list[int]] | None = None,
         combination: Combination = "das",
-        total_timesteps: Count = 224_000,
-        encoder_timesteps: Whole = 96_000,
-        learning_rate: Rate = 1e-3,
-        random_action_share: Fraction = 1.0,
-        dropout: Fraction = 0.0,
         **kwargs: Any,
     ) -> None:
         """
         Args:
             action_labels: Each action's class at each level, coarsest first. Default: the environment's.
             combination: How the levels' scores become one: "das", "hard_update", "product", or a level's index.
-            total_timesteps: The budget of both stages, in demonstrated steps learned from.
-            encoder_timesteps: How many of them train the state encoders, which are then frozen.
-            learning_rate: Of the discriminators and any generator: a number, or [start, end] over the budget.
-            random_action_share: The share of fake batches that are real states with random actions. A generator
-                makes the others.
-            dropout: In the discriminators.
         """
-        super().__init__(
-            env,
-            encoder="autoencoder",
-            action_code="one_hot",
-            total_timesteps=total_timesteps,
-            encoder_timesteps=encoder_timesteps,
-            learning_rate=learning_rate,
-            random_action_share=random_action_share,
-            dropout=dropout,
-            **kwargs,
-        )
+        super().__init__(env, encoder="autoencoder", action_code="one_hot", **kwargs)
         self.action_labels, self.combination = action_labels, combination
 
     def _labels(self) -> np.ndarray:

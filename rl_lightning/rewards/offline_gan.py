@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from rl_lightning import checks, settings
 from rl_lightning.batch import Batch, batch_size
 from rl_lightning.core.bases.fixed_data import FixedDataAgent
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations
 from rl_lightning.core.update.optimizers import Optimization
 from rl_lightning.errors import SettingError
@@ -24,7 +23,7 @@ from rl_lightning.rewards.formulas import AdversarialLoss, Combination
 from rl_lightning.rewards.inputs import binary_code, clip_weights, random_actions
 from rl_lightning.rewards.online import GAN_ADAM
 from rl_lightning.rewards.scorers import LATENT, Scorer, build_scorer
-from rl_lightning.settings import Count, Fraction, Positive, Rate, Settings, Whole
+from rl_lightning.settings import Count, EnvChoice, Fraction, Positive, Rate, Settings, Whole
 from rl_lightning.state import State
 
 _WASSERSTEIN_LIMIT, _CRITIC_STEPS = 0.03, 3
@@ -81,14 +80,8 @@ class OfflineGAN(FixedDataAgent):
             eval_demonstrations: Evaluate on these, and hold nothing out.
             test_demonstrations: What `test` scores. Default: those of evaluation.
         """
-        super().__init__(
-            env,
-            total_timesteps=total_timesteps,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            eval_episodes=eval_episodes,
-            **kwargs,
-        )
+        kwargs.update(total_timesteps=total_timesteps, batch_size=batch_size, eval_episodes=eval_episodes)
+        super().__init__(env, learning_rate=learning_rate, **kwargs)
         known = settings.defaults(FixedDataAgent)
         if unused := [name for name in _UNUSED if name in kwargs and kwargs[name] != known[name]]:
             raise SettingError(f"{type(self).__name__} has no use for {unused[0]}. Leave it out.", unused[0])

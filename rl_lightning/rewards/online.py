@@ -117,7 +117,6 @@ class OnlineReward(LearnedReward):
         return formulas.probability(self.logits(inputs))
 
     def take_step(self, batch: Batch) -> None:
-        """One update."""
         self.update(batch)
 
     # The cycle.

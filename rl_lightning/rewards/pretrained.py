@@ -5,10 +5,10 @@ from typing import Any, Self
 
 from torch import Tensor, nn
 
-from rl_lightning import checks
+from rl_lightning import checks, settings
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.learned_reward import LearnedReward
-from rl_lightning.core.collect.evaluation import require_same_spaces
+from rl_lightning.core.collect import require_same_spaces
 from rl_lightning.core.store import checkpoints, records
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.rewards import formulas
@@ -16,7 +16,7 @@ from rl_lightning.rewards.formulas import Combination, Transform
 from rl_lightning.rewards.offline_gan import OfflineGAN
 from rl_lightning.rewards.online import OnlineReward, warn_of_one_sign
 from rl_lightning.rewards.scorers import Scorer, build_scorer
-from rl_lightning.settings import Count, Positive, Settings, Whole
+from rl_lightning.settings import Settings, Whole
 from rl_lightning.state import State
 
 
@@ -55,9 +55,7 @@ class _Pretrained(LearnedReward):
     def _read(self) -> Scorer:
         model = self._model
         if model is None:
-            raise SettingError(
-                f"{type(self).__name__} needs a model: the checkpoint of an OfflineGAN or MultiLevelGAN."
-            )
+            raise SettingError(f"{type(self).__name__} needs a model: an OfflineGAN's or MultiLevelGAN's checkpoint.")
         if isinstance(model, OfflineGAN):
             name, facts, steps, structure = "The reward model", model.facts, model.num_timesteps, model.structure()
             weights = model.policy.state_dict()
@@ -119,23 +117,14 @@ class FrozenReward(_Pretrained):
 class FineTunedReward(_Pretrained, OnlineReward):
     """An offline model whose discriminator keeps learning against the policy. Its encoder stays frozen."""
 
-    def __init__(
-        self,
-        model: Any = None,
-        *,
-        combination: Combination | None = None,
-        n_epochs: Count = 4,
-        max_grad_value: Positive | None = 0.5,
-        **kwargs: Any,
-    ) -> None:
+    @settings.with_defaults(OnlineReward, n_epochs=4, max_grad_value=0.5)
+    def __init__(self, model: Any = None, *, combination: Combination | None = None, **kwargs: Any) -> None:
         """
         Args:
             model: The checkpoint of an OfflineGAN or a MultiLevelGAN, or such a model itself.
             combination: Of a multi-level model's levels. Default: the model's own.
-            n_epochs: The discriminator's passes for each rollout.
-            max_grad_value: Clips each entry of the discriminator's gradient.
         """
-        super().__init__(n_epochs=n_epochs, max_grad_value=max_grad_value, **kwargs)
+        super().__init__(**kwargs)
         self._choose(model, combination)
 
     def build_networks(self) -> nn.Module:

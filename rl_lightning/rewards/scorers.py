@@ -10,11 +10,10 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch, Tree, batch_size
+from rl_lightning.batch import Batch, Mask, Observation, Rng, Tree, batch_size
 from rl_lightning.errors import SettingError
-from rl_lightning.networks.actions import Mask
+from rl_lightning.networks import Policy
 from rl_lightning.networks.models import mlp
-from rl_lightning.networks.policy import Policy
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Combination
 from rl_lightning.rewards.inputs import ActionCode, StateVector
@@ -40,7 +39,6 @@ class Scorer(Policy):
         self.code = ActionCode(self.actions, structure["action_table"])
 
     def encode(self, state: Tensor, dropout: float = 0.0) -> Tensor:
-        """The embedding of a state vector."""
         raise NotImplementedError
 
     def logits(self, embedding: Tensor, code: Tensor, dropout: float = 0.0) -> Tensor:
@@ -64,16 +62,14 @@ class Scorer(Policy):
         scores = formulas.probability(self.logits(self.embed(observation), self.code(action)))
         return formulas.combined(scores, self.checked(combination))
 
-    def score(
-        self, observation: Tree[np.ndarray], action: np.ndarray, combination: Combination | None = None
-    ) -> np.ndarray:
+    def score(self, observation: Observation, action: np.ndarray, combination: Combination | None = None) -> np.ndarray:
         """D for arrays in the library's own form."""
         device, pairs = self.preprocess.binary.device, Batch(observation=observation, action=action)
         chunks = (pairs.take(slice(i, i + 2048)).to(device) for i in range(0, len(action), 2048))
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             return torch.cat([self(chunk.observation, chunk.action, combination) for chunk in chunks]).numpy()
 
-    def choose(self, observation: Tree[np.ndarray], action_mask: Mask, rng: np.random.Generator | None) -> np.ndarray:
+    def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
         given, chosen = Batch(observation=observation), []
         for i in range(batch_size(observation)):
             mask = None if action_mask is None else action_mask[i]

@@ -43,21 +43,13 @@ class Scores(NamedTuple):
     def figures(self) -> dict[str, float]:
         """All but `auc_shuffled` set the demonstrated actions against the random ones. The threshold is 0.5."""
         n, hits, false_alarms = len(self.expert), int((self.expert >= 0.5).sum()), int((self.random >= 0.5).sum())
-        return {
-            "auc": auc(self.expert, self.random),
-            "auc_shuffled": auc(self.expert, self.shuffled),
-            "mean_expert": float(self.expert.mean()),
-            "mean_random": float(self.random.mean()),
-            "js_divergence": js_divergence(self.expert, self.random),
-            "accuracy": (hits + n - false_alarms) / (2 * n),
-            "precision": hits / max(hits + false_alarms, 1),
-            "recall": hits / n,
-            "f1": 2 * hits / (n + hits + false_alarms),
-            "true_positives": float(hits),
-            "false_negatives": float(n - hits),
-            "false_positives": float(false_alarms),
-            "true_negatives": float(n - false_alarms),
-        }
+        ranks = {"auc": auc(self.expert, self.random), "auc_shuffled": auc(self.expert, self.shuffled)}
+        means = {"mean_expert": float(self.expert.mean()), "mean_random": float(self.random.mean())}
+        rates = {"accuracy": (hits + n - false_alarms) / (2 * n), "precision": hits / max(hits + false_alarms, 1)}
+        rates |= {"recall": hits / n, "f1": 2 * hits / (n + hits + false_alarms)}
+        counts = {"true_positives": float(hits), "false_negatives": float(n - hits)}
+        counts |= {"false_positives": float(false_alarms), "true_negatives": float(n - false_alarms)}
+        return ranks | means | {"js_divergence": js_divergence(self.expert, self.random)} | rates | counts
 
 
 def score_pairs(scorer: Scorer, demonstrations: Demonstrations, combination: Combination | None, seed: int) -> Scores:
@@ -75,7 +67,6 @@ def score_combinations(scorer: Scorer, demonstrations: Demonstrations, seed: int
 
 
 def title(combination: Combination | None) -> str:
-    """A combination's name in tables and plots."""
     return f"level {combination}" if isinstance(combination, int) else combination or "single-level"
 
 

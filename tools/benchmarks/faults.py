@@ -153,7 +153,7 @@ def _no_space(run: Run) -> None:
 
 
 def _cut(run: Run) -> None:
-    """The command refuses the cut file. With a whole copy in its place, it goes on."""
+    """The command refuses the cut file. With a whole copy in its place, it resumes."""
     run.process.terminate()
     run.finish()
     whole = run.last.read_bytes()

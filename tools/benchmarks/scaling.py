@@ -23,7 +23,7 @@ def _trainer(**options):
 
 
 def _fill(memory, transitions: int) -> None:
-    """Store the memory's own steps again, in order, until it holds so many."""
+    """Store the memory's own steps again, in order, until it holds this many."""
     steps = memory.latest(1000)
     rows = [steps.take(slice(i, i + 1)) for i in range(1000)]
     for i in range(transitions - memory.count):

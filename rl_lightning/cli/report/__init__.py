@@ -6,10 +6,7 @@ from rl_lightning.cli.plain_parser import PlainParser
 
 
 def run(options: list[str]) -> None:
-    """Report on the runs that the options name."""
-    parser = PlainParser(
-        prog="rl-lightning report", description="Compare runs. Those that differ only in their seed are a group."
-    )
+    parser = PlainParser("rl-lightning report", description="Compare runs. Those that differ only in seed are a group.")
     parser.add_argument("runs", nargs="*", type=Path, help="run folders, or folders that hold some (lightning_logs)")
     parser.add_argument("--metric", help="a logged scalar; default: what the runs monitor, or else eval/return")
     parser.add_argument("--threshold", type=float, help="also give the steps until the metric first reaches this")

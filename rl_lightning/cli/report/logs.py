@@ -84,7 +84,6 @@ def _points(folder: Path, name: str | None) -> Iterator[tuple[str, int, float]]:
 
 
 def scalar_names(folder: Path) -> list[str]:
-    """What a run logged."""
     return sorted({name for name, _, _ in _points(folder, None)})
 
 

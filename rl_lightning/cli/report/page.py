@@ -27,9 +27,8 @@ def check_outputs(output: str | Path, overwrite: bool) -> list[Path]:
     page = check_output(output, (".html",), overwrite=True)
     paths = [page, page.with_suffix(".csv"), page.with_name(f"{page.stem}-curves.csv")]
     for path, mark in zip(paths, _MARKS, strict=True):
-        check_output(
-            path, (".html", ".csv"), overwrite or (path.is_file() and mark.encode() in path.read_bytes()[:1000])
-        )
+        replaceable = overwrite or (path.is_file() and mark.encode() in path.read_bytes()[:1000])
+        check_output(path, (".html", ".csv"), replaceable)
     return paths
 
 

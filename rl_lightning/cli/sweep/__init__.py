@@ -15,13 +15,9 @@ examples:
 
 
 def _parser() -> PlainParser:
-    parser = PlainParser(
-        prog="rl-lightning sweep",
-        description="Train several seeds or a grid of settings, or search for settings.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    description = "Train several seeds or a grid of settings, or search for settings."
+    parser = PlainParser("rl-lightning sweep", description=description, epilog=_EXAMPLES, allow_abbrev=False)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     seeds, kind = parser.add_mutually_exclusive_group(), parser.add_mutually_exclusive_group()
     seeds.add_argument("--n_seeds", type=int, help="seeds 0, 1, ... for each choice of settings; default: 1")
     seeds.add_argument("--seeds", nargs="+", help="these seeds instead")

@@ -23,7 +23,6 @@ _SAFE_SHARE = 1 / 3  # of its budget, in which no run is pruned
 
 
 def folders_of(sweep: Path, attributes: dict) -> list[Path]:
-    """A trial's run folders."""
     folder, seeds = sweep / attributes["key"], attributes["seeds"]
     return [folder / f"seed={seed}" for seed in seeds] if len(seeds) > 1 else [folder]
 

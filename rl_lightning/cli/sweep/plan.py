@@ -103,8 +103,6 @@ class _Rehearsal(commands.CLI):
 
 
 class Plan:
-    """The options, understood."""
-
     def __init__(self, given: argparse.Namespace, for_fit: list[str]) -> None:
         self.given = given
         self.grid = {name: _split(text) for name, text in _by_name("--grid", given.grid).items()}
@@ -148,7 +146,6 @@ class Plan:
         self.folder = Path(root).expanduser().absolute() / "lightning_logs/sweeps" / self.name
 
     def points(self) -> list[Point]:
-        """The combinations of a grid."""
         return [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
 
     @staticmethod

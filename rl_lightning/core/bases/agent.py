@@ -1,7 +1,6 @@
 """The base of every algorithm."""
 
 import math
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
@@ -15,11 +14,10 @@ from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader
 
 from rl_lightning import checks, parts, settings
-from rl_lightning.batch import Batch, Tree
+from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.construction import AgentMeta
-from rl_lightning.core.collect import evaluation
-from rl_lightning.core.collect.collector import Collector, Episode
-from rl_lightning.core.collect.environments import EnvChoice, EnvFacts, EnvSource, Wrapper
+from rl_lightning.core.collect import Collector, Episode, evaluation
+from rl_lightning.core.collect.environments import EnvFacts, EnvSource, Wrapper
 from rl_lightning.core.data.sources import DataContext
 from rl_lightning.core.loop import lifecycle, lightning_internals, statistics, trainer_checks
 from rl_lightning.core.loop.dataset import ExperienceDataset, Round
@@ -27,10 +25,11 @@ from rl_lightning.core.loop.run import Run
 from rl_lightning.core.output import video
 from rl_lightning.core.store import checkpoints, loading, records
 from rl_lightning.errors import SettingError, TrainingError, warn
+from rl_lightning.files import FilePath
 from rl_lightning.functional import Schedule, scheduled
+from rl_lightning.networks import Policy
 from rl_lightning.networks.observations import Observations
-from rl_lightning.networks.policy import Policy
-from rl_lightning.settings import Count, Keywords, Settings, Whole
+from rl_lightning.settings import Count, EnvChoice, Keywords, Settings, Whole
 from rl_lightning.state import State
 from rl_lightning.trust import env_id
 
@@ -96,7 +95,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
             n_envs: Environments on each rank. Default: 1, or those of a ready VectorEnv.
             vectorization_mode: In this process, in worker processes, or the environment's own vector version.
             total_timesteps: The budget, in environment steps over all environments and ranks.
-            max_episodes: Also stop once so many training episodes have ended.
+            max_episodes: Also stop once this many training episodes have ended.
             epoch_timesteps: Environment steps between evaluations and checkpoints. Default: a hundredth of the
                 budget, and at least 10,000.
             round_timesteps: Environment steps in one batch of the Trainer; changes speed, never the result.
@@ -105,7 +104,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
             eval_env_kwargs: Arguments for eval_env; without eval_env, they are laid over env_kwargs.
             eval_max_steps: Cuts evaluation episodes. Default: the environment's time limit, or else 10,000.
             eval_deterministic: Evaluations during training take the best action; false samples.
-            eval_video_interval: Film an episode for TensorBoard at one evaluation in so many, and at the last; 0 never.
+            eval_video_interval: Film an episode for TensorBoard at every Nth evaluation, and at the last; 0 never.
             init_from: A checkpoint whose weights, and network settings, this new run starts from.
             save_memory: Keep the replay memory in checkpoints, as exact resume needs.
             compile: Compile the update; "auto" does so where the planned number of updates repays it.
@@ -177,7 +176,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         """Learn from one batch."""
         raise NotImplementedError
 
-    def explore(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+    def explore(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         """The actions to take during training. By default, samples of the policy."""
         return self.policy.choose(observation, action_mask, self.rng)
 
@@ -260,9 +259,8 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         deterministic: bool = True,
     ) -> Any:
         """The action for a raw observation, or the actions for a batch of them. See `Policy.act`."""
-        return self.policy.act(
-            observation, action_mask=action_mask, episode_start=episode_start, deterministic=deterministic
-        )
+        act = self.policy.act
+        return act(observation, action_mask=action_mask, episode_start=episode_start, deterministic=deterministic)
 
     def evaluate(self, episodes: int = 10, seed: int = 0, deterministic: bool = True, trace: bool = False) -> State:
         """Means of "return", "length" and "success" (if reported), and each episode's return in "returns".
@@ -282,7 +280,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
         cls,
-        checkpoint_path: str | os.PathLike[str],
+        checkpoint_path: FilePath,
         map_location: str | torch.device = "cpu",
         *,
         trust: bool = False,
@@ -310,7 +308,6 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     # What the core's own subclasses extend.
 
     def eval_source(self) -> EnvSource:
-        """What makes the environments of evaluations."""
         return self.source.for_evaluation(*self._eval_choice)
 
     @property
@@ -341,7 +338,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         most = min(_MOST_UPDATES_PER_ROUND // max(self.cycle_updates, 1), _MOST_STEPS_PER_ROUND // self.cycle_steps)
         return cycle * max(min(most, self.total_timesteps // cycle // _FEWEST_ROUNDS), 1)
 
-    def select_action(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+    def select_action(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         """The actions that are taken: those of `explore`, unless a warm-up replaces them."""
         return self.explore(observation, action_mask)
 
@@ -533,9 +530,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         self._evaluate_together(**self.test_options)
 
 
-def load(
-    path: str | os.PathLike[str], *, device: str | torch.device = "cpu", trust: bool = False, **overrides: Any
-) -> Agent:
+def load(path: FilePath, *, device: str | torch.device = "cpu", trust: bool = False, **overrides: Any) -> Agent:
     """The agent in a checkpoint. It acts without an environment, and `Trainer.fit` resumes its run.
 
     Args:

@@ -14,9 +14,8 @@ class AgentMeta(ABCMeta):
     def __init__(cls, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         settings.check_constructor(cls)
-        compat.alias_hooks(
-            cls, behave="select_action", assess="evaluate_actions", pay_learned_rewards="store_scored_steps"
-        )
+        compat.alias_hooks(cls, behave="select_action", assess="evaluate_actions")
+        compat.alias_hooks(cls, pay_learned_rewards="store_scored_steps")
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         return cls._construct(cls.checked_settings(args, kwargs))  # type: ignore[attr-defined]

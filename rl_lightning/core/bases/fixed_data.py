@@ -10,13 +10,12 @@ from torch.utils.data import DataLoader
 
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.gradient_agent import GradientAgent
-from rl_lightning.core.collect.collector import Collector
-from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.core.collect import Collector
 from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.core.data.sources import DemonstrationSource
 from rl_lightning.core.loop.dataset import Round
 from rl_lightning.memory import Demonstrations
-from rl_lightning.settings import Count
+from rl_lightning.settings import Count, EnvChoice
 from rl_lightning.state import State
 
 _EPOCHS = 100  # unless the Trainer says otherwise

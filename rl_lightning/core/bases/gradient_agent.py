@@ -19,21 +19,19 @@ from rl_lightning.batch import Batch
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.bases.learned_reward import LearnedReward
 from rl_lightning.core.bases.normalization import ObservationTracker, RewardScaler
-from rl_lightning.core.collect.collector import Collector
-from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.core.collect import Collector
 from rl_lightning.core.update.objective import Clipping, CompilePlan, Loss, Target, UpdateContext
 from rl_lightning.core.update.optimizers import Optimization, OptimizerFactory, ParameterGroup, SchedulerFactory
 from rl_lightning.core.update.updater import Updater
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Memory
+from rl_lightning.networks import Head, NetworkPolicy
 from rl_lightning.networks.actions import Actions, actions_of
 from rl_lightning.networks.encoders import Activation, EncoderFactory, build_encoder, history_of
-from rl_lightning.networks.heads import Head
 from rl_lightning.networks.models import Features, Network, QCritics
 from rl_lightning.networks.observations import Observations
-from rl_lightning.networks.policy import NetworkPolicy
 from rl_lightning.networks.preprocessing import Preprocessor
-from rl_lightning.settings import Fraction, NonNegative, Positive, Rate, Settings, Widths
+from rl_lightning.settings import EnvChoice, Fraction, NonNegative, Positive, Rate, Settings, Widths
 from rl_lightning.state import State
 
 Trained = nn.Module | Iterable[nn.Parameter]
@@ -192,9 +190,8 @@ class GradientAgent(Agent):
 
     def make_q_critics(self, n: int) -> QCritics:
         """`n` estimates of Q(s, a)."""
-        return QCritics(
-            self._critic_features(), self.critic_net_arch, self.critic_activation, self.actions.continuous.size, n
-        )
+        size = self.actions.continuous.size
+        return QCritics(self._critic_features(), self.critic_net_arch, self.critic_activation, size, n)
 
     def actor_parameters(self) -> list[nn.Parameter]:
         """The policy's parameters, less a shared encoder: only the Q-critic trains that (Yarats et al., 2021)."""
@@ -207,7 +204,6 @@ class GradientAgent(Agent):
         return frozen
 
     def update_target(self, target: nn.Module, times: int = 1) -> None:
-        """Move a target network towards its source."""
         found = self._target(target)
         found.update(1 - (1 - found.tau) ** times)
 
@@ -235,9 +231,7 @@ class GradientAgent(Agent):
             clipping: Of its gradients. Default: by the agent's `max_grad_norm`.
         """
         if any(updater.name == name for updater in self.updaters):
-            raise SettingError(
-                f"There is already an updater named {name!r}, and a checkpoint holds one state for each name."
-            )
+            raise SettingError(f"There is already an updater named {name!r}, and a checkpoint holds one of each name.")
         groups: dict[int, ParameterGroup] = {}
         seen: set[int] = set()
         for entry in trained:

@@ -8,12 +8,12 @@ from torch import nn
 
 from rl_lightning import compat, settings
 from rl_lightning.batch import Array, Batch, Tree
-from rl_lightning.core.collect.environments import EnvFacts
+from rl_lightning.core.collect import EnvFacts
 from rl_lightning.core.loop.run import Run
 from rl_lightning.errors import SettingError, TrainingError
 from rl_lightning.memory import Memory, ReplayMemory
+from rl_lightning.networks import Policy
 from rl_lightning.networks.observations import newest
-from rl_lightning.networks.policy import Policy
 from rl_lightning.parts import Part
 from rl_lightning.settings import NonNegative, Whole
 from rl_lightning.state import State
@@ -31,20 +31,17 @@ class RewardHost(Protocol):
 
     @property
     def policy(self) -> Policy: ...
-
     @property
     def memory(self) -> Memory: ...
-
     @property
     def device(self) -> torch.device: ...
-
     def record(self, name: str, value: float) -> None: ...
 
 
 class LearnedReward(Part):
     """The agent learns from `env_weight · r + weight · learned`. A subclass writes `build` and `score`."""
 
-    policy_delay = 1  # an on-policy agent learns from one rollout in so many
+    policy_delay = 1  # an on-policy agent learns from one rollout in this many
     agent: RewardHost
 
     def __init_subclass__(cls) -> None:
@@ -58,7 +55,7 @@ class LearnedReward(Part):
         Args:
             weight: Of the learned reward.
             env_weight: Of the environment's reward.
-            center_window: Subtract the mean learned reward of so many rollouts, once there are four; 0 does not.
+            center_window: Subtract the mean learned reward of this many rollouts, once there are four; 0 does not.
         """
         for name in kwargs:
             advice = settings.advice(name, settings.parameters(type(self).__mro__))
@@ -158,5 +155,4 @@ class LearnedReward(Part):
         return {"means": list(self._means)}
 
     def load_state_dict(self, state: State) -> None:
-        """Restore `state_dict`."""
         self._means = list(state["means"])

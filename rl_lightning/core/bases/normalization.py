@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from rl_lightning.batch import Batch, Tree, map_leaves
+from rl_lightning.batch import Batch, Observation, map_leaves
+from rl_lightning.networks import NetworkPolicy
 from rl_lightning.networks.moments import CLIP, Standardizer
 from rl_lightning.networks.observations import newest
-from rl_lightning.networks.policy import NetworkPolicy
 from rl_lightning.ranks import Ranks
 from rl_lightning.state import State
 
@@ -23,7 +23,7 @@ class ObservationTracker:
 
     def __init__(self, policy: NetworkPolicy) -> None:
         self._policy = policy
-        self._pending: list[Tree[np.ndarray]] = []
+        self._pending: list[Observation] = []
 
     def add(self, step: Batch) -> None:
         self._pending.append(newest(step["observation"], self._policy.history))

@@ -10,17 +10,16 @@ import torch
 from lightning.pytorch import Trainer
 
 from rl_lightning import checks, parts
-from rl_lightning.batch import Batch, Tree
+from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.gradient_agent import GradientAgent
-from rl_lightning.core.collect.collector import Collector
-from rl_lightning.core.collect.environments import EnvChoice
+from rl_lightning.core.collect import Collector
 from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations
 from rl_lightning.core.data.experts import Expert
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.memory import ReplayMemory
 from rl_lightning.memory.hindsight import ACHIEVED, DESIRED, Goals
 from rl_lightning.networks.observations import newest
-from rl_lightning.settings import Count, Whole
+from rl_lightning.settings import Count, EnvChoice, Whole
 from rl_lightning.state import State
 
 
@@ -87,9 +86,7 @@ class OffPolicyAgent(GradientAgent):
         super().after_build()
         self.reserve_memory(self.buffer_size)
         if self.memory.hindsight and not {ACHIEVED, DESIRED} <= self.policy.observations.leaves.keys():
-            raise SettingError(
-                f"Hindsight needs a Dict observation with {ACHIEVED} and {DESIRED}, not {self.observation_space}."
-            )
+            raise SettingError(f"Hindsight needs a Dict with {ACHIEVED} and {DESIRED}, not {self.observation_space}.")
 
     def check_fit(self, trainer: Trainer) -> None:
         super().check_fit(trainer)
@@ -163,12 +160,11 @@ class OffPolicyAgent(GradientAgent):
         super().on_fit_start()
         self.memory.device = self.device if self.memory.on_device else None
 
-    def expert_action(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
-        """The expert's actions at the present step."""
+    def expert_action(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         assert self.expert is not None
         return self.expert.label(newest(observation, self.policy.history), action_mask, self.run.open().lengths == 0)
 
-    def select_action(self, observation: Tree[np.ndarray], action_mask: np.ndarray | None) -> np.ndarray:
+    def select_action(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         if self.num_timesteps >= self.learning_starts:
             if self._capped:
                 self._cap_episodes(None)

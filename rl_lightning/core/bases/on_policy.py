@@ -12,15 +12,14 @@ from torch import Tensor
 from rl_lightning import settings
 from rl_lightning.batch import Batch, map_leaves
 from rl_lightning.core.bases.gradient_agent import GradientAgent, Trained
-from rl_lightning.core.collect.environments import EnvChoice
 from rl_lightning.core.collect.evaluation import STEPS_WITHOUT_LIMIT
 from rl_lightning.core.update.optimizers import Optimization, OptimizerFactory
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import generalized_advantage, value_loss
 from rl_lightning.memory import Memory
-from rl_lightning.networks.heads import CategoricalHead, GaussianHead
+from rl_lightning.networks import CategoricalHead, GaussianHead
 from rl_lightning.networks.models import Network
-from rl_lightning.settings import Count, Number, Whole
+from rl_lightning.settings import Count, EnvChoice, Number, Whole
 
 # Rows in one pass over a rollout, which bounds the memory that activations take.
 _ROWS_AT_ONCE = 2048
@@ -89,10 +88,8 @@ class OnPolicyAgent(GradientAgent):
             if self.critic is None:
                 raise SettingError("critic_warmup_timesteps needs a critic. Leave it out, or set baseline.")
             alone = self.critic.layers if self.share_features_extractor else self.critic
-            every = self.total_timesteps / self.critic_warmup_timesteps
-            self.warm_critic = self.make_updater(
-                "value", self._critic_loss, (alone, self.critic_optimization), every=every
-            )
+            trained, every = (alone, self.critic_optimization), self.total_timesteps / self.critic_warmup_timesteps
+            self.warm_critic = self.make_updater("value", self._critic_loss, trained, every=every)
 
     def _critic_loss(self, batch: Batch) -> Tensor:
         return value_loss(self.evaluate_actions(batch)[2], batch.value_target)
@@ -153,10 +150,8 @@ class OnPolicyAgent(GradientAgent):
                 observation = map_leaves(lambda tensor, index=index: tensor[index], steps["next_observation"])
                 next_value[index] = self.critic(self.policy.preprocess(observation)).squeeze(-1)
         columns = steps["reward"], value, next_value, steps["terminated"], steps["truncated"]
-        reward, now, then, terminated, truncated = (column.view(-1, n) for column in columns)
-        advantage = generalized_advantage(
-            reward, now, then, terminated, truncated, self.gamma, self.gae_lambda
-        ).flatten()
+        reward, now, then, ended, cut = (column.view(-1, n) for column in columns)
+        advantage = generalized_advantage(reward, now, then, ended, cut, self.gamma, self.gae_lambda).flatten()
         ignored = ("reward", "terminated", "truncated", "valid", "next_observation", "next_action_mask")
         kept = {name: field for name, field in steps.items() if name not in ignored}
         return Batch(kept, log_prob=log_prob, value=value, advantage=advantage, value_target=advantage + value)

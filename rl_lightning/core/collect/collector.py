@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rl_lightning.batch import Batch, Tree, map_leaves, named_leaves
+from rl_lightning.batch import Batch, Mask, Observation, map_leaves, named_leaves
 from rl_lightning.errors import TrainingError
+from rl_lightning.networks import Policy
 from rl_lightning.networks.actions import DiscreteActions
 from rl_lightning.networks.observations import advance_window, start_window
-from rl_lightning.networks.policy import Policy
 from rl_lightning.state import State, Stateful
 
 
@@ -37,8 +37,8 @@ def _reports(info: State, key: str, env: int) -> bool:
 class Collector:
     """Holds each environment's current `observation` and `action_mask`, and appends to `finished` as episodes end."""
 
-    observation: Tree[np.ndarray]
-    action_mask: np.ndarray | None
+    observation: Observation
+    action_mask: Mask
 
     def __init__(self, env: VectorEnv, policy: Policy, label: str = "training") -> None:
         self.env, self.n_envs, self._label = env, env.num_envs, label
@@ -67,17 +67,11 @@ class Collector:
     def step(self, action: np.ndarray) -> Batch:
         """Take one action in each environment. `next_observation` is the true one, also at an episode's end."""
         raw, reward, terminated, truncated, info = self.env.step(self._actions.to_env(action))
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
-        step = Batch(
-            observation=self.observation,
-            action=action,
-            reward=np.array(reward, np.float32),
-            terminated=terminated,
-            truncated=truncated,
-        )
-        self._require_finite(step["reward"], "reward")
+        rewards, ends, cuts = np.array(reward, np.float32), np.array(terminated, bool), np.array(truncated, bool)
+        step = Batch(observation=self.observation, action=action, reward=rewards, terminated=ends, truncated=cuts)
+        self._require_finite(rewards, "reward")
         current = following = self._convert(raw)
-        done = terminated | truncated
+        done = ends | cuts
         ended = done.nonzero()[0].tolist()
         starting, last_info = done, info
         if self.resets_next_step:
@@ -130,7 +124,7 @@ class Collector:
         self.finished.append(Episode(i, float(self.returns[i]), int(self.lengths[i]), success, metrics))
         self.returns[i], self.lengths[i] = 0, 0
 
-    def _convert(self, raw: Any) -> Tree[np.ndarray]:
+    def _convert(self, raw: Any) -> Observation:
         return self._checked(self._observations.convert(raw))
 
     def _require_finite(self, array: np.ndarray, what: str) -> None:
@@ -143,7 +137,7 @@ class Collector:
                 f"after {self.lengths[env]} steps of an episode."
             )
 
-    def _with_final(self, observation: Tree[np.ndarray], finals: np.ndarray, ended: list[int]) -> Tree[np.ndarray]:
+    def _with_final(self, observation: Observation, finals: np.ndarray, ended: list[int]) -> Observation:
         observation = map_leaves(np.copy, observation)
         for i in ended:
             final = self._observations.convert(finals[i])
@@ -151,7 +145,7 @@ class Collector:
                 array[i] = named_leaves(final)[key]
         return self._checked(observation)
 
-    def _checked(self, observation: Tree[np.ndarray]) -> Tree[np.ndarray]:
+    def _checked(self, observation: Observation) -> Observation:
         for key, what in self._float_entries:
             self._require_finite(observation[key] if isinstance(observation, dict) else observation, what)
         return observation
@@ -181,16 +175,11 @@ class Collector:
 
     def state_dict(self, recorded: bool) -> State:
         """The running episodes. `recorded` says whether the environments sit inside `EpisodeRestorer`s."""
-        return {
-            "episodes": list(self._each.call("snapshot")) if recorded else None,
-            "env": self.env.state_dict() if isinstance(self.env, Stateful) else None,
-            "recall": copy.deepcopy(self.recall),
-            "observation": self.observation,
-            "action_mask": self.action_mask,
-            "returns": self.returns.copy(),
-            "lengths": self.lengths.copy(),
-            "resetting": self._resetting,
-        }
+        episodes = list(self._each.call("snapshot")) if recorded else None
+        envs = {"episodes": episodes, "env": self.env.state_dict() if isinstance(self.env, Stateful) else None}
+        seen = {"observation": self.observation, "action_mask": self.action_mask, "recall": copy.deepcopy(self.recall)}
+        tallies = {"returns": self.returns.copy(), "lengths": self.lengths.copy(), "resetting": self._resetting}
+        return envs | seen | tallies
 
     def resume(self, state: State, seed: int, recorded: bool) -> np.ndarray:
         """Continue the saved episodes where possible, and start new ones elsewhere. Returns which continue."""

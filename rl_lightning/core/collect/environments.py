@@ -16,7 +16,7 @@ from rl_lightning.core.collect.restoring import EpisodeRestorer
 from rl_lightning.core.collect.vector import LeanSyncVectorEnv, PatientAsyncVectorEnv
 from rl_lightning.envs.teams import TeamEnv
 from rl_lightning.errors import Error, SettingError, install_hint, require_extra
-from rl_lightning.settings import Settings, Unsaved
+from rl_lightning.settings import EnvChoice, Settings, Unsaved
 
 # Packages that register ids when imported: a pattern for those ids, and the extra that installs the package.
 _FARAMA = {
@@ -26,7 +26,6 @@ _FARAMA = {
 }
 _EXTRA_BY_MODULE = {"Box2D": "box2d", "mujoco": "mujoco", "cv2": "atari"}
 
-EnvChoice = str | Callable[[], gym.Env] | VectorEnv
 Wrapper = Callable[[gym.Env], gym.Env]
 Made = TypeVar("Made", gym.Env, VectorEnv)
 
@@ -101,9 +100,8 @@ class EnvSource:
             raise
         except (gym.error.Error, ImportError, TypeError, ValueError, KeyError, AssertionError) as error:
             missing = error if isinstance(error, ImportError) else error.__cause__
-            extra = (
-                _EXTRA_BY_MODULE.get(str(missing.name).partition(".")[0]) if isinstance(missing, ImportError) else None
-            )
+            module = str(missing.name).partition(".")[0] if isinstance(missing, ImportError) else ""
+            extra = _EXTRA_BY_MODULE.get(module)
             reason = f"it needs the extra {extra}. {install_hint(extra)}" if extra else str(error)
             if isinstance(error, gym.error.NameNotFound) and re.fullmatch(r"\w+(\.\w+)+", str(self.env)):
                 reason = f"no such id. For a class, write {{class_path: {self.env}}}."
@@ -128,7 +126,6 @@ class EnvSource:
         return env
 
     def make(self) -> gym.Env:
-        """One environment."""
         return self._guarded(self._make)
 
     def make_vector(self, n: int, restorable: bool = False, edits: tuple[str, ...] = ()) -> VectorEnv:

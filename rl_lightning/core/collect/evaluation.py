@@ -16,7 +16,7 @@ from rl_lightning.core.collect.environments import EnvFacts, EnvSource
 from rl_lightning.core.collect.spaces import interchangeable
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.memory import EpisodeMemory
-from rl_lightning.networks.policy import Policy
+from rl_lightning.networks import Policy
 from rl_lightning.state import State
 
 _AT_ONCE = 10
@@ -24,8 +24,6 @@ STEPS_WITHOUT_LIMIT = 10_000
 
 
 class Remembering(Protocol):
-    """Keeps what a policy remembers of some episodes."""
-
     recall: Any
 
 
@@ -36,7 +34,6 @@ def random_state(device: torch.device) -> State:
 
 
 def set_random_state(state: State, device: torch.device) -> None:
-    """Restore what `random_state` returned."""
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["torch"].cpu().clone())
@@ -99,11 +96,8 @@ def play(
     if not episodes:
         return []
     env = source.make_vector(1 if source.shown else min(episodes, max(n_envs, _AT_ONCE)))
-    with (
-        nullcontext() if source.ready else closing(env),
-        policy.acting(),
-        recalling(policy, SimpleNamespace(recall=None)),
-    ):
+    opened, fresh = nullcontext() if source.ready else closing(env), SimpleNamespace(recall=None)
+    with opened, policy.acting(), recalling(policy, fresh):
         facts = EnvFacts.of_vector(env)
         require_same_spaces(policy, facts, "the evaluation environment")
         limit = max_steps or facts.time_limit or STEPS_WITHOUT_LIMIT

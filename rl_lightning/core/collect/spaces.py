@@ -7,7 +7,6 @@ from rl_lightning.state import State
 
 
 def describe_space(space: spaces.Space) -> State:
-    """The plain form of a supported space."""
     if isinstance(space, spaces.Dict):
         return {"kind": "Dict", "entries": [(key, describe_space(child)) for key, child in space.items()]}
     if isinstance(space, spaces.Tuple):
@@ -23,7 +22,6 @@ def describe_space(space: spaces.Space) -> State:
 
 
 def build_space(plain: State) -> spaces.Space:
-    """The space that `describe_space` described."""
     kind = plain["kind"]
     if kind == "Dict":
         return spaces.Dict([(key, build_space(child)) for key, child in plain["entries"]])

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch, Tree, batch_size, map_leaves, only_leaf
+from rl_lightning.batch import Batch, Observation, batch_size, map_leaves, only_leaf
 from rl_lightning.core.collect import evaluation
-from rl_lightning.core.collect.environments import EnvChoice, EnvSource, Wrapper
+from rl_lightning.core.collect.environments import EnvSource, Wrapper
 from rl_lightning.core.data import env_demonstrations
 from rl_lightning.core.data.experts import expert_policy
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Demonstrations
+from rl_lightning.networks import Policy
 from rl_lightning.networks.actions import DiscreteActions
 from rl_lightning.networks.observations import newest
-from rl_lightning.networks.policy import Policy
-from rl_lightning.settings import Settings, Unsaved
+from rl_lightning.settings import EnvChoice, Settings, Unsaved
 
 
 def record(
@@ -56,7 +56,6 @@ def record(
 def record_policy(
     policy: Policy, source: EnvSource, episodes: int, seed: int, deterministic: bool, max_steps: int | None
 ) -> Demonstrations:
-    """`record`, for a policy."""
     with evaluation.isolated_randomness(torch.device("cpu")):
         played = evaluation.play(policy, source, episodes, seed, deterministic, max_steps, keep_steps=True)
     reported = any(episode.success is not None for episode in played)
@@ -73,7 +72,7 @@ def record_policy(
     return Demonstrations.from_episodes(recorded)
 
 
-def _with_last(steps: Batch, name: str) -> Tree[np.ndarray]:
+def _with_last(steps: Batch, name: str) -> Observation:
     return map_leaves(lambda before, after: np.concatenate([before, after[-1:]]), steps[name], steps[f"next_{name}"])
 
 
@@ -133,14 +132,13 @@ class Transitions:
                 batch["next_action_mask"] = self._mask[at + 1]
         return batch
 
-    def _observations(self, at: np.ndarray, episode: np.ndarray) -> Tree[np.ndarray]:
+    def _observations(self, at: np.ndarray, episode: np.ndarray) -> Observation:
         if self._history is not None:  # a window repeats the episode's first observation
-            at = np.maximum(
-                at[:, None] + np.arange(1 - self._history, 1), (self.first_step[episode] + episode)[:, None]
-            )
+            first = self.first_step[episode] + episode
+            at = np.maximum(at[:, None] + np.arange(1 - self._history, 1), first[:, None])
         return map_leaves(lambda array: array[at], self.observation)
 
-    def in_chunks(self, size: int = 1024) -> Iterator[Tree[np.ndarray]]:
+    def in_chunks(self, size: int = 1024) -> Iterator[Observation]:
         """All observations, a few at a time."""
         for start in range(0, batch_size(self.observation), size):
             yield map_leaves(lambda array, start=start: array[start : start + size], self.observation)

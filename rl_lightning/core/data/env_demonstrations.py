@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 
 from rl_lightning.batch import Batch, map_leaves
-from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect import EnvSource
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Demonstrations
 
@@ -38,14 +38,7 @@ def read(choice: str, source: EnvSource) -> Demonstrations:
 
 def _episodes(rows: Batch) -> Demonstrations:
     last = np.union1d((rows.terminated | rows.truncated).nonzero()[0], [len(rows.action) - 1])
-    return Demonstrations(
-        observation=map_leaves(
-            lambda seen, following: np.insert(seen, last + 1, following[last], axis=0),
-            rows.observation,
-            rows.next_observation,
-        ),
-        action=rows.action,
-        length=np.diff(last, prepend=-1),
-        reward=rows.get("reward"),
-        terminated=rows.terminated[last],
-    )
+    both = rows.observation, rows.next_observation
+    observation = map_leaves(lambda seen, following: np.insert(seen, last + 1, following[last], axis=0), *both)
+    outcomes = {"reward": rows.get("reward"), "terminated": rows.terminated[last]}
+    return Demonstrations(observation=observation, action=rows.action, length=np.diff(last, prepend=-1), **outcomes)

@@ -12,13 +12,13 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from rl_lightning import parts, trust
-from rl_lightning.batch import Tree, batch_size, map_leaves
-from rl_lightning.core.collect.environments import EnvFacts
+from rl_lightning.batch import Mask, Observation, Rng, batch_size, map_leaves
+from rl_lightning.core.collect import EnvFacts
 from rl_lightning.core.collect.evaluation import recalling, require_same_spaces
 from rl_lightning.core.store.loading import load
 from rl_lightning.errors import SettingError
+from rl_lightning.networks import Policy
 from rl_lightning.networks.observations import advance_window, start_window
-from rl_lightning.networks.policy import Policy
 from rl_lightning.settings import Unsaved
 from rl_lightning.state import State
 
@@ -36,9 +36,7 @@ class FunctionPolicy(Policy):
         except ValueError:
             self._takes_mask = False
 
-    def choose(
-        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
         actions = []
         for i in range(batch_size(observation)):
             raw = self.observations.restore(map_leaves(lambda array, i=i: array[i], observation))
@@ -83,7 +81,7 @@ class Expert:
             trust.require(choice)
         self._choice = choice
         self._policy: Policy | None = None
-        self._window: Tree[np.ndarray] | None = None  # of a recurrent expert
+        self._window: Observation | None = None  # of a recurrent expert
         self.recall = None  # of a hierarchical one
 
     def open(self, facts: EnvFacts, trusted: bool) -> Policy:
@@ -91,9 +89,7 @@ class Expert:
             self._policy = expert_policy(self._choice, facts, trusted)
         return self._policy
 
-    def label(
-        self, observation: Tree[np.ndarray], action_mask: np.ndarray | None, episode_start: np.ndarray
-    ) -> np.ndarray:
+    def label(self, observation: Observation, action_mask: Mask, episode_start: np.ndarray) -> np.ndarray:
         """Its deterministic actions for the newest observation of each environment."""
         policy = self._policy
         assert policy is not None

@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from rl_lightning.core.collect.environments import EnvFacts, EnvSource
+from rl_lightning.core.collect import EnvFacts, EnvSource
 from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations, record_policy
 from rl_lightning.core.data.experts import Expert
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Demonstrations
-from rl_lightning.networks.policy import Policy
+from rl_lightning.networks import Policy
 from rl_lightning.ranks import Ranks
 from rl_lightning.state import Shared, State
 
@@ -46,7 +46,6 @@ class DemonstrationSource(Shared):
             self._expert.open(context.facts, context.trusted)
 
     def open(self, context: DataContext) -> Demonstrations:
-        """Read them, or record them."""
         if self._opened is None and self._choice is None and self._expert is not None:
             policy = self._expert.open(context.facts, context.trusted)
             source, seed = context.source.for_evaluation(None, None), _FIRST_RECORDING_SEED + context.seed // 4
@@ -58,9 +57,8 @@ class DemonstrationSource(Shared):
     def agree(self, context: DataContext, ranks: Ranks) -> None:
         """Take rank 0's recording on every rank, since an expert or an environment need not repeat itself."""
         if not self.given and ranks.size > 1:
-            self._opened = Demonstrations.from_arrays(
-                ranks.gather({} if ranks.rank else self.open(context).arrays())[0]
-            )
+            arrays, *_ = ranks.gather({} if ranks.rank else self.open(context).arrays())
+            self._opened = Demonstrations.from_arrays(arrays)
 
     def state_dict(self) -> State:
         """What was recorded, so that a resume needs no expert."""

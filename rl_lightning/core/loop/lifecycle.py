@@ -48,10 +48,8 @@ class Lifecycle(pl.Callback):
         if not number or run.agent.finished:
             return
         run.agent.write_statistics()
-        if savers := [
-            save for each in trainer.checkpoint_callbacks if (save := getattr(each, "save_interrupted", None))
-        ]:
-            savers[0](trainer, agent)
+        if savers := [each for each in trainer.checkpoint_callbacks if hasattr(each, "save_interrupted")]:
+            savers[0].save_interrupted(trainer, agent)
         elif folder := getattr(trainer.checkpoint_callback, "dirpath", None):
             path = Path(folder) / f"interrupted-{run.num_timesteps}.ckpt"
             trainer.save_checkpoint(path, weights_only=False)

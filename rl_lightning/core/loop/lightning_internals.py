@@ -22,7 +22,6 @@ _BESIDE_THE_POINT = (
 
 
 def silence_needless_warnings() -> None:
-    """Hide those warnings, and no others."""
     for message in _BESIDE_THE_POINT:
         warnings.filterwarnings("ignore", message)
 
@@ -52,10 +51,8 @@ def take_over_restart(checkpoint: State) -> None:
 def set_progress(trainer: Trainer, rounds: int, epochs: int) -> None:
     """Put the Trainer's counters where a resumed run left them. The rest of a broken epoch runs as a short one."""
     loop = trainer.fit_loop
-    for progress, count in (
-        (loop.epoch_progress, epochs),
-        (loop.epoch_loop.manual_optimization.optim_step_progress, rounds),
-    ):
+    steps = loop.epoch_loop.manual_optimization.optim_step_progress
+    for progress, count in ((loop.epoch_progress, epochs), (steps, rounds)):
         for tracker in (progress.total, progress.current):
             vars(tracker).update(dict.fromkeys(vars(tracker), count))
     set_logging_step(trainer, rounds)
@@ -68,12 +65,8 @@ def set_logging_step(trainer: Trainer, step: int) -> None:
 
 def bring_last_checkpoints_up_to_date(trainer: Trainer) -> None:
     """Save the run's end for `ModelCheckpoint(save_last=True)`, which itself writes only along with its other files."""
-    for saver in trainer.checkpoint_callbacks:
-        if (
-            isinstance(saver, ModelCheckpoint)
-            and saver.save_last is True
-            and not saver._should_skip_saving_checkpoint(trainer)
-        ):
+    for saver in (each for each in trainer.checkpoint_callbacks if isinstance(each, ModelCheckpoint)):
+        if saver.save_last is True and not saver._should_skip_saving_checkpoint(trainer):
             saver._save_last_checkpoint(trainer, saver._monitor_candidates(trainer))
 
 

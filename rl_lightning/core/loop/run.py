@@ -9,13 +9,12 @@ import numpy as np
 import torch
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.collect.collector import Collector
-from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect import Collector, EnvSource
 from rl_lightning.core.collect.evaluation import random_state, set_random_state
 from rl_lightning.core.loop.statistics import Statistics
 from rl_lightning.errors import CheckpointError, warn
 from rl_lightning.memory import Memory
-from rl_lightning.networks.policy import Policy
+from rl_lightning.networks import Policy
 from rl_lightning.ranks import Ranks
 from rl_lightning.settings import Settings
 from rl_lightning.state import Shared, State, Stateful
@@ -36,20 +35,13 @@ class Learner(Protocol):
 
     @property
     def device(self) -> torch.device: ...
-
     @property
     def finished(self) -> bool: ...
-
     def start_run(self, collector: Collector, opened: ExitStack) -> None: ...
-
     def experience(self) -> Iterator[Batch]: ...
-
     def end_cycle(self) -> None: ...
-
     def write_statistics(self) -> None: ...
-
     def shared_state(self) -> State: ...
-
     def load_shared_state(self, state: State) -> None: ...
 
 
@@ -85,11 +77,8 @@ class Run:
 
     def stateful(self) -> dict[str, Stateful]:
         """The agent's parts that have a state of their own on each rank."""
-        return {
-            name: part
-            for name, part in vars(self.agent).items()
-            if not isinstance(part, torch.nn.Module | type | Shared) and isinstance(part, Stateful)
-        }
+        found = {name: part for name, part in vars(self.agent).items() if isinstance(part, Stateful)}
+        return {name: part for name, part in found.items() if not isinstance(part, torch.nn.Module | type | Shared)}
 
     @property
     def saved_shared_state(self) -> State:
@@ -98,13 +87,11 @@ class Run:
 
     @property
     def masked(self) -> bool:
-        """Whether the training environment gave action masks."""
         if self.collector is not None:
             return self.collector.action_mask is not None
         return self._saved is not None and self._saved["ranks"][0]["collector"]["action_mask"] is not None
 
     def memories(self) -> list[Memory]:
-        """The agent's memories."""
         return [part for part in self.stateful().values() if isinstance(part, Memory)]
 
     def cycles(self, until: int) -> Iterator[Batch]:
@@ -167,7 +154,7 @@ class Run:
             self.memory_since = self.num_timesteps
         notes = list(dict.fromkeys(note for some in self.ranks.gather(notes) for note in some))
         if notes and self.ranks.rank == 0:
-            warn(f"The run goes on, but not exactly as an unbroken one would: {'; '.join(notes)}.")
+            warn(f"The run resumes, but not exactly as an unbroken one would: {'; '.join(notes)}.")
         self._saved, self._counted = None, 0
         agent.start_run(self.collector, self._opened)
         self.statistics.start(self.num_timesteps, agent.device, distributed=self.ranks.size > 1)
@@ -203,12 +190,9 @@ class Run:
 
     def _rank_state(self, collector: Collector, memory: bool) -> State:
         kept = {name: part for name, part in self.stateful().items() if memory or not isinstance(part, Memory)}
-        return {
-            "parts": {name: part.state_dict() for name, part in kept.items()},
-            "collector": collector.state_dict(self.agent.source.recorded),
-            "rng": self.rng.bit_generator.state,
-            "random": random_state(self.agent.device),
-        }
+        streams = {"rng": self.rng.bit_generator.state, "random": random_state(self.agent.device)}
+        parts = {name: part.state_dict() for name, part in kept.items()}
+        return {"parts": parts, "collector": collector.state_dict(self.agent.source.recorded), **streams}
 
     def _shared_state(self) -> State:
         return {**self.agent.shared_state(), "in_round": self._in_round}

@@ -8,7 +8,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from torchmetrics import Metric
 
-from rl_lightning.core.collect.collector import Episode
+from rl_lightning.core.collect import Episode
 
 
 class EpisodeMeans(Metric):
@@ -39,7 +39,6 @@ class Statistics:
         self.start(0, torch.device("cpu"), distributed=False)
 
     def start(self, timesteps: int, device: torch.device, distributed: bool) -> None:
-        """Begin a run's clock."""
         self._episodes = EpisodeMeans(sync_on_compute=distributed).to(device)
         self.flushed_at = timesteps
         self._started = self._flush_time = time.perf_counter()

@@ -12,7 +12,7 @@ from rl_lightning.batch import Batch
 from rl_lightning.core.loop.lightning_internals import saves_by_time
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Memory
-from rl_lightning.networks.policy import Policy
+from rl_lightning.networks import Policy
 
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 

@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect import EnvSource
 from rl_lightning.errors import SettingError, install_hint
 
 Screen = Callable[[Image.Image, float], None]  # gets each picture, and the pictures per second
@@ -78,7 +78,6 @@ class _Camera(gym.Wrapper):
 
 
 def has_display() -> bool:
-    """Whether a window can be opened."""
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
 

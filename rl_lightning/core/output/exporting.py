@@ -1,7 +1,6 @@
 """A policy as a file that runs without this library: ONNX, or a program of `torch.export`."""
 
 import copy
-import os
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,9 +9,9 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import named_leaves
 from rl_lightning.errors import Error, SettingError, quietly, require_extra
-from rl_lightning.files import check_output, replacing
+from rl_lightning.files import FilePath, check_output, replacing
+from rl_lightning.networks import Policy
 from rl_lightning.networks.actions import DiscreteActions
-from rl_lightning.networks.policy import Policy
 
 _EXAMPLES = 3  # a batch of one would be taken for a constant
 
@@ -55,7 +54,7 @@ def _examples(policy: Policy, masked: bool) -> dict[str, np.ndarray]:
 
 
 def export(
-    agent: Exported, output: str | os.PathLike[str], *, action_mask: bool | None = None, overwrite: bool = False
+    agent: Exported, output: FilePath, *, action_mask: bool | None = None, overwrite: bool = False
 ) -> dict[str, str]:
     """Write the deterministic policy, with its preprocessing and action scaling, for batches of any size.
 

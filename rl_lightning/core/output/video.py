@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -12,11 +11,10 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image
 
 from rl_lightning import checks
-from rl_lightning.core.collect.collector import Episode
-from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect import EnvSource, Episode
 from rl_lightning.core.output.camera import filmed
 from rl_lightning.errors import require_extra
-from rl_lightning.files import check_output, replacing
+from rl_lightning.files import FilePath, check_output, replacing
 
 ENDINGS = (".mp4", ".gif")
 _MOST_GIF_FPS = 25  # browsers slow quicker ones down
@@ -27,7 +25,6 @@ class Player(Protocol):
     """What filming needs of an agent."""
 
     def eval_source(self) -> EnvSource: ...
-
     def play(self, episodes: int, seed: int, deterministic: bool, *, source: EnvSource) -> list[Episode]: ...
 
 
@@ -87,7 +84,7 @@ class Film:
         board.experiment.file_writer.add_summary(Summary(value=[Summary.Value(tag=name, image=image)]), step)
 
 
-def check_video_output(output: str | os.PathLike[str], overwrite: bool) -> Path:
+def check_video_output(output: FilePath, overwrite: bool) -> Path:
     """`check_output`, and that the format can be written."""
     path = check_output(output, ENDINGS, overwrite)
     if path.suffix.lower() == ".mp4":
@@ -96,7 +93,6 @@ def check_video_output(output: str | os.PathLike[str], overwrite: bool) -> Path:
 
 
 def check_camera(source: EnvSource) -> None:
-    """Refuse an environment that cannot be filmed."""
     with filmed(source, Film()).sample() as env:
         env.reset(seed=0)
 
@@ -109,7 +105,7 @@ def render(agent: Player, episodes: int, seed: int, deterministic: bool) -> Film
 
 def record_video(
     agent: Player,
-    output: str | os.PathLike[str],
+    output: FilePath,
     *,
     episodes: int = 1,
     seed: int = 0,
@@ -130,4 +126,4 @@ def record_video(
     render(agent, checks.count("episodes", episodes), checks.whole(0)("seed", seed), deterministic).save(path)
 
 
-film = record_video
+film, shoot = record_video, render

@@ -1,6 +1,5 @@
 """Checkpoint files: plain values and tensors only, versioned, written atomically."""
 
-import os
 import pickle
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from rl_lightning.errors import CheckpointError
-from rl_lightning.files import replacing
+from rl_lightning.files import FilePath, replacing
 from rl_lightning.state import State
 from rl_lightning.trust import Untrusted
 
@@ -32,7 +31,6 @@ def encode(value: Any) -> Any:
 
 
 def decode(value: Any) -> Any:
-    """The inverse of `encode`."""
     if isinstance(value, dict):
         if len(value) == 1 and isinstance(value.get("ndarray"), torch.Tensor):
             return value["ndarray"].numpy(force=True)
@@ -53,14 +51,13 @@ def record_of(checkpoint: State, name: str = "The file") -> State:
     return decode(checkpoint[KEY])
 
 
-def read(path: str | os.PathLike[str]) -> State:
+def read(path: FilePath) -> State:
     """Open a checkpoint. Its tensors are mapped, so a large memory costs nothing until it is used."""
     file = Path(path).expanduser()
     if not file.is_file():
         near = [*file.glob("*.ckpt"), *file.glob("checkpoints/*.ckpt")]
-        raise CheckpointError(
-            f"There is no checkpoint file at {path}." + (f" Did you mean {max(near)}?" if near else "")
-        )
+        hint = f" Did you mean {max(near)}?" if near else ""
+        raise CheckpointError(f"There is no checkpoint file at {path}.{hint}")
     try:
         checkpoint = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError:

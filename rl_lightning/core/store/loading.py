@@ -8,28 +8,24 @@ import torch
 from torch import nn
 
 from rl_lightning import settings, trust
-from rl_lightning.core.collect.evaluation import require_same_spaces
+from rl_lightning.core.collect import require_same_spaces
 from rl_lightning.core.store import checkpoints
 from rl_lightning.core.store.records import Recorded, require_same_activation, require_same_weights, saved_facts
 from rl_lightning.errors import CheckpointError, SettingError, warn
+from rl_lightning.files import FilePath
 from rl_lightning.settings import Settings
 from rl_lightning.state import State
 
 
 def load(
-    path: str | os.PathLike[str],
-    device: str | torch.device,
-    trusted: bool,
-    overrides: Settings,
-    cls: type | None = None,
+    path: FilePath, device: str | torch.device, trusted: bool, overrides: Settings, cls: type | None = None
 ) -> nn.Module:
     """The agent in a checkpoint, as `cls` or else as the saved class."""
     try:
         torch.empty(0, device=device)
     except (AssertionError, RuntimeError) as error:
-        raise SettingError(
-            f'The device {device!r} is not available ({str(error).splitlines()[0]:.80}). Use "cpu".'
-        ) from None
+        cause = str(error).splitlines()[0]
+        raise SettingError(f'The device {device!r} is not available ({cause:.80}). Use "cpu".') from None
     checkpoint = checkpoints.read(path)
     record = checkpoints.record_of(checkpoint)
     if cls is None and record["class_path"] is None:

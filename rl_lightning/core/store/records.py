@@ -6,12 +6,11 @@ from typing import Protocol
 from torch import Tensor, nn
 
 from rl_lightning import parts
-from rl_lightning.core.collect.environments import EnvFacts
-from rl_lightning.core.collect.evaluation import require_same_spaces
+from rl_lightning.core.collect import EnvFacts, require_same_spaces
 from rl_lightning.core.collect.spaces import build_space, describe_space
 from rl_lightning.core.store import checkpoints
 from rl_lightning.errors import CheckpointError, SettingError, TrainingError
-from rl_lightning.networks.policy import Policy
+from rl_lightning.networks import Policy
 from rl_lightning.settings import Settings
 from rl_lightning.state import State
 
@@ -23,13 +22,9 @@ class Recorded(Protocol):
     policy: Policy
 
     def policy_settings(self) -> Settings: ...
-
     def structure(self) -> State: ...
-
     def state_dict(self) -> State: ...
-
     def named_parameters(self, *, recurse: bool = True) -> Iterator[tuple[str, nn.Parameter]]: ...
-
     def named_children(self) -> Iterator[tuple[str, nn.Module]]: ...
 
 
@@ -48,20 +43,10 @@ def save(checkpoint: State, agent: Recorded, settings: Settings, run: State) -> 
         class_path = parts.path_of(type(agent))
     except parts.NotStorable:
         class_path = None
-    record = {
-        "format_version": checkpoints.FORMAT_VERSION,
-        "algorithm": type(agent).__name__,
-        "class_path": class_path,
-        "settings": settings,
-        "policy_settings": agent.policy_settings(),
-        "observation_space": describe_space(agent.facts.observation_space),
-        "action_space": describe_space(agent.facts.action_space),
-        "time_limit": agent.facts.time_limit,
-        "frame_stack": agent.facts.frame_stack,
-        "layout": agent.facts.layout,
-        "structure": agent.structure(),
-    }
-    checkpoint[checkpoints.KEY] = checkpoints.encode(record | run)
+    record = {"format_version": checkpoints.FORMAT_VERSION, "algorithm": type(agent).__name__, "class_path": class_path}
+    built = {"settings": settings, "policy_settings": agent.policy_settings(), "structure": agent.structure()}
+    spaces = {name: describe_space(getattr(agent.facts, name)) for name in ("observation_space", "action_space")}
+    checkpoint[checkpoints.KEY] = checkpoints.encode(record | built | vars(agent.facts) | spaces | run)
 
 
 def adopt(checkpoint: State, agent: Recorded) -> State:
@@ -82,7 +67,6 @@ def adopt(checkpoint: State, agent: Recorded) -> State:
 
 
 def saved_facts(record: State) -> EnvFacts:
-    """What the saved agent knew of its environment."""
     spaces = build_space(record["observation_space"]), build_space(record["action_space"])
     return EnvFacts(*spaces, record["time_limit"], record["frame_stack"], record.get("layout"))
 

@@ -98,24 +98,15 @@ class ParameterGroup:
 
     def state_dict(self) -> State:
         state = self.optimizer.state_dict()
-        return {
-            **self._identity(),
-            "moments": state["state"],
-            "groups": state["param_groups"],
-            "rate": scheduled(self.settings.learning_rate, 0.0),
-            "scheduler": self.scheduler and _without_functions(self.scheduler.state_dict()),
-        }
+        scheduler = self.scheduler and _without_functions(self.scheduler.state_dict())
+        learned = {"moments": state["state"], "groups": state["param_groups"], "scheduler": scheduler}
+        return self._identity() | learned | {"rate": scheduled(self.settings.learning_rate, 0.0)}
 
     def load_state_dict(self, state: State) -> None:
         """Restore what was learned. Settings stay as they are now, so that an override takes effect."""
         for name, value in self._identity().items():
             saved = state[name]
-            changed = (
-                any(saved[k] != value[k] for k in value.keys() & saved.keys())
-                if name.endswith("args")
-                else saved != value
-            )
-            if changed:
+            if any(saved[k] != value[k] for k in value.keys() & saved.keys()) if "args" in name else saved != value:
                 raise CheckpointError(
                     f"The run has {self.settings.prefix}{name} {saved}, and cannot resume with {value}. "
                     "To start a new run from these weights, use init_from."

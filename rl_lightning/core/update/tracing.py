@@ -43,18 +43,13 @@ def _product_plus(bias: Tensor, left: Tensor, right: Tensor, **scales: float) ->
     return (torch.mm(left, right) if product is NotImplemented else product) + bias
 
 
-_DECOMPOSITIONS: dict[torch._ops.OpOverload, Callable] = {
-    torch.ops.aten.mm.default: _product,
-    torch.ops.aten.addmm.default: _product_plus,
-}
+_DECOMPOSITIONS: dict = {torch.ops.aten.mm.default: _product, torch.ops.aten.addmm.default: _product_plus}
 
 
 def missing_compiler(device: torch.device) -> bool:
     """Whether the CPU backend would find no C++ compiler."""
-    names = torch._inductor.config.cpp.cxx
-    return device.type == "cpu" and not any(
-        name and shutil.which(name) for name in ([names] if isinstance(names, str) else names)
-    )
+    cxx = torch._inductor.config.cpp.cxx
+    return device.type == "cpu" and not any(map(shutil.which, filter(None, [cxx] if isinstance(cxx, str) else cxx)))
 
 
 class Graph:

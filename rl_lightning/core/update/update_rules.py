@@ -81,8 +81,4 @@ class RMSprop(Rule):
         weight.sub_(rate * (moments[-1].mul_(momentum).add_(change) if self._has_momentum else change))
 
 
-RULES: dict[type, Callable[[torch.optim.Optimizer, State], Rule]] = {
-    torch.optim.Adam: Adam,
-    torch.optim.AdamW: Adam,
-    torch.optim.RMSprop: RMSprop,
-}
+RULES: dict[type, Callable] = {torch.optim.Adam: Adam, torch.optim.AdamW: Adam, torch.optim.RMSprop: RMSprop}

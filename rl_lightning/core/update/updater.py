@@ -9,16 +9,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.update.objective import (
-    Clipping,
-    Loss,
-    Objective,
-    Outcome,
-    Target,
-    UpdateContext,
-    clip_factor,
-    split_outputs,
-)
+from rl_lightning.core.update import objective
+from rl_lightning.core.update.objective import Clipping, Loss, Objective, Outcome, Target, UpdateContext
 from rl_lightning.core.update.optimizers import ParameterGroup
 from rl_lightning.errors import CheckpointError, SettingError, TrainingError, warn
 from rl_lightning.state import Shared, State
@@ -112,8 +104,8 @@ class Updater(Shared):
             if self.compiled is None:
                 from rl_lightning.core.update.compiled import CompiledUpdate  # torch's compiler is slow to import
 
-                objective = Objective(self.loss, self.groups, self.targets, self.clipping)
-                self.compiled = CompiledUpdate(objective, self.context)
+                whole = Objective(self.loss, self.groups, self.targets, self.clipping)
+                self.compiled = CompiledUpdate(whole, self.context)
             if (obstacle := self.compiled.prepare(batch, values)) is None:
                 return self.compiled(values, move_targets)
         self.end_round()
@@ -126,7 +118,7 @@ class Updater(Shared):
         return None
 
     def _run_eagerly(self, batch: Batch, values: dict[str, float], move_targets: bool) -> Outcome:
-        loss, scalars, outputs = split_outputs(self.loss(batch, **values))
+        loss, scalars, outputs = objective.split_outputs(self.loss(batch, **values))
         kind = loss.device.type
         autocast = torch.is_autocast_enabled(kind)
         torch.set_autocast_enabled(kind, False)
@@ -167,7 +159,7 @@ class Updater(Shared):
         if clipping.max_value is not None:
             self._flat.clamp_(-clipping.max_value, clipping.max_value)
         for part in () if not max_norm else self._gradients if clipping.each_tensor else [self._flat]:
-            factor = clip_factor(torch.linalg.vector_norm(part), max_norm)
+            factor = objective.clip_factor(torch.linalg.vector_norm(part), max_norm)
             # An overflow makes the scaler skip that optimiser's step. It must not spread to another's gradients.
             part *= factor if scaler is None else factor.nan_to_num(0.0)
         for group in self.groups:

@@ -115,7 +115,6 @@ class MouselabEnv(BeliefEnv):
         return self.problem.revealed(self._belief[0])
 
     def decode(self, text: str) -> dict[int, float]:
-        """The inverse of `encode`."""
         return self.problem.revealed(self.problem.belief(text))
 
 

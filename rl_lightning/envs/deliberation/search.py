@@ -17,8 +17,6 @@ from rl_lightning.errors import SettingError
 
 
 class Node(NamedTuple):
-    """A state, and the best known way to it."""
-
     state: Any
     actions: tuple[int, ...]
     g: float  # the return of those actions

@@ -63,7 +63,6 @@ def make_tree(
     priors: Sequence[WrittenPrior] | None,
     true_payoff: bool = False,
 ) -> "Tree":
-    """The tree that an environment's settings describe."""
     if (branching is None) != (priors is None) or (preset is not None and branching is not None):
         raise SettingError("Give either preset, or both branching and priors.")
     if branching is None:

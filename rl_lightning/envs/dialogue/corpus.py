@@ -36,7 +36,6 @@ class Corpus:
 
     @functools.cached_property
     def database(self) -> Database:
-        """The entities."""
         return Database(self.folder / "db")
 
     @functools.cached_property
@@ -54,10 +53,8 @@ class Corpus:
         path = self.folder / f"{split}.json"
         if split == "train" and not files.find(path) and files.find(self.folder / "val.json"):
             dialogues = self.dialogues("val")
-            warn(
-                f"{self.folder} has no training split, so the validation split stands in for it. "
-                "`rl-lightning data multiwoz` downloads it."
-            )
+            hint = "`rl-lightning data multiwoz` downloads it."
+            warn(f"{self.folder} has no training split, so the validation split stands in for it. {hint}")
             return dialogues
         path, database = files.require(path), self.database
         with files.reading(path) as content:
@@ -79,7 +76,6 @@ def convert(content: files.JsonObject, database: Database) -> list[Dialogue]:
 
 
 def load() -> Corpus:
-    """The corpus in the data folder."""
     return _corpus_in(files.data_folder() / "multiwoz")
 
 

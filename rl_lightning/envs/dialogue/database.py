@@ -55,10 +55,8 @@ def _entities(domain: str, rows: list[files.JsonObject]) -> list[Entity]:
         raise ValueError("it is not a list of entities")
     # Only text is kept. That leaves out locations, and a hotel's table of prices, whose name its price range takes.
     slots = {name: slot_name(domain, name) for name in {name for row in rows for name in row}}
-    return [
-        {slots[name]: spelling(slots[name], value) for name, value in row.items() if isinstance(value, str)}
-        for row in rows
-    ]
+    texts = [{slots[name]: value for name, value in row.items() if isinstance(value, str)} for row in rows]
+    return [{slot: spelling(slot, value) for slot, value in row.items()} for row in texts]
 
 
 def _taxis(content: files.JsonObject) -> list[Entity]:

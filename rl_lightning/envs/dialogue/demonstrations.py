@@ -16,13 +16,9 @@ def transitions(corpus: Corpus, split: str, without_domain: str | None) -> dict[
             next_observations += states[1:]
             actions += chosen
             terminated += [turn == len(chosen) - 1 for turn in range(len(chosen))]
-    return {
-        "observation": np.array(observations, np.int8).reshape(-1, len(BIT_NAMES)),
-        "action": np.array(actions, np.int64),
-        "next_observation": np.array(next_observations, np.int8).reshape(-1, len(BIT_NAMES)),
-        "terminated": np.array(terminated, bool),
-        "truncated": np.zeros(len(actions), bool),
-    }
+    seen, following = np.array([observations, next_observations], np.int8).reshape(2, -1, len(BIT_NAMES))
+    ends = {"terminated": np.array(terminated, bool), "truncated": np.zeros(len(actions), bool)}
+    return {"observation": seen, "action": np.array(actions, np.int64), "next_observation": following, **ends}
 
 
 def _replay(corpus: Corpus, dialogue: Dialogue, without_domain: str | None) -> tuple[list[np.ndarray], list[int]]:

@@ -56,7 +56,6 @@ class DialogueEnv(gym.Env[np.ndarray, Choice]):
 
     @property
     def n_goals(self) -> int:
-        """How many goals there are to draw from."""
         return len(self._goals)
 
     @property

@@ -17,13 +17,8 @@ SEARCH = {
     "taxi": ("arrive", "depart", "dest", "leave"),
     "train": ("arrive", "day", "depart", "dest", "leave"),
 }
-BOOKING = {
-    "attraction": (),
-    "hotel": ("day", "people", "stay"),
-    "restaurant": ("day", "people", "time"),
-    "taxi": (),
-    "train": ("people",),
-}
+BOOKING: dict[str, tuple[str, ...]] = dict.fromkeys(SEARCH, ())
+BOOKING |= {"hotel": ("day", "people", "stay"), "restaurant": ("day", "people", "time"), "train": ("people",)}
 REQUESTABLE = {
     "attraction": ("addr", "area", "fee", "phone", "post", "type"),
     "hotel": ("addr", "area", "internet", "parking", "phone", "post", "price", "ref", "stars", "type"),
@@ -46,32 +41,12 @@ SINGLE_ACTS: tuple[SystemAct, ...] = (
     *((domain, "book", NONE) for domain in BOOKABLE),
 )
 
-_SLOTS = {
-    "address": "addr",
-    "arriveby": "arrive",
-    "car type": "car",
-    "departure": "depart",
-    "destination": "dest",
-    "duration": "time",
-    "entrance fee": "fee",
-    "leaveat": "leave",
-    "postcode": "post",
-    "pricerange": "price",
-    "trainid": "id",
-}
-_VALUES = {
-    "": NONE,
-    "not mentioned": NONE,
-    "do n't care": DONTCARE,
-    "don't care": DONTCARE,
-    "dont care": DONTCARE,
-    "concert hall": "concerthall",
-    "guest house": "guesthouse",
-    "mutliple sports": "multiple sports",
-    "night club": "nightclub",
-    "portugese": "portuguese",
-    "swimming pool": "swimmingpool",
-}
+_SLOTS = {"address": "addr", "entrance fee": "fee", "postcode": "post", "pricerange": "price"}  # of places
+_SLOTS |= {"arriveby": "arrive", "departure": "depart", "destination": "dest", "leaveat": "leave"}  # of journeys
+_SLOTS |= {"car type": "car", "duration": "time", "trainid": "id"}
+_VALUES = {"": NONE, "not mentioned": NONE} | dict.fromkeys(("do n't care", "don't care", "dont care"), DONTCARE)
+_VALUES |= {name: name.replace(" ", "") for name in ("concert hall", "guest house", "night club", "swimming pool")}
+_VALUES |= {"mutliple sports": "multiple sports", "portugese": "portuguese"}
 _TIME = re.compile(r"(\d{1,2}):(\d\d)")
 
 

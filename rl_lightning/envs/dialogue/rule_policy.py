@@ -24,7 +24,6 @@ class RulePolicy(Part):
         self._vocabulary: Vocabulary | None = None  # found at the first call, so that a checkpoint loads without data
 
     def __call__(self, observation: ArrayLike) -> int:
-        """The action for one observation."""
         bits = np.asarray(observation)
         if bits.shape != (len(BIT_NAMES),):
             raise SettingError(

@@ -47,8 +47,6 @@ _ONE_HOT = {width: [bytes(i == hot for i in range(width)) for hot in range(width
 
 
 class Tracker:
-    """Follows one dialogue."""
-
     def __init__(self, database: Database) -> None:
         self.values: dict[str, dict[str, str]] = {domain: {} for domain in DOMAINS}  # each slot as the user last said
         self.matches: dict[str, int] = {}  # for each domain, the entities that meet those values

@@ -69,7 +69,6 @@ class User:
                 self.satisfied = True
 
     def speak(self) -> list[UserAct]:
-        """The user's next turn."""
         if self.satisfied or self.gave_up:
             return [(GENERAL, "thank" if self.satisfied else "bye", NONE, NONE)]
         domain = self._errand.domain

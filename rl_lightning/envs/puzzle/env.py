@@ -121,12 +121,10 @@ class PuzzleVectorEnv(VectorEnv):
         return tuple(map(_RENDERERS[self.render_mode], self._game.boards, self.targets)) if self.render_mode else None
 
     def state_dict(self) -> State:
-        """All running games."""
         arrays = {name: getattr(self._game, name).copy() for name in ("boards", "steps", "streams")}
         return {"game": arrays, "rngs": [rng.bit_generator.state for rng in self._rngs]}
 
     def load_state_dict(self, state: State) -> None:
-        """Resume the games of `state_dict`."""
         for name, saved in state["game"].items():
             getattr(self._game, name)[:] = saved
         for rng, saved in zip(self._rngs, state["rngs"], strict=True):

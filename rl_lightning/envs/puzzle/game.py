@@ -15,7 +15,6 @@ from rl_lightning.errors import SettingError, suggest
 
 
 def open_level(level: str | os.PathLike[str], width: int | None, height: int | None) -> Level:
-    """The level that the environment's settings name."""
     size = {name: n for name, n in {"width": width, "height": height}.items() if n is not None}
     if not isinstance(level, str | os.PathLike):
         raise checks.refuse("level", level, "a name, a map, or the path of one")
@@ -43,7 +42,6 @@ class Game:
         self.deletable_planes = [i for i, kind in enumerate(self._kinds) if not kind & (PLAYER | GOAL)]
 
     def start(self, i: int, rng: np.random.Generator) -> None:
-        """Begin a game on one board."""
         self.boards[i] = self.level.generate(self.level.frame.copy(), rng)
         self.steps[i], self.streams[i] = 0, rng.bit_generator.random_raw()
 
@@ -61,7 +59,6 @@ class Game:
         return rewards, terminated, (self.steps >= self.max_steps) & ~terminated
 
     def observe(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
-        """The planes of some boards."""
         boards = self.boards[rows]
         planes = np.empty((len(boards), *self.observation_space.shape), np.uint8)
         rules.draw_planes(boards.reshape(len(boards), -1), self._kinds, planes.reshape(*planes.shape[:2], -1))

@@ -1,7 +1,6 @@
 """Reads a user's own level from a text map."""
 
 import functools
-import os
 import re
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 from rl_lightning.envs.puzzle import objects as o
 from rl_lightning.envs.puzzle.objects import Level, gems
 from rl_lightning.errors import SettingError
-from rl_lightning.files import read_text
+from rl_lightning.files import FilePath, read_text
 
 _KINDS = {".": 0, " ": 0} | {symbol: o.BITS[name] for name, symbol in o.SYMBOLS.items() if symbol}
 # What a kind on the map can bring about.
@@ -22,7 +21,7 @@ class _Fault(Exception):
     """Has a line, a column and a cause."""
 
 
-def from_map(level: str | os.PathLike[str]) -> Level:
+def from_map(level: FilePath) -> Level:
     """The level that a map, or a file with one, describes."""
     inline = isinstance(level, str) and "\n" in level
     try:
