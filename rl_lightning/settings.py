@@ -167,7 +167,7 @@ def check_constructor(cls: type) -> None:
 def _with_settings(wrapper: Callable[..., None], init: Constructor, added: list[Parameter], help: str) -> Constructor:
     """A constructor's wrapper, whose signature and docstring show the settings that it adds."""
     *own, rest = inspect.signature(init).parameters.values()
-    functools.update_wrapper(wrapper, init).__doc__ = (inspect.getdoc(init) or "Args:") + help
+    functools.update_wrapper(wrapper, init).__doc__ = f"\n{inspect.getdoc(init) or 'Args:'}{help}"
     vars(wrapper)["__signature__"] = inspect.Signature([*own, *added, rest], return_annotation=None)
     return wrapper  # type: ignore[return-value]
 

@@ -79,7 +79,18 @@ class Teleporter(OffPolicyAgent):
             tier_network: The tiers' encoder, as network is the mover's. Default: weights that all cells share.
             tier_net_arch: Widths of the hidden layers that follow tier_network. Default: none.
         """
-        super().__init__(env, gamma=gamma, warmup_policy="agent", **kwargs)
+        # The fixed settings are spelt out, since the parser reads this call to learn which ones not to offer.
+        super().__init__(
+            env,
+            gamma=gamma,
+            memory=None,
+            demonstrations=None,
+            expert=None,
+            warmup_policy="agent",
+            warmup_episodes=None,
+            warmup_max_steps=None,
+            **kwargs,
+        )
         for name in ("normalize_observations", "normalize_rewards", "reward"):
             if kwargs.get(name):
                 reason = "its tiers read binary planes, and their costs suit a game whose reward is 1 for a win"

@@ -10,11 +10,13 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from jsonargparse import ArgumentParser
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rl_lightning as rl
 from rl_lightning import settings
 from rl_lightning.cli import main
+from rl_lightning.cli.parser import algorithms
 from rl_lightning.cli.presets import presets
 from rl_lightning.parts import import_path
 from tests import tiny_multiwoz
@@ -107,6 +109,15 @@ def test_help_explains_an_algorithm_briefly(capsys):
     output = capsys.readouterr().out
     assert all(text in output for text in ("Passes over each rollout", "total_timesteps", "critic_net_arch"))
     assert output.count("\n") < 300
+
+
+@pytest.mark.parametrize("cls", [*algorithms(), rl.GAIL, rl.FineTunedReward], ids=lambda cls: cls.__name__)
+def test_the_parser_offers_exactly_a_classs_settings_each_with_its_default_and_help(cls):
+    parser = ArgumentParser()
+    parser.add_class_arguments(cls)
+    offered = {action.dest: action for action in parser._actions if not action.dest.endswith("help")}
+    assert {name: action.default for name, action in offered.items()} == settings.defaults(cls)
+    assert {name for name, action in offered.items() if not action.help} <= {"env"}
 
 
 def test_a_checkpoint_from_python_resumes_by_command():

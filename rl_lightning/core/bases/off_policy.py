@@ -86,7 +86,8 @@ class OffPolicyAgent(GradientAgent):
         super().after_build()
         self.reserve_memory(self.buffer_size)
         if self.memory.hindsight and not {ACHIEVED, DESIRED} <= self.policy.observations.leaves.keys():
-            raise SettingError(f"Hindsight needs a Dict with {ACHIEVED} and {DESIRED}, not {self.observation_space}.")
+            space = self.observation_space
+            raise SettingError(f"Hindsight needs a Dict observation with {ACHIEVED} and {DESIRED}, not {space}.")
 
     def check_fit(self, trainer: Trainer) -> None:
         super().check_fit(trainer)
