@@ -55,9 +55,7 @@ class Batch(dict[str, Any]):
             raise AttributeError(f"The batch has no field {name!r}. It has {', '.join(self)}.") from None
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if hasattr(Batch, name):
-            raise AttributeError(f"{name} is a method of a batch. For a field of that name, write batch[{name!r}].")
-        self[name] = value
+        (vars(self) if hasattr(Batch, name) else self)[name] = value  # a field called `values` would not read back
 
     def __delattr__(self, name: str) -> None:
         del self[name]

@@ -1,6 +1,8 @@
 """Earlier names that keep working: modules that moved, and hooks that were renamed."""
 
+import inspect
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -47,10 +49,19 @@ class MovedModules(MetaPathFinder, Loader):
             vars(module).update({name: value for name, value in vars(home).items() if not name.startswith("__")})
 
 
+def _called_alike(*methods: Callable[..., Any]) -> bool:
+    """False for a hook and a subclass's own helper that needs another number of arguments."""
+    first, second = (inspect.signature(method).parameters.values() for method in methods)
+    shared = {p.name for p in first} & {p.name for p in second}
+    counts = {sum(p.default is p.empty or p.name in shared for p in each) for each in (first, second)}
+    return len(counts) == 1 or any(p.kind is p.VAR_POSITIONAL for p in (*first, *second))
+
+
 def alias_hooks(cls: type, **renamed: str) -> None:
     """Give a new class each `old="new"` hook under both names, so that either can be called or overridden."""
     for names in renamed.items():
         nearest = vars(next((base for base in cls.__mro__ if vars(base).keys() & names), cls))
         for name, other in (names, names[::-1]):
-            if name in nearest and other not in nearest:
+            own, inherited = getattr(cls, name, None), getattr(cls, other, None)
+            if nearest.keys() & names == {name} and callable(own) and _called_alike(own, inherited or own):
                 setattr(cls, other, nearest[name])

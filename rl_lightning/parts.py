@@ -30,7 +30,7 @@ class Part:
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        settings.check_constructor(cls)
+        settings.check_constructor(cls, always=cls.__module__.startswith("rl_lightning."))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         part = super().__new__(cls)

@@ -73,16 +73,16 @@ def options(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
 
 
-def _rule(annotation: Any, implied: bool) -> checks.Rule | None:
+def _rule(parameter: Parameter, implied: bool) -> checks.Rule | None:
     """The rule in an annotation. With `implied`, `bool` and `Literal` are rules too."""
-    kinds = options(annotation)
+    kinds = options(parameter.annotation)
     words = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
     rule = next((r for kind in kinds for r in getattr(kind, "__metadata__", ()) if isinstance(r, checks.Rule)), None)
     if rule is None and implied and all(kind in (bool, type(None)) or get_origin(kind) is Literal for kind in kinds):
         rule = checks.one_of(*[True, False] * (bool in kinds), *words) if words else checks.flag
     if rule is None:
         return None
-    exempt = [*words, *[None] * (type(None) in kinds)]
+    exempt = [*words, *[None] * (type(None) in kinds or parameter.default is None)]
     return checks.Rule(lambda name, item: item if isinstance(item, str | None) and item in exempt else rule(name, item))
 
 
@@ -98,7 +98,7 @@ def _declared(init: Callable[..., None]) -> list[Setting]:
     signature, ours = inspect.signature(init), str(getattr(init, "__module__", "")).startswith("rl_lightning.")
     with suppress(NameError, AttributeError, TypeError):  # postponed annotations may name what only a checker imports
         signature = inspect.signature(init, eval_str=True)
-    return [Setting(each, _rule(each.annotation, ours)) for each in list(signature.parameters.values())[1:]]
+    return [Setting(each, _rule(each, ours)) for each in list(signature.parameters.values())[1:]]
 
 
 def parameters(classes: Sequence[type]) -> dict[str, Setting]:
@@ -122,8 +122,8 @@ def defaults(cls: type) -> Settings:
     return {each.name: each.default for each in known if each.default is not each.empty}
 
 
-def check(classes: Sequence[type], args: Sequence[Any], kwargs: Settings, owner: str, others: bool = False) -> Settings:
-    """A constructor's arguments by name, each checked and in its plain form. `others` lets unknown ones pass."""
+def check(classes: Sequence[type], args: Sequence[Any], kwargs: Settings, owner: str, mixins: int = 0) -> Settings:
+    """The arguments by name, checked and plain. The first `mixins` classes may take or rewrite undeclared ones."""
     known = parameters(classes)
     positional = [name for name, setting in known.items() if setting.parameter.kind is not Parameter.KEYWORD_ONLY]
     if len(args) > len(positional) or kwargs.keys() & set(positional[: len(args)]):
@@ -132,13 +132,14 @@ def check(classes: Sequence[type], args: Sequence[Any], kwargs: Settings, owner:
         raise SettingError(f"{owner} takes {allowed} by position. Name its other settings.{hint}")
     given = dict(zip(positional, args, strict=False)) | kwargs
     for name, value in given.items():
-        if name not in known and not others:
+        if name not in known and not mixins:
             raise SettingError(f"{owner} has no setting {name!r}.{advice(name, known)}", key=name)
         if name in known and (rule := known[name].rule) is not None and not isinstance(value, Unsaved):
             try:
                 given[name] = rule(name, value)
             except SettingError as error:
-                raise SettingError(str(error), key=name) from None
+                if not mixins or name in parameters(classes[:mixins]):
+                    raise SettingError(str(error), key=name) from None
     return given
 
 
@@ -157,10 +158,9 @@ def checked(init: Constructor) -> Constructor:
     return construct  # type: ignore[return-value]
 
 
-def check_constructor(cls: type) -> None:
-    """Apply `checked` to a new class's constructor, if that is the library's or states a rule."""
-    init = vars(cls).get("__init__")
-    if init and (cls.__module__.startswith("rl_lightning.") or any(setting.rule for setting in _declared(init))):
+def check_constructor(cls: type, always: bool) -> None:
+    """Apply `checked` to a new class's constructor: always, or only if it states a rule."""
+    if (init := vars(cls).get("__init__")) and (always or any(setting.rule for setting in _declared(init))):
         cls.__init__ = checked(init)  # type: ignore[misc]
 
 

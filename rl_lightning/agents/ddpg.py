@@ -74,7 +74,7 @@ class DDPG(OffPolicyAgent):
         action = self.policy.choose(observation, None, None)
         action = (action + self.action_noise.sample(action.shape, self.rng, self.progress)).clip(-1, 1)
         if any(self.epsilon):
-            action = epsilon_random(action, self.exploration_rate(), self.policy.actions, self.rng)
+            action = epsilon_random(action, self.current_epsilon(), self.policy.actions, self.rng)
         return action.astype(np.float32)
 
     def remember(self, step: Batch) -> None:

@@ -60,7 +60,7 @@ class DQN(OffPolicyAgent):
 
     def explore(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         best = self.policy.choose(observation, action_mask, None)
-        return epsilon_random(best, self.exploration_rate(), self.policy.actions, self.rng, action_mask)
+        return epsilon_random(best, self.current_epsilon(), self.policy.actions, self.rng, action_mask)
 
     def collect(self, steps: int) -> None:
         # The target follows environment steps, so it stands still through each burst of updates.

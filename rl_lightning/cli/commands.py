@@ -96,7 +96,7 @@ class CLI:
         chosen = {**model.get("init_args", {}), **model.get("dict_kwargs", {})}
         if request.checkpoint is not None:
             kept = {key: value for key, value in request.beyond_text.items() if not request.has_typed(f"model.{key}")}
-            return cls.restore(request.checkpoint, chosen | request.mark(kept), trusted)
+            return cls.restore_agent(request.checkpoint, chosen | request.mark(kept), trusted)
         stated = self._stated() if chosen.get("init_from") else chosen.keys()
         agent = cls(**{name: value for name, value in chosen.items() if name in stated})
         agent.run.trusted = trusted
@@ -164,14 +164,11 @@ class CLI:
         if trainer.is_global_zero:
             print(folder.summary(trainer, agent))
 
-    @staticmethod
-    def _is_misspelt(monitor: str) -> bool:
-        usual = ["eval/return", "eval/length", "eval/success", "eval/reward"]
-        return monitor not in usual[:3] and bool(difflib.get_close_matches(monitor, usual, cutoff=0.85))
-
     def _check_options(self) -> None:
         monitor, saved = self.options["monitor"], self.model.run.config
-        if not re.fullmatch(r"(eval|train|loss|time)/.+", monitor) or self._is_misspelt(monitor):
+        usual = ["eval/return", "eval/length", "eval/success", "eval/reward"]
+        misspelt = monitor not in usual[:3] and difflib.get_close_matches(monitor, usual, cutoff=0.85)
+        if misspelt or not re.fullmatch(r"(eval|train|loss|time)/.+", monitor):
             raise checks.refuse("monitor", monitor, "a logged scalar, such as eval/return or eval/success")
         if "monitor" in self.request.typed and not self.model.eval_episodes:
             raise SettingError("best.ckpt is chosen at each evaluation, so --monitor needs eval_episodes above 0.")

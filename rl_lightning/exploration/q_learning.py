@@ -48,7 +48,7 @@ class QLearning(TabularAgent):
         # along with the other ranks'.
         self._own.clear()
         self._own_counts.clear()
-        epsilon = self.exploration_rate()
+        epsilon = self.current_epsilon()
         self._rule = Rule(self.policy.action_counts, self.scheduled(self.learning_rate), self.gamma, self.count_bonus)
         own = self._own.reserve(2 * most_steps), self._own_counts.reserve(most_steps)
         return Behaviour(self.policy.table.rows, self.counts.rows, *own, self._rule, online=True, epsilon=epsilon)

@@ -169,7 +169,7 @@ class Teleporter(OffPolicyAgent):
         return max(0.25, 1 - self.num_timesteps / (self.abandon_decay_timesteps or np.inf))
 
     def explore(self, observation: Observation, action_mask: Mask) -> np.ndarray:
-        boards, epsilon = only_leaf(observation), self.exploration_rate()
+        boards, epsilon = only_leaf(observation), self.current_epsilon()
         temperature = float(np.exp(scheduled(self.log_temperature, self.progress, self.temperature_fraction)))
         self.record("train/temperature", temperature)
         targets = self.decisions.cell
@@ -205,7 +205,7 @@ class Teleporter(OffPolicyAgent):
         self.record("train/mover/return", (arrived[-1] & valid).sum(), episode_over.sum())
         targets[ended] = -1
 
-    def burst(self) -> Iterator[Batch]:
+    def burst_batches(self) -> Iterator[Batch]:
         before = (self.num_timesteps // self.timesteps_per_cycle - 1) * self.cycle_updates
         for turn in range(before, before + self.cycle_updates):
             due = [each for each in self.learners if turn % each.every == 0 and each.has_data(self.run.ranks)]

@@ -2,7 +2,7 @@
 
 import abc
 import inspect
-from typing import Annotated
+from typing import Annotated, Protocol
 
 import numpy as np
 import pytest
@@ -73,9 +73,10 @@ def test_a_field_that_is_set_as_an_attribute_is_stored():
     assert (stored.reward.tolist(), stored.extra.tolist()) == ([11] * 5, [7] * 5)
 
 
-def test_an_attribute_cannot_hide_a_method_of_a_batch():
-    with pytest.raises(AttributeError, match=r"batch\['values'\]"):
-        Batch().values = np.zeros(1)
+def test_an_attribute_with_the_name_of_a_batchs_method_reads_back():
+    batch = Batch()
+    batch.values = 3
+    assert (batch.values, dict(batch)) == (3, {})
 
 
 class Counting(Policy):
@@ -149,6 +150,78 @@ def test_a_plain_mixins_settings_are_saved(mixin):
         Mixed("CartPole-v1", gama=0.5)
 
 
+def test_a_plain_mixin_may_rewrite_a_setting_and_state_rules():
+    class Sized:
+        def __init__(self, *args, share: Fraction = 0.5, **kwargs):
+            super().__init__(*args, **kwargs | {"net_arch": {"small": [3]}[kwargs["net_arch"]]})
+
+    class Mixed(Sized, rl.DQN):
+        pass
+
+    loaded = Mixed.load_from_checkpoint(saved(fit(Mixed("CartPole-v1", **QUICK | {"net_arch": "small"}))))
+    assert loaded.net_arch == [3]
+    for name in ("share", "gamma"):
+        with pytest.raises(rl.SettingError, match=f"{name} must be a number from 0 to 1"):
+            Mixed("CartPole-v1", net_arch="small", **{name: 2})
+
+
+class Parent(rl.DQN):
+    def __init__(self, env=None, *, depth=1, **kwargs):
+        super().__init__(env, **kwargs)
+        self.depth = depth
+
+
+class Fixes(Parent):
+    def __init__(self, **kwargs):
+        super().__init__("CartPole-v1", depth=5, **kwargs)
+
+
+class Prefers(Parent):
+    def __init__(self, **kwargs):
+        super().__init__("CartPole-v1", **{"depth": 5} | kwargs)
+
+
+@pytest.mark.parametrize("cls", [Fixes, Prefers])
+def test_what_a_subclass_passes_to_a_users_own_parent_is_loaded_again(cls):
+    assert cls.load_from_checkpoint(saved(fit(cls(**QUICK)))).depth == 5
+
+
+def test_an_agent_may_fulfil_a_protocol():
+    class Named(Protocol):
+        def name(self): ...
+
+    class Mine(rl.DQN, Named):
+        def name(self):
+            return "mine"
+
+    assert fit(Mine("CartPole-v1", **QUICK)).name() == "mine"
+    assert not isinstance(object(), rl.Agent)
+
+
+def test_a_subclasss_own_names_leave_training_as_it_is():
+    class Mine(rl.DQN):
+        def build(self):
+            super().build()
+            self.exploration_rate = self.masked = self.burst = 0.1
+
+        def select_action(self, state, greedy=False):
+            return "a helper"
+
+        def restore(self):
+            return "another"
+
+    class Child(Mine):
+        def behave(self, observation, action_mask):
+            return super().behave(observation, action_mask)
+
+    trained = []
+    for cls in (rl.DQN, Mine, Child):
+        torch.manual_seed(0)
+        trained.append(weights(agent := cls.load_from_checkpoint(saved(fit(cls("CartPole-v1", **QUICK))))))
+        assert_same(trained[0], trained[-1])
+    assert agent.select_action(None) == "a helper"
+
+
 class Ruled(rl.DQN):
     def __init__(
         self, env=None, *, mix: Fraction = 0.5, depth: Annotated[int, checks.whole(2)] | None = None, **kwargs
@@ -170,6 +243,15 @@ def test_a_rule_in_a_signature_is_applied_and_the_error_has_its_key(given, key, 
     with pytest.raises(rl.SettingError, match=message) as raised:
         Ruled("CartPole-v1", **given)
     assert raised.value.key == key
+
+
+def test_a_default_of_none_passes_its_rule_so_that_the_checkpoint_opens():
+    class Mine(rl.DQN):
+        def __init__(self, env=None, *, mix: Fraction = None, **kwargs):
+            super().__init__(env, **kwargs)
+            self.mix = mix
+
+    assert Mine.load_from_checkpoint(saved(fit(Mine("CartPole-v1", **QUICK)))).mix is None
 
 
 def test_settings_reach_the_constructor_in_plain_form_and_show_in_its_signature():

@@ -1,7 +1,7 @@
 """The base of every algorithm."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
@@ -57,8 +57,9 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     facts: EnvFacts
     cycle_steps = 1  # steps of the vector environment in one cycle
     cycle_updates = 1
-    epsilon: Schedule  # of an agent that calls `exploration_rate`
+    epsilon: Schedule  # of an agent that calls `current_epsilon`
     exploration_fraction: float
+    behave: Callable[[Observation, Mask], np.ndarray]
     saved_structure: State | None = None  # while it is built from a checkpoint: what `structure` gave
     test_options: Settings = {}
     main_score = "eval/return"  # what the command line's best checkpoint is highest in, by default
@@ -188,7 +189,8 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
 
     def collect(self, steps: int) -> None:
         """Step the vector environment with `explore`, and pass each step to `remember`."""
-        run, policy, select_action, remember = self.run, self.policy, self.select_action, self.remember
+        run, policy, remember = self.run, self.policy, self.remember
+        select_action = self.behave  # by its alias, since a subclass may have a helper of its own called select_action
         collector, stride = run.open(), self.n_envs * run.ranks.size
         stateful = type(policy).begin is not Policy.begin
         try:
@@ -238,7 +240,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         """The current value of a number, or of `[start, end]` over the budget."""
         return scheduled(setting, self.progress)
 
-    def exploration_rate(self) -> float:
+    def current_epsilon(self) -> float:
         """The current value of `epsilon`, which moves over `exploration_fraction` of the budget. It is logged."""
         epsilon = scheduled(self.epsilon, self.progress, self.exploration_fraction)
         self.record("train/epsilon", epsilon)
@@ -292,7 +294,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         return agent
 
     @classmethod
-    def restore(cls, checkpoint: State, chosen: Settings, trusted: bool = False) -> Self:
+    def restore_agent(cls, checkpoint: State, chosen: Settings, trusted: bool = False) -> Self:
         """An agent with these settings and the checkpoint's state. No environment is made, nor `init_from` read."""
         record = checkpoints.record_of(checkpoint)
         given = {name: settings.Unsaved(name) if settings.is_unsaved(each) else each for name, each in chosen.items()}
@@ -315,8 +317,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         return DataContext(self.source, self.facts, self.run.seed, self.run.trusted)
 
     @property
-    def masked(self) -> bool:
-        """Whether the training environment gave action masks."""
+    def saw_action_masks(self) -> bool:
         return self.run.masked
 
     def play(

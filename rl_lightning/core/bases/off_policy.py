@@ -183,9 +183,9 @@ class OffPolicyAgent(GradientAgent):
             else:
                 self._require_room(self.memory.count * self.n_envs)
         if self.num_timesteps > self.run.memory_since + self.learning_starts:
-            yield from self.burst()
+            yield from self.burst_batches()
 
-    def burst(self) -> Iterator[Batch]:
+    def burst_batches(self) -> Iterator[Batch]:
         """The batches of one cycle. Each is drawn once the one before it has been learned from."""
         for _ in range(self.cycle_updates):
             yield self.for_learning(self.memory.sample(self.batch_size, self.rng, self.gamma, self.progress))

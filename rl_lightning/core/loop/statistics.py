@@ -35,7 +35,7 @@ class Statistics:
     """Means of the values recorded since the last `flush`."""
 
     def __init__(self) -> None:
-        self._sums: dict[str, list[float]] = defaultdict(_empty_sum)
+        self._sums: dict[str, list[float]] = defaultdict([0.0, 0].copy)  # a total and a count
         self.start(0, torch.device("cpu"), distributed=False)
 
     def start(self, timesteps: int, device: torch.device, distributed: bool) -> None:
@@ -82,7 +82,3 @@ def name_algorithm(trainer: Trainer, name: str) -> None:
             logger.hparams["algorithm"] = name
         elif isinstance(logger, CSVLogger):
             logger.log_hyperparams({"algorithm": name})
-
-
-def _empty_sum() -> list[float]:
-    return [0.0, 0]

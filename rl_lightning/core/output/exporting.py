@@ -22,7 +22,7 @@ class Exported(Protocol):
     policy: Policy
 
     @property
-    def masked(self) -> bool: ...
+    def saw_action_masks(self) -> bool: ...
 
 
 class _Flat(nn.Module):
@@ -70,7 +70,7 @@ def export(
     path = check_output(output, (".onnx", ".pt2"), overwrite)
     if as_onnx := path.suffix.lower() == ".onnx":
         require_extra("onnxscript", "onnx", "ONNX")
-    masked = agent.masked if action_mask is None else action_mask
+    masked = agent.saw_action_masks if action_mask is None else action_mask
     if masked and not isinstance(agent.policy.actions, DiscreteActions):
         raise SettingError(f"An action mask needs discrete actions, not {agent.policy.actions.space}.")
     agent.policy.exportable()  # or it says why not, before anything is copied

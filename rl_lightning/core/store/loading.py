@@ -34,7 +34,7 @@ def load(
     kept = {name: value for name, value in record["settings"].items() if name not in overrides}
     saved = record["class_path"], kept
     class_path, chosen = saved if trusted else trust.mark(saved, str(path))
-    restore = getattr(cls or trust.import_path(class_path), "restore", None)
+    restore = getattr(cls or trust.import_path(class_path), "restore_agent", None)
     if restore is None:
         raise CheckpointError(f"{path} names {class_path} as its algorithm, and that is no Agent.")
     return restore(checkpoint, chosen | overrides, trusted).to(device)
