@@ -60,13 +60,13 @@ class DQN(OffPolicyAgent):
 
     def explore(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         best = self.policy.choose(observation, action_mask, None)
-        return epsilon_random(best, self.current_epsilon(), self.policy.actions, self.rng, action_mask)
+        return epsilon_random(best, self.current_epsilon(), self.policy.actions, self.run.rng, action_mask)
 
     def collect(self, steps: int) -> None:
         # The target follows environment steps, so it stands still through each burst of updates.
-        before = self.num_timesteps // self.target_update_interval
+        before = self.run.num_timesteps // self.target_update_interval
         super().collect(steps)
-        if due := self.num_timesteps // self.target_update_interval - before:
+        if due := self.run.num_timesteps // self.target_update_interval - before:
             self.update_target(self.q_target, times=due)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ def scheduled(setting: Schedule, progress: float, fraction: float = 1.0) -> floa
     >>> scheduled((1.0, 0.5), progress=0.25, fraction=0.5)
     0.75
     """
-    if not isinstance(setting, tuple | list):
+    if not isinstance(setting, (tuple, list)):
         return setting
     start, end = setting
     return end if progress >= fraction else start + (end - start) * progress / fraction

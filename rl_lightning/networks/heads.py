@@ -57,8 +57,9 @@ def epsilon_random(
     action: np.ndarray, epsilon: float, actions: Actions, rng: np.random.Generator, action_mask: Mask = None
 ) -> np.ndarray:
     """Replace each row of `action`, in place, by a random legal action with probability `epsilon`."""
-    rows = (rng.random(len(action)) < epsilon).nonzero()[0]
-    if len(rows):
+    draws = rng.random(len(action))
+    if min(draws.tolist(), default=1) < epsilon:  # for a few rows, quicker than NumPy's comparison
+        rows = (draws < epsilon).nonzero()[0]
         action[rows] = actions.random(len(rows), rng, None if action_mask is None else action_mask[rows])
     return action
 

@@ -19,7 +19,7 @@ import pathlib, sys, torch
 from tests.conformance.cases import CASES, make
 from tests.helpers import fit, saved, weights
 folder, side, compile = pathlib.Path(sys.argv[1]), sys.argv[2], sys.argv[3] == "True"
-for name in (name for name, case in CASES.items() if case.has_gradients or not compile):
+for name in (name for name in CASES if not compile or hasattr(make(name), "updaters")):
     if side == "release":
         saved(fit(make(name, compile=compile), max_epochs=1), folder / f"{name}.ckpt")
     resumed, whole = fit(make(name, 1, compile=compile), folder / f"{name}.ckpt"), fit(make(name, compile=compile))
@@ -29,7 +29,7 @@ for name in (name for name, case in CASES.items() if case.has_gradients or not c
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--commit", default="bd73a39", help="the release")
-    parser.add_argument("--compile", action="store_true", help="with compiled updates, for the agents that have gradients")
+    parser.add_argument("--compile", action="store_true", help="with compiled updates, for agents that have them")
 
 
 def run(options: argparse.Namespace) -> bool:

@@ -194,7 +194,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         collector, stride = run.open(), self.n_envs * run.ranks.size
         stateful = type(policy).begin is not Policy.begin
         try:
-            with evaluation.recalling(policy, collector):
+            with evaluation.Recalling(policy, collector):
                 for _ in range(steps):
                     if stateful:
                         policy.begin(collector.lengths == 0)

@@ -166,7 +166,7 @@ class OffPolicyAgent(GradientAgent):
         return self.expert.label(newest(observation, self.policy.history), action_mask, self.run.open().lengths == 0)
 
     def select_action(self, observation: Observation, action_mask: Mask) -> np.ndarray:
-        if self.num_timesteps >= self.learning_starts:
+        if self.run.num_timesteps >= self.learning_starts:
             if self._capped:
                 self._cap_episodes(None)
         elif self.warmup_policy == "random":
@@ -182,13 +182,13 @@ class OffPolicyAgent(GradientAgent):
                 self.learning_starts = self.num_timesteps
             else:
                 self._require_room(self.memory.count * self.n_envs)
-        if self.num_timesteps > self.run.memory_since + self.learning_starts:
+        if self.run.num_timesteps > self.run.memory_since + self.learning_starts:
             yield from self.burst_batches()
 
     def burst_batches(self) -> Iterator[Batch]:
         """The batches of one cycle. Each is drawn once the one before it has been learned from."""
         for _ in range(self.cycle_updates):
-            yield self.for_learning(self.memory.sample(self.batch_size, self.rng, self.gamma, self.progress))
+            yield self.for_learning(self.memory.sample(self.batch_size, self.run.rng, self.gamma, self.progress))
 
     def train_on(self, batch: Batch) -> None:
         td_error = self.learn_from(batch)

@@ -59,7 +59,7 @@ class Collector:
         raw, info = self.env.reset(seed=seed)
         self.returns[:], self.lengths[:] = 0, 0
         self._resetting = np.zeros(self.n_envs, bool)
-        observation = self._convert(raw)
+        observation = self._checked(self._observations.convert(raw))
         self.observation = observation if self._history is None else start_window(observation, self._history)
         masked = "action_mask" in info and isinstance(self._actions, DiscreteActions)
         self.action_mask = self._mask(info, ~self._resetting) if masked else None
@@ -70,7 +70,7 @@ class Collector:
         rewards, ends, cuts = np.array(reward, np.float32), np.array(terminated, bool), np.array(truncated, bool)
         step = Batch(observation=self.observation, action=action, reward=rewards, terminated=ends, truncated=cuts)
         self._require_finite(rewards, "reward")
-        current = following = self._convert(raw)
+        current = following = self._checked(self._observations.convert(raw))
         done = ends | cuts
         ended = done.nonzero()[0].tolist()
         starting, last_info = done, info
@@ -86,7 +86,8 @@ class Collector:
                 following, last_info = self._with_final(current, info["final_obs"], ended), info.get("final_info", {})
             elif len(ended):
                 raw, first_info = self.env.reset(options={"reset_mask": done.copy()})
-                current, info = self._convert(raw), self._merge_masks(info, first_info, done)
+                current = self._checked(self._observations.convert(raw))
+                info = self._merge_masks(info, first_info, done)
         if self._history is not None:
             following = advance_window(self.observation, following)
             current = advance_window(self.observation, current, starting)
@@ -123,9 +124,6 @@ class Collector:
         metrics = {name: float(given[name][i]) for name in given if name[:1] != "_" and _reports(given, name, i)}
         self.finished.append(Episode(i, float(self.returns[i]), int(self.lengths[i]), success, metrics))
         self.returns[i], self.lengths[i] = 0, 0
-
-    def _convert(self, raw: Any) -> Observation:
-        return self._checked(self._observations.convert(raw))
 
     def _require_finite(self, array: np.ndarray, what: str) -> None:
         # The sum is the quicker test. It can overflow, so the exact one decides.

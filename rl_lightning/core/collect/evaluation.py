@@ -51,15 +51,17 @@ def isolated_randomness(device: torch.device) -> Iterator[None]:
         set_random_state(state, device)
 
 
-@contextmanager
-def recalling(policy: Policy, holder: Remembering) -> Iterator[None]:
-    """Let a policy act in the holder's episodes, and leave alone those that the caller of `act` is in."""
-    attributes = vars(policy)  # nn.Module's setattr would cost a tenth of a step
-    before, attributes["recall"] = policy.recall, holder.recall
-    try:
-        yield
-    finally:
-        holder.recall, attributes["recall"] = policy.recall, before
+class Recalling:
+    """Lets a policy act in the holder's episodes, and leaves alone those that the caller of `act` is in."""
+
+    def __init__(self, policy: Policy, holder: Remembering) -> None:
+        self._policy, self._holder = policy, holder
+
+    def __enter__(self) -> None:  # a generator, or nn.Module's setattr, would slow every step
+        self._before, vars(self._policy)["recall"] = self._policy.recall, self._holder.recall
+
+    def __exit__(self, *error: Any) -> None:
+        self._holder.recall, vars(self._policy)["recall"] = self._policy.recall, self._before
 
 
 def require_same_spaces(policy: Policy, facts: EnvFacts, name: str, owner: str = "The agent") -> None:
@@ -97,7 +99,7 @@ def play(
         return []
     env = source.make_vector(1 if source.shown else min(episodes, max(n_envs, _AT_ONCE)))
     opened, fresh = nullcontext() if source.ready else closing(env), SimpleNamespace(recall=None)
-    with opened, policy.acting(), recalling(policy, fresh):
+    with opened, policy.acting(), Recalling(policy, fresh):
         facts = EnvFacts.of_vector(env)
         require_same_spaces(policy, facts, "the evaluation environment")
         limit = max_steps or facts.time_limit or STEPS_WITHOUT_LIMIT

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from rl_lightning import parts, trust
 from rl_lightning.batch import Mask, Observation, Rng, batch_size, map_leaves
 from rl_lightning.core.collect import EnvFacts
-from rl_lightning.core.collect.evaluation import recalling, require_same_spaces
+from rl_lightning.core.collect.evaluation import Recalling, require_same_spaces
 from rl_lightning.core.store.loading import load
 from rl_lightning.errors import SettingError
 from rl_lightning.networks import Policy
@@ -97,7 +97,7 @@ class Expert:
             if self._window is None or batch_size(self._window) != len(episode_start):
                 self._window = start_window(observation, policy.history)
             observation = self._window = advance_window(self._window, observation, episode_start)
-        with recalling(policy, self):
+        with Recalling(policy, self):
             policy.begin(episode_start)
             return policy.choose(observation, action_mask, None)
 

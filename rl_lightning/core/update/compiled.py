@@ -116,6 +116,7 @@ class _Program:
         self._index = {id(tensor): i for i, tensor in enumerate(held)}
         self._numbers = torch.tensor(owner.numbers([0.0] * len(value_names), True), device=owner.parameters[0].device)
         self._numbers_view = self._numbers.numpy() if self._numbers.is_cpu else None
+        self._kind = self._numbers.device.type
         self._state = [*[tensor.detach() for tensor in held], self._numbers]
         inputs = self._state + [tensor.clone() for tensor in _flatten(batch)]
         cuda_graphs = owner.context.compile().cuda_graphs
@@ -135,16 +136,15 @@ class _Program:
             self._numbers.copy_(torch.tensor(numbers))
         else:
             self._numbers_view[:] = numbers
-        kind = self._numbers.device.type
-        autocast = torch.is_autocast_enabled(kind)
-        torch.set_autocast_enabled(kind, False)  # the graph holds its own casts
+        autocast = torch.is_autocast_enabled(self._kind)
+        torch.set_autocast_enabled(self._kind, False)  # the graph holds its own casts
         try:
             scalars, *others = self._run(self._state + batch)
             if self.ranks.size > 1:
                 self.ranks.average_(scalars)
                 (scalars,) = self._finish([*self._state, scalars])
         finally:
-            torch.set_autocast_enabled(kind, autocast)
+            torch.set_autocast_enabled(self._kind, autocast)
         return self.scalar_names, scalars.tolist(), dict(zip(self.other_names, others, strict=True))
 
     # The rest runs only while a graph is recorded.

@@ -30,9 +30,8 @@ class Updater(Shared):
     ) -> None:
         self.name, self.loss, self.groups, self.targets, self.context = name, loss, groups, targets, context
         self.parameters = [parameter for group in groups for parameter in group.parameters]
-        self.count, self.started = 0, False
+        self.count, self.started, self.target_interval = 0, False, 1
         self.every = 1.0  # it is called once in this many of the agent's updates
-        self.target_interval = 1
         self.own_clipping: Clipping | None = None
         self.compiled: CompiledUpdate | None = None
         self.wants_compiling: bool | None = None
