@@ -13,6 +13,7 @@ from benchmarks import (
     releases,
     rewards,
     scaling,
+    slowdown,
     solving,
     speed,
 )
@@ -29,6 +30,7 @@ SUITES = {
     "scaling": scaling,
     "faults": faults,
     "releases": releases,
+    "slowdown": slowdown,
 }
 
 

@@ -8,6 +8,8 @@ import io
 import subprocess
 import tarfile
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.common import print_table, python
@@ -32,16 +34,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--compile", action="store_true", help="with compiled updates, for agents that have them")
 
 
+@contextmanager
+def checked_out(commit: str) -> Iterator[Path]:
+    """A temporary folder with the files of a commit."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
+    with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(scratch, filter="data")
+        yield Path(scratch)
+
+
 def run(options: argparse.Namespace) -> bool:
     import torch
 
-    archive = subprocess.run(["git", "archive", options.commit], cwd=ROOT, capture_output=True, check=True).stdout
-    with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        folder = Path(scratch)
-        files.extractall(folder, filter="data")
-        python("-P", "-c", _RESUME, folder, "release", options.compile, env={"PYTHONPATH": scratch})
+    with checked_out(options.commit) as folder:
+        python("-P", "-c", _RESUME, folder, "release", options.compile, env={"PYTHONPATH": str(folder)})
         (folder / "rl_lightning").rename(folder / "released")
-        python("-P", "-c", _RESUME, folder, "now", options.compile, env={"PYTHONPATH": f"{scratch}:{ROOT}"})
+        python("-P", "-c", _RESUME, folder, "now", options.compile, env={"PYTHONPATH": f"{folder}:{ROOT}"})
         rows = []
         for checkpoint in sorted(folder.glob("*.ckpt")):
             then, now = (torch.load(checkpoint.with_suffix(side)) for side in (".release", ".now"))
