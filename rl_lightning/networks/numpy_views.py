@@ -58,7 +58,7 @@ def _steps(module: Any) -> list[Step]:
     if kind in (nn.Sequential, MLP, Network) or (kind is Features and module.part is None):
         return [step for child in module._modules.values() for step in _steps(child)]
     if kind in (nn.Linear, Dueling):
-        return [_linear(_view(module.weight).T, _view(module.bias)), *([_dueling] if kind is Dueling else [])]
+        return [_linear(_view(module.weight).T, _view(module.bias)[None]), *([_dueling] if kind is Dueling else [])]
     if kind is nn.ReLU:
         zero = np.zeros((), np.float32)
         return [lambda x: np.maximum(x, zero)]
@@ -88,7 +88,7 @@ def _steps(module: Any) -> list[Step]:
 def _linear(weight: np.ndarray, bias: np.ndarray) -> Step:
     def forward(inputs: np.ndarray) -> np.ndarray:
         outputs = inputs.dot(weight)
-        outputs += bias
+        outputs += bias  # a row, which saves broadcasting for one environment
         return outputs
 
     return forward

@@ -81,7 +81,7 @@ class Collector:
             self.lengths += valid
         else:
             self.returns += reward
-            self.lengths += self._one
+            self.lengths = self.lengths + self._one  # NumPy is slower in place, on one element
             if len(ended) and self._mode is AutoresetMode.SAME_STEP:
                 following, last_info = self._with_final(current, info["final_obs"], ended), info.get("final_info", {})
             elif len(ended):
