@@ -85,4 +85,4 @@ def split_outputs(result: Tensor | dict[str, Tensor]) -> tuple[Tensor, dict[str,
 
 def clip_factor(norm: Tensor, max_norm: float) -> Tensor:
     """What gradients of this total norm are multiplied by."""
-    return (max_norm / (norm + 1e-6)).clamp(max=1.0)
+    return (norm + 1e-6).reciprocal_().mul_(max_norm).clamp_(max=1.0)

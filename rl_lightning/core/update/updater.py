@@ -128,7 +128,8 @@ class Updater(Shared):
             torch._foreach_copy_(self._gradients, gradients)
             numbers = self._average(torch.stack(list(scalars.values()))).tolist()
             if math.isfinite(numbers[0]):
-                self._step(move_targets)
+                with torch.no_grad():
+                    self._step(move_targets)
         finally:
             torch.set_autocast_enabled(kind, autocast)
         return list(scalars), numbers, outputs
@@ -143,7 +144,6 @@ class Updater(Shared):
         self._flat.copy_(message[: len(self._flat)])
         return message[len(self._flat) :]
 
-    @torch.no_grad()
     def _step(self, move_targets: bool) -> None:
         for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
             if parameter.grad is not gradient:  # the Trainer drops them, and another updater may share the parameter
