@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks.common import print_table, python
 
+RELEASE = "bd73a39"
 ROOT = Path(__file__).parents[2]
 # Each side runs this with its own package first on the path, and with the release's tests.
 _RESUME = """
@@ -30,7 +31,7 @@ for name in (name for name in CASES if not compile or hasattr(make(name), "updat
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--commit", default="bd73a39", help="the release")
+    parser.add_argument("--commit", default=RELEASE, help="the release")
     parser.add_argument("--compile", action="store_true", help="with compiled updates, for agents that have them")
 
 

@@ -7,11 +7,10 @@ import argparse
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.common import ONE_THREAD, keep, median_and_range, print_table
-from benchmarks.releases import ROOT, checked_out
+from benchmarks.releases import RELEASE, ROOT, checked_out
 from benchmarks.speed import WORKLOADS
 
 # Each side trains on one batch of the Trainer, prints the CPU time that it took, and waits for a line.
@@ -36,7 +35,7 @@ contenders.train(contender, workload, env, settings, int(seed), "cpu", lambda ac
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--commit", default="bd73a39", help="the release")
+    parser.add_argument("--commit", default=RELEASE, help="the release")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=8, help="of the release's CPU time in each run, after warm-up")
@@ -58,8 +57,8 @@ def run(options: argparse.Namespace) -> bool:
 
 
 def _ratio(release: Path, arguments: list[str], seconds: float) -> float:
-    with ExitStack() as stack:
-        sides = [stack.enter_context(_start(root, arguments)) for root in (release, ROOT)]
+    with _start(release, arguments) as then, _start(ROOT, arguments) as now:
+        sides = then, now
         for side in sides:
             _time_of_turn(side)  # the warm-up
         spent = [0.0, 0.0]
