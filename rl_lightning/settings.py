@@ -17,7 +17,8 @@ from rl_lightning.errors import SettingError, suggest
 Settings = dict[str, Any]  # by name
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
-EnvChoice = str | Callable[[], gym.Env] | gym.vector.VectorEnv
+# The dictionary is a `class_path` one. The parser would refuse it as a function if `env_kwargs` has its arguments.
+EnvChoice = str | Callable[[], gym.Env] | gym.vector.VectorEnv | dict[str, Any]
 Count = Annotated[int, checks.count]
 Whole = Annotated[int, checks.whole(0)]
 Number = Annotated[float, checks.number]

@@ -2,8 +2,21 @@
 
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
+from rl_lightning.trust import Untrusted
+
 # Named numbers, text, arrays and tensors, also in lists and dictionaries: all that a checkpoint can hold.
 State = dict[str, Any]
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a checkpoint gives the value back as it is."""
+    if type(value) in (dict, list, tuple):
+        return all(map(is_plain, value.items() if isinstance(value, dict) else value))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biuf" or isinstance(value, np.str_)
+    return value is None or type(value) in (bool, int, float, str) or isinstance(value, Untrusted)
 
 
 @runtime_checkable

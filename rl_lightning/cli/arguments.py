@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from rl_lightning import settings, trust
+from rl_lightning import parts, settings, trust
 from rl_lightning.cli import config_files, presets
 from rl_lightning.core.store import checkpoints
 from rl_lightning.errors import CheckpointError, SettingError
@@ -30,6 +30,7 @@ class Request:
     checkpoint: State | None = None
     untrusted: str | None = None  # the checkpoint's path, unless --trust was typed
     typed: set[str] = field(default_factory=set)  # the names of the typed options
+    entries: set[str] = field(default_factory=set)  # those, and the keys of a typed dictionary, as "model.env_kwargs.g"
     named: set[str] = field(default_factory=set)  # the text of the user's own options and files
     beyond_text: Settings = field(default_factory=dict)  # saved settings that the parser cannot carry
 
@@ -98,7 +99,9 @@ def prepare(command: str, options: list[str]) -> Request:
             files.append(_as_option(_for_command(config, command) | {k: config[k] for k in config if k == "ckpt_path"}))
         else:
             _refuse_own_rate(config_files.inline(value) if name.endswith("optimizer") else None, name)
-            request.named.update(texts(config_files.inline(value)))
+            request.named.update(texts(inline := config_files.inline(value)))
+            key = config_files.without_init_args(name.removeprefix("--"))
+            request.entries.update([key, *(f"{key}.{entry}" for entry in (inline if isinstance(inline, dict) else ()))])
             if value and value.endswith((".yaml", ".yml", ".json")) and Path(value).is_file():  # the parser reads these
                 request.named.update(texts(config_files.inline(Path(value).read_text(errors="replace"))))
             path, folder = value if name == "--ckpt_path" else path, value if name == "--run_folder" else folder
@@ -155,6 +158,34 @@ def _saved_config(request: Request, path: str) -> Settings:
     without_default_rates(init_args)
     config = {key: copy.deepcopy(value) for key, value in (record["config"] or {}).items() if key in _SAVED}
     return config | {"model": {"class_path": record["class_path"], "init_args": init_args}}
+
+
+def evaluation_overrides(request: Request, chosen: Settings) -> Settings:
+    """What makes a given `env`, `env_kwargs` or `wrappers` count, where the checkpoint's `eval_` setting would win."""
+    saved = checkpoints.record_of(request.checkpoint or {})["settings"]
+
+    def given(name: str, key: str | None = None) -> bool:
+        """Whether a setting, or one entry of it, was typed, or else changed by a file."""
+        now, before = (each.get(name) if key is None else (each.get(name) or {}).get(key) for each in (chosen, saved))
+        if key is not None:
+            return f"model.{name}.{key}" in request.entries or str(now) != str(before)
+        return request.has_typed(f"model.{name}") or _named(now) != _named(before)
+
+    own, changes = chosen.get("eval_env_kwargs") or {}, Settings()
+    if given("wrappers") and not given("eval_wrappers") and chosen.get("eval_wrappers") is not None:
+        changes["eval_wrappers"] = None
+    if given("env") and not given("eval_env") and chosen.get("eval_env") is not None:
+        changes["eval_env"], own = None, {key: value for key, value in own.items() if given("eval_env_kwargs", key)}
+    entries = (chosen.get("env_kwargs") or {}).items()
+    typed = {key: value for key, value in entries if given("env_kwargs", key) and not given("eval_env_kwargs", key)}
+    return changes | ({"eval_env_kwargs": {**own, **typed}} if typed or "eval_env" in changes else {})
+
+
+def _named(value: Any) -> Any:
+    """What an environment or a list of wrappers names, without the defaults that the parser fills in."""
+    if isinstance(value, list):
+        return list(map(_named, value))
+    return trust.imported(value["class_path"]) or value["class_path"] if parts.is_spec(value) else value
 
 
 def _survives_as_text(value: Any, exact: bool) -> bool:

@@ -96,7 +96,10 @@ class CLI:
         chosen = {**model.get("init_args", {}), **model.get("dict_kwargs", {})}
         if request.checkpoint is not None:
             kept = {key: value for key, value in request.beyond_text.items() if not request.has_typed(f"model.{key}")}
-            return cls.restore_agent(request.checkpoint, chosen | request.mark(kept), trusted)
+            chosen |= request.mark(kept)
+            if request.command != "fit":
+                chosen |= arguments.evaluation_overrides(request, chosen)
+            return cls.restore_agent(request.checkpoint, chosen, trusted)
         stated = self._stated() if chosen.get("init_from") else chosen.keys()
         agent = cls(**{name: value for name, value in chosen.items() if name in stated})
         agent.run.trusted = trusted

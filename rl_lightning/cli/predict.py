@@ -3,13 +3,12 @@
 from contextlib import closing, suppress
 from typing import Any
 
-import numpy as np
 from jsonargparse import ArgumentParser
 
 from rl_lightning import checks
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect import evaluation
-from rl_lightning.core.data.demonstrations import record_policy
+from rl_lightning.core.data.demonstrations import demonstrations_of
 from rl_lightning.core.data.experts import expert_policy
 from rl_lightning.core.output import camera, video, window
 from rl_lightning.errors import SettingError
@@ -49,14 +48,14 @@ class _Player:
 
     def record(self, output: str) -> str:
         source = self.agent.eval_source()
-        recorded = record_policy(self.policy, source, *self.how, self.agent.eval_max_steps)
+        played = evaluation.play(self.policy, source, *self.how, self.agent.eval_max_steps, keep_steps=True)
+        recorded = demonstrations_of(played, self.policy)
         if output.startswith(minari_sets.PREFIX):
             with source.sample() as env:
                 recorded.to_minari(output.removeprefix(minari_sets.PREFIX), env)
         else:
             recorded.save(output)
-        means = {"return": np.mean([episode.reward.sum() for episode in recorded]), "length": recorded.length.mean()}
-        return self._in_words(means | ({} if recorded.success is None else {"success": recorded.success.mean()}))
+        return self._in_words(evaluation.summarize(played))
 
     def _in_words(self, means: State) -> str:
         scores = ", ".join(f"{name} {means[name]:.2f}" for name in ("return", "success") if name in means)

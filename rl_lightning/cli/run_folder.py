@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 import shlex
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -150,6 +151,12 @@ class RunFolder(Checkpoint):
     def load_state_dict(self, state_dict: State) -> None:
         if not self.is_new and state_dict["monitor"] == self.monitor:
             self.best_score, self.best_step = state_dict["best_score"], state_dict["best_step"]
+
+    def forget_best(self, trainer: pl.Trainer) -> None:
+        """Let the next evaluation be the best. The earlier file is kept under another name."""
+        if trainer.is_global_zero and self._path("best").exists():
+            shutil.copy2(self._path("best"), self._path(f"best-wrapped-{self.best_step}"))
+        self.best_score = -math.inf
 
     def discard_if_unused(self) -> None:
         """Remove the folder of a run that failed before its first round."""

@@ -1,5 +1,6 @@
 """Between PettingZoo's parallel API and Gymnasium's, in which a team is one agent with a joint action."""
 
+import copy
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +21,8 @@ class TeamEnv(gym.Env):
     """A PettingZoo parallel environment with Discrete actions, as a Gymnasium one with a joint action.
 
     It observes `state()` where there is a `state_space`, and otherwise every agent's observation. The reward is the
-    mean over all agents. An agent that has left keeps its last observation, and the episode ends when none is left.
+    mean over all agents. An agent that has left keeps its last observation and success, and the episode ends
+    when none is left.
     """
 
     def __init__(self, env: Any) -> None:
@@ -37,6 +39,8 @@ class TeamEnv(gym.Env):
         self.observation_space = env.state_space if self._has_state else spaces.Tuple(views)
         self.metadata, self.render_mode = {"render_modes": [], **env.metadata}, getattr(env, "render_mode", None)
         self._latest: dict[Hashable, Any] = {}
+        self._successes: dict[Hashable, Any] = {}
+        self._masked = False  # once an agent has given a mask, the team's stays after that agent has left
 
     def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[Any]:
         super().reset(seed=seed)
@@ -44,6 +48,7 @@ class TeamEnv(gym.Env):
         observations, infos = self.env.reset(seed=int(self.np_random.integers(2**31)), options=options)
         if absent := [agent for agent in self.agents if agent not in observations]:
             raise SettingError(f"Every possible agent must be there from the episode's start, but {absent} are not.")
+        self._successes = {}
         return self._report(observations, infos)
 
     def step(self, action: Iterable[Choice]) -> StepResult[Any]:
@@ -55,11 +60,14 @@ class TeamEnv(gym.Env):
 
     def _report(self, observations: dict[Hashable, Any], infos: dict[Hashable, Info]) -> ResetResult[Any]:
         self._latest.update(observations)
-        info: Info = {}
-        if successes := [infos[agent]["is_success"] for agent in self.agents if "is_success" in infos.get(agent, ())]:
-            info["is_success"] = all(successes)
+        # What an agent leaves behind is copied, since the environment may go on writing into that array.
+        self._latest.update({a: copy.deepcopy(observations[a]) for a in observations if a not in self.env.agents})
+        self._successes |= {a: infos[a]["is_success"] for a in self.agents if "is_success" in (infos.get(a) or ())}
+        info: Info = {"is_success": all(self._successes.values())} if self._successes else {}
+        self._successes = {agent: won for agent, won in self._successes.items() if agent not in self.env.agents}
         masks = [self._mask(observations.get(agent), infos.get(agent)) for agent in self.agents]
-        if any(mask is not None for mask in masks):
+        self._masked = self._masked or any(mask is not None for mask in masks)
+        if self._masked:
             info["action_mask"] = tuple(
                 np.asarray(mask if mask is not None and np.any(mask) else np.ones(space.n), np.int8)
                 for mask, space in zip(masks, self._actions, strict=True)

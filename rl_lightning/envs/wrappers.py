@@ -1,5 +1,6 @@
 """Wrappers that need no function as an argument, so that YAML and checkpoints can name them."""
 
+from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -11,13 +12,25 @@ from rl_lightning.envs.interface import Info
 from rl_lightning.errors import SettingError
 
 
+def layers(env: gym.Env | gym.vector.VectorEnv) -> Iterator[Any]:
+    """An environment's wrappers from the outside in, and then the environment itself."""
+    yield env
+    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        yield from layers(env.env)
+
+
 def wrapper_attr(env: gym.Env | gym.vector.VectorEnv, name: str) -> Any:
     """The attribute of the outermost wrapper that has it, or `None`."""
     if isinstance(env, gym.Env):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-    while not hasattr(env, name) and isinstance(env, gym.vector.VectorWrapper):  # these have no such lookup
-        env = env.env
-    return getattr(env, name, None)
+    return next(
+        (getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None
+    )  # vectors lack that lookup
+
+
+def name_of(env: gym.Env | gym.vector.VectorEnv) -> str:
+    """The task's id, or else its class's name."""
+    return getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
 
 
 class SelectKey(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):

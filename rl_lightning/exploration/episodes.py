@@ -86,15 +86,20 @@ class Player:
         """The longest that a cycle can be, in steps of the vector environment."""
         return fewest - 1 + self.longest
 
-    def play(self, collector: Collector, team: Behaviour, fewest: int, most: int, seed: int) -> tuple[Steps, int]:
-        """From `fewest` to `most` steps of the vector environment. Returns views of them, and their number."""
+    def play(
+        self, collector: Collector, team: Behaviour, fewest: int, most: int, seed: int, changed: bool = False
+    ) -> tuple[Steps, int]:
+        """From `fewest` to `most` steps of the vector environment. Returns views of them, and their number.
+
+        The compiled rules cannot stand in for environments that a user has `changed`, or whose steps are watched.
+        """
         if self._steps is None or len(self._steps.time) < (most + 1) * self.n_envs:
             mask_width = 0 if collector.action_mask is None else self.policy.width
             sizes = len(self.policy.ranges), len(self.policy.action_counts), mask_width
             self._steps = Steps.zeros((most + 1) * self.n_envs, *sizes)
         actions = np.full((self.n_envs, len(self.policy.action_counts)), NO_ACTION)
         cycle = Cycle(team, self._steps, self.layout, actions, new_stream(seed))
-        if self.rules is None:
+        if self.rules is None or changed or collector.watchers:
             return self._collect(cycle, collector, fewest, most, seed)
         states, ended = np.empty((1, len(self._start)), np.int64), np.empty((fewest, 3))
         taken, n = _play(cycle, _as_pointer(self.rules), self._start, (fewest, most, self._time_limit), states, ended)

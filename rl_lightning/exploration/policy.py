@@ -15,7 +15,7 @@ from rl_lightning.exploration.updates import Rule
 from rl_lightning.kernels import new_stream
 from rl_lightning.networks import Policy
 from rl_lightning.networks.actions import DiscreteActions
-from rl_lightning.networks.observations import LeafSpace
+from rl_lightning.networks.nesting import LeafSpace
 from rl_lightning.state import State
 
 

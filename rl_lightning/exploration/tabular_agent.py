@@ -134,7 +134,7 @@ class TabularAgent(Agent):
         most = min(player.most_steps(fewest), (left + ranks.size - 1 - ranks.rank) // ranks.size)
         team, seed = self.behaviour(most * self.n_envs), self.rng.bit_generator.random_raw()
         try:
-            own = player.play(collector, team, fewest, most, seed)
+            own = player.play(collector, team, fewest, most, seed, bool(self.run.curriculum.done))
         except TrainingError as error:
             raise TrainingError(f"In the episode from step {self.num_timesteps}: {error}") from None
         shares, taken = zip(*ranks.gather(own), strict=True)

@@ -5,7 +5,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import Mask, Observation, Rng, only_leaf
+from rl_lightning.batch import Mask, Observation, Rng, Tree, only_leaf
 from rl_lightning.functional import mask_logits
 from rl_lightning.networks.heads import GreedyHead, epsilon_random
 from rl_lightning.networks.policy import Policy, outputs_for_acting, require_same_episodes
@@ -79,7 +79,7 @@ class HierarchicalPolicy(Policy):
     def carried(self) -> dict[str, np.ndarray]:
         return {"targets": np.full(len(self.tiers), -1)}
 
-    def forward(self, observation: Tensor, action_mask: Tensor | None, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, observation: Tensor, action_mask: Tensor | None, targets: Tensor) -> tuple[Tree[Tensor], Tensor]:
         """The deterministic `choose` in torch, for export: actions, and the next step's targets [boards, tiers]."""
         seen = boards = observation.float()
         cells = torch.arange(len(self.cells), device=boards.device)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gymnasium import spaces
 from torch import Tensor
 
 from rl_lightning import settings
@@ -17,6 +18,7 @@ class BC(FixedDataAgent):
     An epoch is one pass over the demonstrations, and `num_timesteps` counts the steps that were learned from.
     """
 
+    action_spaces = (*FixedDataAgent.action_spaces, spaces.Dict, spaces.Tuple)
     default_net_arch = [128, 128]
 
     @settings.with_defaults(FixedDataAgent, learning_rate=1e-3)

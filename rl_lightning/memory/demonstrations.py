@@ -10,12 +10,14 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rl_lightning.batch import Batch, Observation, map_leaves, named_leaves
+from rl_lightning.batch import Batch, Tree, batch_size, map_leaves, named_leaves
 from rl_lightning.errors import SettingError, suggest
 from rl_lightning.files import FilePath, replacing
 from rl_lightning.memory import minari_sets
+from rl_lightning.networks import nesting
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which adds Dict and Tuple actions. A file without them says 1, so that earlier releases read it.
+_NESTED = ("observation", "action")
 _NEEDED = ("observation", "action", "length")
 _OPTIONAL = ("reward", "terminated", "success", "action_mask")
 
@@ -27,7 +29,7 @@ class Demonstrations:
         self,
         *,
         observation: ArrayLike | Mapping[str, ArrayLike],
-        action: ArrayLike,
+        action: ArrayLike | Mapping[str, ArrayLike],
         length: ArrayLike,
         reward: ArrayLike | None = None,
         terminated: ArrayLike | None = None,
@@ -37,7 +39,7 @@ class Demonstrations:
         """
         Args:
             observation: [steps + episodes, ...], or a dictionary of those. Nested keys are joined with "/".
-            action: [steps, ...], as the environment takes them.
+            action: [steps, ...], as the environment takes them; or likewise a dictionary of those.
             length: The steps of each episode.
             reward: [steps]. Only learning from rewards needs them.
             terminated: For each episode, whether it ended for good, and was not merely cut. Default: none did.
@@ -50,12 +52,7 @@ class Demonstrations:
         self.length = length.astype(np.int64)
         episodes, steps = len(length), int(length.sum())
         seen = steps + episodes
-        self.observation: Observation
-        if isinstance(observation, Mapping):
-            self.observation = {k: _array(f"observation/{k}", v, (seen, ...)) for k, v in observation.items()}
-        else:
-            self.observation = _array("observation", observation, (seen, ...))
-        self.action = _array("action", action, (steps, ...))
+        self.observation, self.action = _arrays("observation", observation, seen), _arrays("action", action, steps)
         self.reward = None if reward is None else _array("reward", reward, (steps,))
         flags = np.zeros(episodes) if terminated is None else terminated
         self.terminated = _array("terminated", flags, (episodes,)).astype(bool)
@@ -67,7 +64,7 @@ class Demonstrations:
         return len(self.length)
 
     def __repr__(self) -> str:
-        return f"Demonstrations({len(self):,} episodes, {len(self.action):,} steps)"
+        return f"Demonstrations({len(self):,} episodes, {self.length.sum():,} steps)"
 
     def __iter__(self) -> Iterator[Batch]:
         """Each episode, with the fields that the constructor takes, less `length`."""
@@ -82,7 +79,7 @@ class Demonstrations:
         """Join episodes such as iterating gives: `observation` [L + 1, ...], `action` [L, ...] and any others."""
         if not len(episodes):
             raise SettingError("Demonstrations need at least one episode.")
-        lengths = [len(episode["action"]) for episode in episodes]
+        lengths = [batch_size(episode["action"]) for episode in episodes]
         for i, (episode, length) in enumerate(zip(episodes, lengths, strict=True)):
             if (found := {len(array) for array in named_leaves(episode["observation"]).values()}) != {length + 1}:
                 raise SettingError(f"Episode {i} has {length} actions, so it needs {length + 1} observations: {found}.")
@@ -94,20 +91,22 @@ class Demonstrations:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The contents under their names in a file."""
-        arrays = {f"observation/{key}".rstrip("/"): array for key, array in named_leaves(self.observation).items()}
-        arrays |= {name: value for name, value in vars(self).items() if name != "observation" and value is not None}
-        return {"format_version": np.array(FORMAT_VERSION), **arrays}
+        arrays = nesting.flatten({name: value for name, value in vars(self).items() if value is not None})
+        return {"format_version": np.array(FORMAT_VERSION if isinstance(self.action, dict) else 1), **arrays}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Demonstrations":
-        fields: dict[str, Any] = {name: arrays[name] for name in arrays if not name.startswith("observation/")}
-        if (version := fields.pop("format_version", np.array(FORMAT_VERSION)).tolist()) != FORMAT_VERSION:
+        fields: dict[str, Any] = {
+            name: arrays[name] for name in arrays if not name.startswith(("observation/", "action/"))
+        }
+        if (version := fields.pop("format_version", np.array(1)).tolist()) not in range(1, FORMAT_VERSION + 1):
             raise SettingError(
-                f"The demonstrations have format {version!r}, and this release reads format {FORMAT_VERSION}. "
+                f"The demonstrations have format {version!r}, and this release reads 1 to {FORMAT_VERSION}. "
                 "Upgrade rl_lightning."
             )
-        if entries := {name.partition("/")[2]: arrays[name] for name in arrays if name.startswith("observation/")}:
-            fields["observation"] = entries
+        for field in _NESTED:
+            if entries := {name.partition("/")[2]: arrays[name] for name in arrays if name.startswith(f"{field}/")}:
+                fields[field] = entries
         for name in fields.keys() - {*_NEEDED, *_OPTIONAL}:
             raise SettingError(f"Demonstrations have no field {name!r}.{suggest(name, _NEEDED + _OPTIONAL)}")
         if missing := [name for name in _NEEDED if name not in fields]:
@@ -143,6 +142,12 @@ class Demonstrations:
     def to_minari(self, dataset_id: str, env: str | gym.Env | gym.vector.VectorEnv) -> None:
         """Write a local Minari data set, with the spaces of `env`, an id or an environment."""
         minari_sets.write(list(self), dataset_id, env)
+
+
+def _arrays(name: str, value: ArrayLike | Mapping[str, ArrayLike], rows: int) -> Tree[np.ndarray]:
+    if isinstance(value, Mapping):
+        return {str(key): _array(f"{name}/{key}", item, (rows, ...)) for key, item in value.items()}
+    return _array(name, value, (rows, ...))
 
 
 def _array(name: str, value: ArrayLike, shape: tuple[int | EllipsisType, ...] = (...,)) -> np.ndarray:

@@ -1,23 +1,97 @@
 """Hindsight experience replay (Andrychowicz et al., 2017): goals are replaced as transitions are drawn."""
 
-import functools
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from rl_lightning.envs.interface import Info
 from rl_lightning.envs.wrappers import wrapper_attr
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import Error, SettingError
+from rl_lightning.memory.infos import StoredInfo, UnreadInfo
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
-_GoalRule = Callable[[np.ndarray, np.ndarray, Info], ArrayLike]  # `compute_reward` or `compute_terminated`
+Texts = np.ndarray | None
+_ROWS_TO_COMPARE = 256  # and more, until they have had different answers
+
+
+class _Rule:
+    """`compute_reward` or `compute_terminated`, for batches.
+
+    It is called with a whole batch only once that has agreed with single calls. Some rules give one answer for a
+    batch, and some give the right number of wrong ones.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._name, self._function, self.reads_info = name, function, False
+        self._start_comparing()
+
+    def _start_comparing(self) -> None:
+        self._batched: bool | None = None
+        self._compared, self._answers = 0, set[float]()
+
+    def __call__(self, achieved: np.ndarray, desired: np.ndarray, truncated: np.ndarray, texts: Texts) -> np.ndarray:
+        """[batch]. If the rule reads the info, a row without a stored one gets 0."""
+        if not self.reads_info:
+            unread, failure = UnreadInfo(), None
+            try:
+                answers = self._answer(achieved, desired, lambda i: _with(unread, truncated[i]))
+            except Error as error:
+                failure = error
+            if not unread.wanted:
+                if failure is not None:
+                    raise failure
+                return answers
+            self.reads_info = True
+            self._start_comparing()
+        answers = np.zeros(len(achieved))
+        if texts is not None and len(rows := np.flatnonzero(texts != "")):
+            infos = np.array([StoredInfo(texts[i], bool(truncated[i])) for i in rows], object)
+            answers[rows] = self._answer(achieved[rows], desired[rows], infos.__getitem__)
+        return answers
+
+    def _answer(self, achieved: np.ndarray, desired: np.ndarray, info_at: Callable[[int | slice], Any]) -> np.ndarray:
+        n, whole = len(achieved), None
+        if self._batched is not False:
+            with suppress(Exception):
+                whole = np.asarray(
+                    self._function(achieved.copy(), desired.copy(), info_at(slice(None))), float
+                ).reshape(n)
+            if self._batched and whole is not None:
+                return whole
+        try:
+            pairs = zip(
+                *(each.tolist() if each.ndim == 1 else each.copy() for each in (achieved, desired)), strict=True
+            )
+            singles = np.array(
+                [np.reshape(self._function(*pair, info_at(i)), ()) for i, pair in enumerate(pairs)], float
+            )
+        except Error:
+            raise
+        except Exception as error:
+            if whole is not None and self.reads_info:  # written for Stable-Baselines3's batches alone
+                return whole
+            raise SettingError(
+                f"Hindsight called {self._name} with two goals and the step's info, and could get no number: {error!r}."
+            ) from error
+        if whole is None or not np.allclose(whole, singles, atol=1e-6):
+            self._batched = False
+            return singles
+        self._compared, self._answers = self._compared + n, {*self._answers, singles.min(), singles.max()}
+        self._batched = (self._compared >= _ROWS_TO_COMPARE and len(self._answers) > 1) or None
+        return whole
+
+
+def _with(info: UnreadInfo, truncated: Any) -> UnreadInfo:
+    info["truncated"] = truncated
+    return info
 
 
 class Goals:
-    """An environment's rules for any pair of goals, by the Gymnasium-Robotics convention, applied to batches."""
+    """An environment's rules for any pair of goals, by the Gymnasium-Robotics convention, applied to batches.
+
+    `texts` are the steps' stored infos, with "" where there is none.
+    """
 
     def __init__(self, env: Any) -> None:
         reward, terminated = wrapper_attr(env, "compute_reward"), wrapper_attr(env, "compute_terminated")
@@ -26,17 +100,14 @@ class Goals:
         inner = getattr(env.unwrapped, "single_observation_space", env.unwrapped.observation_space)
         space = inner if ACHIEVED in getattr(inner, "spaces", ()) else env.observation_space
         self.rank = len(space[ACHIEVED].shape)
-        goals = np.zeros((3, *space[ACHIEVED].shape), space[ACHIEVED].dtype)
-        try:
-            self._reward = _for_batches(reward, goals)
-            reward(goals[0], goals[0], {"truncated": True})
-            # If not even an exact match ends the task, as in Fetch, no other goal will.
-            goals_end = terminated is not None and np.any(terminated(goals[0], goals[0], {"truncated": True}))
-        except (KeyError, TypeError, IndexError) as error:
-            raise SettingError(
-                f"Hindsight calls compute_reward and compute_terminated with goals alone, which raised {error!r}."
-            ) from error
-        self._terminated = _for_batches(terminated, goals) if goals_end else None
+        self._reward = _Rule("compute_reward", reward)
+        self._terminated = None if terminated is None else _Rule("compute_terminated", terminated)
+        self._goals_end: bool | None = None
+
+    @property
+    def read_info(self) -> bool:
+        """Whether a rule has asked for more of the info than "truncated"."""
+        return any(rule.reads_info for rule in (self._reward, self._terminated) if rule is not None)
 
     def newest(self, goals: np.ndarray) -> np.ndarray:
         """A batch of goals, without the earlier ones of a stack or window."""
@@ -44,33 +115,34 @@ class Goals:
             goals = goals[:, -1]
         return goals
 
-    def reward(self, achieved: np.ndarray, desired: np.ndarray, truncated: np.ndarray) -> np.ndarray:
+    def reward(
+        self, achieved: np.ndarray, desired: np.ndarray, truncated: np.ndarray, texts: Texts = None
+    ) -> np.ndarray:
         """The reward [batch] for arriving at `achieved` when `desired` is wanted."""
-        return np.array(self._reward(achieved, desired, {"truncated": truncated}), np.float32)
+        return self._reward(achieved, desired, truncated, texts).astype(np.float32)
 
     def terminated(
-        self, achieved: np.ndarray, real: np.ndarray, desired: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
+        self,
+        achieved: np.ndarray,
+        real: np.ndarray,
+        desired: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        texts: Texts = None,
     ) -> np.ndarray:
         """The flags under the goals `desired`. A termination that the `real` goal does not explain stays."""
-        if self._terminated is None:
+        rule = self._terminated
+        if rule is not None and self._goals_end is None:
+            # If not even an exact match ends the task, as in Fetch, no other goal will.
+            self._goals_end = bool(rule(desired, desired, np.ones(len(desired), bool), texts).any()) or rule.reads_info
+        if rule is None or not self._goals_end:
             return terminated
-        flags = np.array(self._terminated(achieved, desired, {"truncated": truncated}), bool)
+        flags = rule(achieved, desired, truncated, texts) != 0
         if len(rows := terminated.nonzero()[0]):
-            flags[rows] |= ~np.array(self._terminated(achieved[rows], real[rows], {"truncated": truncated[rows]}), bool)
+            flags[rows] |= (
+                rule(achieved[rows], real[rows], truncated[rows], None if texts is None else texts[rows]) == 0
+            )
         return flags
-
-
-def _for_batches(rule: _GoalRule, goals: np.ndarray) -> _GoalRule:
-    """The rule itself if it copes with a batch of `goals`, and otherwise a loop around it."""
-    with suppress(TypeError, ValueError):
-        if np.shape(rule(goals, goals, {"truncated": np.ones(len(goals), bool)})) == (len(goals),):
-            return rule
-    return functools.partial(_row_by_row, rule)
-
-
-def _row_by_row(rule: _GoalRule, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
-    rows = zip(achieved, desired, info["truncated"], strict=True)
-    return np.array([rule(one, goal, {"truncated": cut}) for one, goal, cut in rows]).reshape(len(achieved))
 
 
 class EpisodeBounds:

@@ -7,8 +7,9 @@ from types import ModuleType
 import gymnasium as gym
 import numpy as np
 
-from rl_lightning.batch import Batch
-from rl_lightning.errors import SettingError, require_extra
+from rl_lightning.batch import Batch, batch_size, named_leaves
+from rl_lightning.errors import SettingError, require_extra, warn
+from rl_lightning.networks import nesting
 from rl_lightning.networks.observations import Observations
 
 PREFIX = "minari:"
@@ -26,13 +27,21 @@ def read(dataset_id: str) -> Iterator[Batch]:
     except FileNotFoundError:
         hint = "See `minari list local` and `minari download`."
         raise SettingError(f"There is no local Minari data set {dataset_id}. {hint}") from None
-    observations = Observations(dataset.observation_space)
+    leaves = dict(nesting.walk(dataset.observation_space))
+    kept = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, nesting.LeafSpace)}
+    if not kept:
+        raise SettingError(f"The observations of {dataset_id}, {dataset.observation_space}, hold no numbers.")
+    if dropped := [nesting.key_of(path) for path in leaves if path not in kept]:
+        warn(f"Reading {dataset_id} without the observation's {' and '.join(dropped)}, which holds no numbers.")
+    converters = {path: Observations(leaf).convert for path, leaf in kept.items()}
     for each in dataset.iterate_episodes():
         infos = each.infos or {}
         success, mask = infos.get("is_success", infos.get("success")), infos.get("action_mask")
+        seen = {nesting.key_of(path): to(nesting.entry(each.observations, path)) for path, to in converters.items()}
+        action = nesting.flatten(each.actions)
         yield Batch(
-            observation=observations.convert(each.observations),
-            action=each.actions,
+            observation=seen.get("", seen),
+            action=action.get("", action),
             reward=each.rewards,
             terminated=each.terminations[-1],
             success=None if success is None else success[-1],
@@ -56,11 +65,12 @@ def write(episodes: Sequence[Batch], dataset_id: str, env: str | gym.Env | gym.v
     minari, env = _minari(), gym.make(env) if isinstance(env, str) else env
     observations, buffer, buffers = Observations(env.observation_space), minari.data_collector.EpisodeBuffer, []
     for each in episodes:
-        last = np.arange(len(each.action)) == len(each.action) - 1
+        last = np.arange(batch_size(each.action)) == batch_size(each.action) - 1
         infos = {"action_mask": each.action_mask.astype(np.int8)} if "action_mask" in each else {}
         if "success" in each:
             infos["is_success"] = np.append(False, last & each.success)
-        steps = {"actions": each.action, "rewards": each.get("reward", np.zeros(len(last))), "infos": infos}
+        actions = nesting.unflatten(env.action_space, named_leaves(each.action))
+        steps = {"actions": actions, "rewards": each.get("reward", np.zeros(len(last))), "infos": infos}
         steps |= {"terminations": last & each.terminated, "truncations": last & ~each.terminated}
         buffers.append(buffer(observations=observations.restore(each.observation), **steps))
     try:

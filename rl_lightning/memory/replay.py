@@ -7,6 +7,7 @@ import numpy as np
 from rl_lightning.batch import Batch, named_leaves
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.functional import scheduled
+from rl_lightning.memory import infos
 from rl_lightning.memory.hindsight import ACHIEVED, DESIRED, EpisodeBounds, Goals
 from rl_lightning.memory.ring import Memory
 from rl_lightning.settings import Count, FractionSchedule, NonNegative
@@ -53,6 +54,8 @@ class ReplayMemory(Memory):
         self._kept_in_ram = (ACHIEVED, DESIRED) if hindsight else ()
         self._goals: Goals | None = None
         self._bounds: EpisodeBounds | None = None
+        self._infos = np.zeros(0, object)  # with hindsight: each slot's as text, or "" if the step had none
+        self._told_of_missing_info = False
         self._tree: SumTree | None = None
         self._highest = 1.0
 
@@ -68,24 +71,30 @@ class ReplayMemory(Memory):
         return vars(self) | {"_goals": None}  # a copy gets no live environment
 
     def nbytes(self, step: Batch) -> int:
-        return super().nbytes(step) + (32 * self.prioritized + 16 * self.hindsight) * self.rows * self.n_envs
+        return super().nbytes(step) + (32 * self.prioritized + 24 * self.hindsight) * self.rows * self.n_envs
 
     def _allocate(self, step: Batch) -> None:
         if self.hindsight and not {ACHIEVED, DESIRED} <= named_leaves(step["observation"]).keys():
             raise SettingError(f"Hindsight needs observations that are dictionaries with {ACHIEVED} and {DESIRED}.")
         super()._allocate(step)
         self._bounds = EpisodeBounds(self.rows, self.n_envs) if self.hindsight else None
+        self._infos = np.full(self.rows * self.n_envs * self.hindsight, "", object)
         if self.prioritized:
             from rl_lightning.memory.priorities import SumTree  # numba is slow to import
 
             self._tree, self._highest = SumTree(self.rows * self.n_envs), 1.0
 
     def add(self, step: Batch) -> None:
-        super().add(step)
+        """Store one step of the vector environment. Hindsight also keeps an `info`, a dictionary for each row."""
+        given = step.get("info") if self.hindsight else None
+        super().add(step if given is None else Batch({name: step[name] for name in step if name != "info"}))
         if self._bounds is not None:
+            first = (self.count - 1) % self.rows * self.n_envs
+            texts = self._infos[first : first + self.n_envs]
+            texts[:] = "" if given is None else [infos.encode(each) for each in given]
             self._bounds.add(self.count - 1, self._ended(self.count - 1))
             if self.count == 1 and self._goals is not None:
-                _compare_rewards(step, self._goals)
+                _compare_rewards(step, self._goals, texts)
         if self._tree is not None:
             first = (self.count - 1) % self.rows * self.n_envs
             self._give_highest_priority(self._tree, np.arange(first, first + self.n_envs))
@@ -151,7 +160,10 @@ class ReplayMemory(Memory):
         rows = (rng.random(len(slots)) < self._relabelled_share).nonzero()[0] if self.hindsight else ()
         if len(rows):
             within = np.minimum(ahead, stops[rows].argmax(1)[:, None])  # what lies beyond is another episode's
-            goal, reward[rows], terminated[rows] = self._relabel(np.take_along_axis(chain[rows], within, 1), rng)
+            relabelled = np.take_along_axis(chain[rows], within, 1)
+            outcomes, known = self._relabel(relabelled, rng), self._has_info(relabelled)
+            rows = rows[known]
+            goal, reward[rows], terminated[rows] = (each[known] for each in outcomes)
         last = (stops | terminated).argmax(1)
         batch = self.read(slots, chain[each, last])
         for name in ("observation", "next_observation") if len(rows) else ():
@@ -161,6 +173,16 @@ class ReplayMemory(Memory):
         batch["terminated"] = terminated[each, last]
         batch["discount"] = (gamma ** (last + 1) * ~batch["terminated"]).astype(np.float32)
         return batch
+
+    def _has_info(self, chain: np.ndarray) -> np.ndarray | slice:
+        """The chains that can be relabelled: all, unless the goal rules read an info that some steps lack."""
+        if self._goals is None or not self._goals.read_info:
+            return slice(None)
+        known = (self._infos[chain] != "").all(1)
+        if not known.all() and not self._told_of_missing_info:
+            self._told_of_missing_info = True
+            warn("The goal rules read the info. Steps that came without one, as demonstrations do, keep their goal.")
+        return known
 
     def _relabel(self, chain: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A new goal for each chain of slots [batch, steps], and each step's reward and termination under it."""
@@ -173,9 +195,9 @@ class ReplayMemory(Memory):
 
         goal = read(ACHIEVED, self._bounds.goal_slots(chain[:, 0], self.count, self._strategy, rng), True)
         achieved, real, desired = read(ACHIEVED, slots, True), read(DESIRED, slots, False), goal.repeat(self.n_steps, 0)
-        truncated = self._fields["truncated"][slots]
-        terminated = goals.terminated(achieved, real, desired, self._fields["terminated"][slots], truncated)
-        return goal, goals.reward(achieved, desired, truncated).reshape(chain.shape), terminated.reshape(chain.shape)
+        step = self._fields["truncated"][slots], self._infos[slots]
+        terminated = goals.terminated(achieved, real, desired, self._fields["terminated"][slots], *step)
+        return goal, goals.reward(achieved, desired, *step).reshape(chain.shape), terminated.reshape(chain.shape)
 
     def update_priorities(self, slots: np.ndarray, td_errors: np.ndarray) -> None:
         """Set the priorities of sampled transitions from their new errors. Uniform replay ignores them."""
@@ -186,6 +208,8 @@ class ReplayMemory(Memory):
 
     def state_dict(self) -> State:
         state = super().state_dict()
+        if self._bounds is not None:
+            state["infos"] = infos.save(self._infos[: self.filled])
         if self._tree is not None:
             state.update(priorities=self._tree.priorities[: self.filled], highest=self._highest)
         return state
@@ -197,6 +221,8 @@ class ReplayMemory(Memory):
             self._bounds = EpisodeBounds(self.rows, self.n_envs, oldest)
             for time in range(oldest, self.count):
                 self._bounds.add(time, self._ended(time))
+            if "infos" in state:
+                self._infos[: self.filled] = infos.load(state["infos"])
         if self._tree is not None and "priorities" in state:
             self._tree.assign(np.arange(self.filled), np.array(state["priorities"]))
             self._highest = state["highest"]
@@ -204,10 +230,10 @@ class ReplayMemory(Memory):
             self._give_highest_priority(self._tree, np.arange(self.filled))
 
 
-def _compare_rewards(step: Batch, goals: Goals) -> None:
+def _compare_rewards(step: Batch, goals: Goals, texts: np.ndarray) -> None:
     achieved, desired = goals.newest(step["next_observation"][ACHIEVED]), goals.newest(step["observation"][DESIRED])
-    computed = goals.reward(achieved, desired, step["truncated"])
-    if not np.allclose(computed, step["reward"], atol=1e-4):
+    computed = goals.reward(achieved, desired, step["truncated"], texts)
+    if (texts[0] or not goals.read_info) and not np.allclose(computed, step["reward"], atol=1e-4):
         warn(
             f"A step's reward is {step['reward'][0]:g}, where compute_reward gives {computed[0]:g}. Hindsight uses the "
             "latter, so a wrapper that changes rewards needs a compute_reward of its own."

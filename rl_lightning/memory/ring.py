@@ -28,6 +28,7 @@ class Memory(Part):
         self._kept_in_ram: tuple[str, ...] = ()  # keys of the observation that do not move to the device
         self._fields: dict[str, np.ndarray] = {}
         self._observations: dict[str, Pairs | Frames] = {}
+        self._has_added = False  # since it was cleared or loaded
 
     def reserve(self, capacity: int, n_envs: int = 1, frame_stack: int = 1) -> None:
         """Set the size. The arrays are allocated once, when the first step shows their shapes.
@@ -42,7 +43,7 @@ class Memory(Part):
         self.clear()
 
     def clear(self) -> None:
-        self.count, self._fields, self._observations = 0, {}, {}
+        self.count, self._fields, self._observations, self._has_added = 0, {}, {}, False
 
     def nbytes(self, step: Batch) -> int:
         """The size of the full memory, for steps like this one."""
@@ -64,8 +65,8 @@ class Memory(Part):
 
     def add(self, step: Batch) -> None:
         """Store one step of the vector environment."""
-        if not self._fields:
-            self._allocate(step)
+        if not self._has_added:
+            self._prepare(step)
         first = self.count % self.rows * self.n_envs
         slots = slice(first, first + self.n_envs)
         for name, array in self._fields.items():
@@ -74,6 +75,14 @@ class Memory(Part):
         for key, store in self._observations.items():
             store.write(self.count, before[key] if key else before, after[key] if key else after, valid)
         self.count += 1
+
+    def _prepare(self, step: Batch) -> None:
+        if not self._fields:
+            self._allocate(step)
+        for name in ("action_mask", "next_action_mask"):  # format 1 has none where they come from `action_masks()`
+            if name in step and name not in self._fields:
+                self._fields[name] = np.ones((self.rows * self.n_envs, *step[name].shape[1:]), bool)
+        self._has_added = True
 
     def _allocate(self, step: Batch) -> None:
         if not self.rows:

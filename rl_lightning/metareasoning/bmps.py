@@ -15,7 +15,7 @@ from lightning.pytorch import Trainer
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect import Collector, EnvSource, Episode
-from rl_lightning.core.collect.evaluation import isolated_randomness
+from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.envs.deliberation.arms import Bandit, Stopping
 from rl_lightning.envs.deliberation.env import BeliefEnv, belief_env
 from rl_lightning.envs.deliberation.problem import Problem
@@ -40,6 +40,7 @@ class BMPS(Agent):
     """
 
     action_spaces = (spaces.Discrete,)
+    steps_environments = False
 
     policy: LinearPolicy
     epsilon: float

@@ -5,6 +5,7 @@ from rl_lightning.networks.grids import CenteredView
 from rl_lightning.networks.heads import (
     CategoricalHead,
     DeterministicHead,
+    DictHead,
     GaussianHead,
     GreedyHead,
     Head,
@@ -12,5 +13,5 @@ from rl_lightning.networks.heads import (
 )
 from rl_lightning.networks.policy import NetworkPolicy, Policy
 
-__all__ = ["CNN", "MLP", "CenteredView", "NetworkPolicy", "PerKey", "Policy", "Recurrent"]
+__all__ = ["CNN", "MLP", "CenteredView", "DictHead", "NetworkPolicy", "PerKey", "Policy", "Recurrent"]
 __all__ += ["CategoricalHead", "DeterministicHead", "GaussianHead", "GreedyHead", "Head", "SquashedGaussianHead"]

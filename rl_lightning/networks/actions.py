@@ -1,10 +1,12 @@
 """Actions in the library's own form, and their conversion to what an environment accepts.
 
 Networks, memories and losses see only the own form: indices from 0, or flat float32 vectors in which every bounded
-dimension spans [-1, 1].
+dimension spans [-1, 1]. A Dict or Tuple action is one vector that holds both kinds.
 """
 
+import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,35 +15,63 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from rl_lightning.batch import Mask
+from rl_lightning.batch import Mask, Tree
 from rl_lightning.errors import SettingError
+from rl_lightning.networks import nesting
 
 
 class Actions(ABC):
     """Converts the actions of one space. All arrays have a leading batch dimension."""
 
     space: spaces.Space
+    choices: "DiscreteActions | None" = None  # the part that a mask applies to
 
     @abstractmethod
-    def to_env(self, action: np.ndarray) -> np.ndarray:
-        """Actions that the environment accepts: within its bounds, and of its dtype."""
+    def to_env(self, action: np.ndarray) -> Any:
+        """Actions that the environment accepts: within its bounds, of its dtype, and nested as its space is."""
 
     @abstractmethod
-    def from_env(self, action: ArrayLike | list[ArrayLike], name: str) -> np.ndarray:
+    def from_env(self, action: Any, name: str) -> np.ndarray:
         """The inverse of `to_env`, which likewise clips to a Box's bounds. Errors call the actions `name`."""
 
     @abstractmethod
-    def to_env_tensor(self, action: Tensor) -> Tensor:
-        """`to_env` in torch, for export."""
+    def to_env_tensor(self, action: Tensor) -> Tree[Tensor]:
+        """`to_env` in torch, for export. Nested keys are joined with "/"."""
 
     @abstractmethod
     def random(self, n: int, rng: np.random.Generator, action_mask: Mask = None) -> np.ndarray:
         """Uniform draws among the legal actions."""
 
+    def is_legal(self, action: np.ndarray, action_mask: np.ndarray) -> np.ndarray:
+        """For each action of a batch, whether its mask allows it."""
+        return self.maskable.is_legal(action, action_mask)
+
+    def join_mask(self, raw: Any, n: int = 1) -> np.ndarray:
+        """The masks of `n` environments as booleans [n, options], with one entry for each option of each choice.
+
+        With several choices, each environment gives one mask per choice, as Gymnasium's `sample` takes them, or
+        those masks joined end to end.
+        """
+        flat, options = _flatten(raw), self.maskable.options
+        if flat.size != n * options:
+            needed = f"{self.space} needs {options} for each"
+            raise SettingError(f"The action mask has {flat.size} entries for {n} observation(s), but {needed}.")
+        return flat.reshape(n, options)
+
+    def convert_mask(self, raw: Any, n: int) -> np.ndarray:
+        """The masks of `n` environments in the library's form."""
+        return self.maskable.pad_mask(self.join_mask(raw, n))
+
+    @property
+    def maskable(self) -> "DiscreteActions":
+        if self.choices is None:
+            raise SettingError(f"An action mask needs discrete actions, not {self.space}.")
+        return self.choices
+
     @property
     def discrete(self) -> "DiscreteActions":
         if not isinstance(self, DiscreteActions):
-            raise SettingError(f"An action mask, or a value for each action, needs discrete actions, not {self.space}.")
+            raise SettingError(f"A value or a probability for each action needs discrete actions, not {self.space}.")
         return self
 
     @property
@@ -66,7 +96,7 @@ class DiscreteActions(Actions):
             self.sizes, self._start = space.nvec.ravel().astype(np.int64), space.start.ravel().astype(np.int64)
         else:
             self.sizes, self._start = np.full(int(np.prod(self._shape)), 2), np.array(0)
-        self.width = int(self.sizes.max())
+        self.choices, self.width, self.options = self, int(self.sizes.max()), int(self.sizes.sum())
         self.exists = np.arange(self.width) < self.sizes[..., None]
         self._unchanged = self._shape == self.sizes.shape and not self._start.any() and space.dtype == np.int64
 
@@ -83,7 +113,6 @@ class DiscreteActions(Actions):
         return index.astype(np.int64)
 
     def is_legal(self, action: np.ndarray, action_mask: np.ndarray) -> np.ndarray:
-        """For each action of a batch, whether its mask allows it."""
         return np.asarray(np.take_along_axis(action_mask, action[..., None], -1).reshape(len(action), -1).all(1))
 
     def to_env_tensor(self, action: Tensor) -> Tensor:
@@ -93,19 +122,12 @@ class DiscreteActions(Actions):
         legal = self.exists if action_mask is None else action_mask
         return np.where(legal, rng.random((n, *self.exists.shape)), -1).argmax(-1)
 
-    def convert_mask(self, raw: ArrayLike, n: int) -> np.ndarray:
-        """The mask of `n` environments.
-
-        With several choices, each environment gives one mask per choice, as Gymnasium's `sample` takes them, or
-        those masks joined end to end.
-        """
-        flat = _flatten(raw)
-        options = int(self.sizes.sum())
-        if flat.size != n * options:
-            needed = f"{self.space} needs {options} for each"
-            raise SettingError(f"The action mask has {flat.size} entries for {n} observation(s), but {needed}.")
-        mask = np.zeros((n, *self.exists.shape), bool)
-        mask[:, self.exists] = flat.reshape(n, options)
+    def pad_mask(self, joined: np.ndarray) -> np.ndarray:
+        """From [batch, options] to the library's form."""
+        if self.options == self.exists.size:
+            return joined.reshape(-1, *self.exists.shape)
+        mask = np.zeros((len(joined), *self.exists.shape), bool)
+        mask[:, self.exists] = joined
         return mask
 
 
@@ -122,9 +144,14 @@ def _batch_of(action: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
 
 
 def _flatten(raw: Any) -> np.ndarray:
-    if isinstance(raw, list | tuple) or getattr(raw, "dtype", None) == np.dtype(object):
-        return np.concatenate([_flatten(item) for item in raw]) if len(raw) else np.zeros(0, bool)
-    return np.asarray(raw).ravel() != 0
+    listed = isinstance(raw, list | tuple) or (isinstance(raw, np.ndarray) and raw.dtype.kind == "O" and raw.ndim)
+    if listed and not all(map(np.isscalar, raw)):
+        return np.concatenate([_flatten(item) for item in raw])
+    flat = np.asarray(list(raw) if listed else raw).ravel()
+    # A mask that is added to logits has 0 for a legal action, and would be read the wrong way round.
+    if flat.dtype.kind not in "biuf" or (flat.dtype.kind in "if" and not flat.min(initial=0) >= 0):
+        raise SettingError(f"An action mask has 1 for each legal action and 0 for the others, unlike {raw!r:.200}.")
+    return flat.astype(bool)
 
 
 class ContinuousActions(Actions):
@@ -160,9 +187,94 @@ class ContinuousActions(Actions):
         return rng.uniform(-1, 1, (n, self.size)).astype(np.float32)
 
 
+class DictActions(Actions):
+    """Dict and Tuple actions as float32 vectors: the index of each discrete choice, and then all Box entries.
+
+    `choices` and `box` convert those two parts, each as if it were one space.
+    """
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space, (leaves, self._paths) = space, nesting.leaves_of(space, "actions")
+        converters = {key: actions_of(leaf) for key, leaf in leaves.items()}
+        self._discrete = {key: each for key, each in converters.items() if isinstance(each, DiscreteActions)}
+        self._boxes = {key: each for key, each in converters.items() if isinstance(each, ContinuousActions)}
+        sizes = [size for each in self._discrete.values() for size in each.sizes.ravel().tolist()]
+        reach = [1.0 if each.bounded else np.inf for each in self._boxes.values() for _ in range(each.size)]
+        self.n_choices = len(sizes)
+        self.choices = DiscreteActions(spaces.MultiDiscrete(sizes)) if sizes else None
+        self.box = ContinuousActions(spaces.Box(-np.array(reach), np.array(reach), dtype=np.float64)) if reach else None
+        widths = {key: each.sizes.size for key, each in self._discrete.items()}
+        widths |= {key: each.size for key, each in self._boxes.items()}
+        ends = itertools.accumulate(widths.values())
+        self._columns = {key: slice(end - widths[key], end) for key, end in zip(widths, ends, strict=True)}
+
+    def to_env(self, action: np.ndarray) -> Any:
+        def leaf(key: str, space: spaces.Space) -> np.ndarray:
+            part = action[:, self._columns[key]]
+            if key in self._boxes:
+                return self._boxes[key].to_env(part)
+            return self._discrete[key].to_env(part.astype(np.int64).reshape(-1, *self._discrete[key].sizes.shape))
+
+        return nesting.nest(self.space, leaf)
+
+    def from_env(self, action: Any, name: str) -> np.ndarray:
+        """`action` is a list of actions, or one array for each entry: nested, or under the joined keys."""
+        try:
+            if isinstance(action, list):
+                action = {key: [nesting.entry(each, path) for each in action] for key, path in self._paths.items()}
+            given = nesting.flatten(action)
+            entries = {key: given[key] for key in self._columns}
+        except (KeyError, IndexError, TypeError):
+            raise SettingError(f"{name} must have the entries {list(self._paths)}, unlike {action!r:.200}.") from None
+        converters = {**self._discrete, **self._boxes}
+        parts = [converters[key].from_env(each, f"{name} at key {key!r}") for key, each in entries.items()]
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype=np.float32)
+
+    def to_env_tensor(self, action: Tensor) -> Tree[Tensor]:
+        entries = {key: each.to_env_tensor(action[:, self._columns[key]]) for key, each in self._boxes.items()}
+        entries |= {
+            key: each.to_env_tensor(action[:, self._columns[key]].long()) for key, each in self._discrete.items()
+        }
+        return {key: entries[key] for key in self._paths}
+
+    def random(self, n: int, rng: np.random.Generator, action_mask: Mask = None) -> np.ndarray:
+        parts = [part.random(n, rng, action_mask) for part in (self.choices, self.box) if part is not None]
+        return np.concatenate(parts, 1, dtype=np.float32)
+
+    def is_legal(self, action: np.ndarray, action_mask: np.ndarray) -> np.ndarray:
+        return self.maskable.is_legal(action[:, : self.n_choices].astype(np.int64), action_mask)
+
+    def join_mask(self, raw: Any, n: int = 1) -> np.ndarray:
+        """A mask may also be nested as the action is. An entry that is absent or `None` allows everything."""
+        if isinstance(raw, list) and len(raw) == n and all(isinstance(each, dict | tuple) for each in raw):
+            return np.concatenate([self.join_mask(each) for each in raw])
+        listed = isinstance(raw, tuple | list) and not all(map(np.isscalar, raw))
+        if not (isinstance(raw, dict) or (listed and isinstance(self.space, spaces.Tuple))):
+            return super().join_mask(raw, n)
+        given = dict(_masks_by_key(self.space, raw, ()))
+        if unused := given.keys() - self._discrete.keys():
+            raise SettingError(f"The action mask has an entry for {min(unused)!r}, which is no discrete action.")
+        rows = [
+            each.join_mask(given[key], n) if key in given else np.ones((n, each.options), bool)
+            for key, each in self._discrete.items()
+        ]
+        return super().join_mask(np.concatenate(rows, 1) if rows else (), n)
+
+
+def _masks_by_key(space: spaces.Space | None, raw: Any, path: nesting.Path) -> Iterator[tuple[str, Any]]:
+    inner = {} if space is None else nesting.children(space)
+    if inner and isinstance(raw, dict | tuple | list):
+        for key, item in raw.items() if isinstance(raw, dict) else enumerate(raw):
+            yield from _masks_by_key(inner.get(key), item, (*path, key))
+    elif raw is not None:
+        yield nesting.key_of(path), raw
+
+
 def actions_of(space: spaces.Space) -> Actions:
     if isinstance(space, spaces.Box):
         return ContinuousActions(space)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return DiscreteActions(space)
+    if nesting.children(space):
+        return DictActions(space)
     raise SettingError(f"{type(space).__name__} actions are not supported.")

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from rl_lightning import checks, parts
 from rl_lightning.batch import map_leaves
 from rl_lightning.errors import SettingError, suggest
+from rl_lightning.networks.layouts import Layout
 from rl_lightning.networks.preprocessing import Image
 from rl_lightning.settings import Count, Widths, checked
 
@@ -120,19 +121,20 @@ class CNN(nn.Sequential):
         strides: Widths | None = None,
         features_dim: Count | None = None,
         activation: Activation = "relu",
+        channels_last: bool | None = None,
     ) -> None:
         """
         Args:
-            observation_space: The space of the preprocessed observation, [channels, height, width].
+            observation_space: The space of the preprocessed observation: an image, or a grid of any dtype.
             channels: Of each convolution. Default: [32, 64, 64], or [16, 32, 32] for small images.
             kernel_sizes: Default: [8, 4, 3], or 2 throughout for small images.
             strides: Default: [4, 2, 1], or 1 throughout for small images.
             features_dim: Width of the linear layer. Default: 512, or 128 for small images.
             activation: Follows each layer.
+            channels_last: Whether a grid is [height, width, channels]. Default: found from its shape.
         """
-        if observation_space.shape is None or len(observation_space.shape) != 3:
-            raise SettingError(f"CNN needs [channels, height, width], not {observation_space}. For a Dict, use PerKey.")
-        depth, *sides = observation_space.shape
+        layout = Layout.of(observation_space, channels_last)
+        depth, *sides = layout.planes
         large = min(sides) >= 36
         channels = channels or ([32, 64, 64] if large else [16, 32, 32])
         extra = len(channels)
@@ -149,6 +151,10 @@ class CNN(nn.Sequential):
             depth, sides = next_depth, [(side - kernel) // stride + 1 for side in sides]
         features_dim = features_dim or (512 if large else 128)
         super().__init__(*layers, nn.Flatten(), nn.Linear(depth * math.prod(sides), features_dim), kind())
+        self.layout = layout
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(self.layout.arrange(input))
 
 
 class PerKey(nn.Module):

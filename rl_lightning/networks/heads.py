@@ -4,6 +4,7 @@ Acting is in NumPy, where a call on a few numbers costs a fraction of what it do
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import Mask, Rng
 from rl_lightning.functional import mask_logits
-from rl_lightning.networks.actions import Actions
+from rl_lightning.networks.actions import Actions, DictActions
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -169,3 +170,56 @@ class DeterministicHead(Head):
 
     def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
         return np.tanh(outputs) if self.squash else outputs
+
+
+class DictHead(Head):
+    """For Dict and Tuple actions: a categorical head for the discrete entries, beside one for the Box entries.
+
+    The two are independent given the state, so their log-probabilities and entropies add up.
+    """
+
+    def __init__(self, actions: DictActions, box_head: Callable[[Actions], Head]) -> None:
+        super().__init__()
+        self.parts = nn.ModuleDict()
+        self._columns: dict[str, tuple[slice, slice]] = {}  # of the outputs, and of the action
+        self.size = 0
+        if actions.choices is not None:
+            self._add("choices", CategoricalHead(actions.choices), slice(actions.n_choices))
+        if actions.box is not None:
+            self._add("box", head := box_head(actions.box), slice(actions.n_choices, None))
+            self.squash = head.squash
+
+    def _add(self, name: str, head: Head, columns: slice) -> None:
+        self.parts[name], self._columns[name] = head, (slice(self.size, self.size + head.size), columns)
+        self.size += head.size
+
+    def _heads(self) -> list[tuple[Head, slice, slice]]:
+        return [(head, *self._columns[name]) for name, head in self.parts.items() if isinstance(head, Head)]
+
+    def split(self, outputs: Tensor, action: Tensor) -> list[tuple[Head, Tensor, Tensor]]:
+        """Each head, with its part of the outputs and of the action."""
+        return [
+            (head, outputs[:, own], action[:, part].long() if isinstance(head, CategoricalHead) else action[:, part])
+            for head, own, part in self._heads()
+        ]
+
+    def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return torch.cat([head(outputs[:, own], action_mask).float() for head, own, _ in self._heads()], -1)
+
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
+        parts = [head.choose(outputs[:, own], action_mask, rng) for head, own, _ in self._heads()]
+        return np.concatenate(parts, -1, dtype=np.float32)
+
+    def log_prob_and_entropy(
+        self, outputs: Tensor, action: Tensor, action_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        parts = [head.log_prob_and_entropy(own, part, action_mask) for head, own, part in self.split(outputs, action)]
+        log_probs, entropies = zip(*parts, strict=True)
+        return torch.stack(log_probs).sum(0), torch.stack(entropies).sum(0)
+
+
+def head_for(actions: Actions, box_head: Callable[[Actions], Head]) -> Head:
+    """A head for any actions: categorical for discrete ones, and what `box_head` makes for those of a Box."""
+    if isinstance(actions, DictActions):
+        return DictHead(actions, box_head)
+    return box_head(actions) if actions.choices is None else CategoricalHead(actions)

@@ -1,8 +1,5 @@
 """Observations in the library's own form: one array, or a flat dictionary of arrays, with a leading batch dimension."""
 
-import functools
-import operator
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,17 +7,7 @@ from gymnasium import spaces
 
 from rl_lightning.batch import Array, Observation, Tree, map_leaves, named_leaves
 from rl_lightning.errors import SettingError
-
-LeafSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-_Path = tuple[str | int, ...]  # the keys that lead to an entry
-
-
-def _walk(space: spaces.Space, path: _Path = ()) -> Iterator[tuple[_Path, spaces.Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
-        for key, child in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-            yield from _walk(child, (*path, key))
-    else:
-        yield path, space
+from rl_lightning.networks import nesting
 
 
 def _outside(array: np.ndarray, leaf: spaces.Space) -> bool:
@@ -35,39 +22,26 @@ class Observations:
 
     def __init__(self, space: spaces.Space) -> None:
         self.space = space
-        self.leaves: dict[str, Any] = {}
-        self._paths: dict[str, _Path] = {}
-        for path, leaf in _walk(space):
-            key = "/".join(map(str, path))
-            if not isinstance(leaf, LeafSpace):
-                raise SettingError(
-                    f"{type(leaf).__name__} observations{f' (at key {key!r})' if key else ''} are not supported. "
-                    "Box, Discrete, MultiDiscrete and MultiBinary work, also inside Dict and Tuple; "
-                    "a wrapper such as rl_lightning.envs.SelectKey can drop the rest."
-                )
-            self.leaves[key], self._paths[key] = leaf, path
+        remedy = "; a wrapper such as rl_lightning.envs.SelectKey can drop the rest"
+        self.leaves, self._paths = nesting.leaves_of(space, "observations", remedy)
         self.nested = isinstance(space, spaces.Dict | spaces.Tuple)
         self._dtypes = {k: np.float32 if v.dtype.kind == "f" else v.dtype for k, v in self.leaves.items()}
 
-    def convert(self, raw: Any) -> Observation:
-        """A copy of one raw observation, or of a batch of them, in the library's form."""
+    def convert(self, raw: Any, copy: bool = True) -> Observation:
+        """One raw observation, or a batch of them, in the library's form."""
+        array = np.array if copy else np.asarray
         if not self.nested:
-            return np.array(raw, self._dtypes[""])
-        entries = {key: functools.reduce(operator.getitem, path, raw) for key, path in self._paths.items()}
-        return {key: np.array(entry, self._dtypes[key]) for key, entry in entries.items()}
+            return array(raw, self._dtypes[""])
+        return {key: array(nesting.entry(raw, path), self._dtypes[key]) for key, path in self._paths.items()}
 
     def restore(self, converted: Observation) -> Any:
         """The inverse of `convert`: as the environment nests and types it."""
 
-        def build(space: spaces.Space, path: _Path) -> Any:
-            if isinstance(space, spaces.Dict):
-                return {key: build(child, (*path, key)) for key, child in space.items()}
-            if isinstance(space, spaces.Tuple):
-                return tuple(build(child, (*path, i)) for i, child in enumerate(space))
-            array = np.array(named_leaves(converted)["/".join(map(str, path))], space.dtype)
+        def leaf(key: str, space: spaces.Space) -> np.ndarray:
+            array = np.array(named_leaves(converted)[key], space.dtype)
             return array[()] if isinstance(space, spaces.Discrete) else array
 
-        return build(self.space, ())
+        return nesting.nest(self.space, leaf)
 
     def checked(self, batch: Observation, name: str) -> Observation:
         """A batch that already has the library's keys, in its dtypes. Errors call it `name`."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import Mask, Observation, Rng, Tree, batch_size, map_leaves, to_tensor
 from rl_lightning.errors import SettingError
+from rl_lightning.networks import nesting
 from rl_lightning.networks.actions import actions_of
 from rl_lightning.networks.heads import Head, SquashedGaussianHead
 from rl_lightning.networks.models import Network
@@ -114,7 +115,7 @@ class Policy(nn.Module):
         observation, batched = self.observations.convert_checked(observation)
         n = batch_size(observation)
         if action_mask is not None:
-            action_mask = self.actions.discrete.convert_mask(action_mask, n)
+            action_mask = self.actions.convert_mask(action_mask, n)
             if not action_mask.any(-1).all():
                 raise SettingError("The action mask leaves no legal action.")
         self.begin(episode_start := np.broadcast_to(np.asarray(episode_start, bool), n))
@@ -125,7 +126,12 @@ class Policy(nn.Module):
                 require_same_episodes(batch_size(self._window), n)
                 observation = self._window = advance_window(self._window, observation, episode_start)
         action = self.actions.to_env(self.choose(observation, action_mask, None if deterministic else self._rng))
-        return action if batched else action[0, ...] if isinstance(self.actions.space, spaces.Box) else action[0]
+        if batched:
+            return action
+        rows = nesting.flatten(action)
+        return nesting.nest(
+            self.actions.space, lambda key, leaf: rows[key][(0, ...) if isinstance(leaf, spaces.Box) else 0]
+        )
 
 
 class NetworkPolicy(Policy):
@@ -144,7 +150,7 @@ class NetworkPolicy(Policy):
         self.preprocess, self.network, self.head = preprocess, network, head
         self._shortcut: tuple[Step, Callable[..., np.ndarray], int] | None = None
 
-    def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None) -> Tensor:
+    def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None) -> Tree[Tensor]:
         """Deterministic actions in the environment's scale, from tensors of raw values: the function to export."""
         return self.actions.to_env_tensor(self.head(self.outputs(observation), action_mask))
 

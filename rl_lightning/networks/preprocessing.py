@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import Observation, Tree, named_leaves, only_leaf
 from rl_lightning.networks.moments import CLIP, Standardizer
-from rl_lightning.networks.observations import LeafSpace, Observations
+from rl_lightning.networks.nesting import LeafSpace
+from rl_lightning.networks.observations import Observations
 
 Normalizer = Callable[[tuple[int, ...]], Standardizer]
 

@@ -7,7 +7,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_lightning.batch import Mask, Tree, named_leaves
-from rl_lightning.networks.actions import Actions, DiscreteActions
+from rl_lightning.errors import SettingError
+from rl_lightning.networks.actions import Actions, DictActions, DiscreteActions
 from rl_lightning.networks.moments import CLIP
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.preprocessing import Preprocessor
@@ -48,6 +49,8 @@ class ActionCode(nn.Module):
 
     def __init__(self, actions: Actions, table: np.ndarray | None = None) -> None:
         super().__init__()
+        if isinstance(actions, DictActions):
+            raise SettingError(f"A learned reward needs discrete actions or a Box, not {actions.space}.")
         self.discrete = isinstance(actions, DiscreteActions)
         self.outputs = actions.discrete.exists.size if self.discrete else actions.continuous.size  # what `relax` takes
         self.size = self.outputs if table is None else table.shape[1]

@@ -13,13 +13,15 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from numpy.typing import ArrayLike
 from torch.utils.data import DataLoader
 
-from rl_lightning import checks, parts, settings
+from rl_lightning import checks, parts, settings, trust
 from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.construction import AgentMeta
-from rl_lightning.core.collect import Collector, Episode, evaluation
-from rl_lightning.core.collect.environments import EnvFacts, EnvSource, Wrapper
+from rl_lightning.core.collect import Collector, EnvFacts, Episode, evaluation
+from rl_lightning.core.collect.commands import Command
+from rl_lightning.core.collect.environments import EnvSource, Wrapper
+from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.core.data.sources import DataContext
-from rl_lightning.core.loop import lifecycle, lightning_internals, statistics, trainer_checks
+from rl_lightning.core.loop import best_scores, lifecycle, lightning_internals, statistics, trainer_checks
 from rl_lightning.core.loop.dataset import ExperienceDataset, Round
 from rl_lightning.core.loop.run import Run
 from rl_lightning.core.output import video
@@ -28,10 +30,10 @@ from rl_lightning.errors import SettingError, TrainingError, warn
 from rl_lightning.files import FilePath
 from rl_lightning.functional import Schedule, scheduled
 from rl_lightning.networks import Policy
+from rl_lightning.networks.layouts import Layout, finding_channels
 from rl_lightning.networks.observations import Observations
 from rl_lightning.settings import Count, EnvChoice, Keywords, Settings, Whole
 from rl_lightning.state import State
-from rl_lightning.trust import env_id
 
 # Small cycles share a round, up to these sizes, but only while the run keeps this many rounds.
 _MOST_UPDATES_PER_ROUND = 64
@@ -40,6 +42,8 @@ _FEWEST_ROUNDS = 250
 _LOGS_PER_EPOCH = 10
 # Training's own evaluations take seeds from here up, so that the small seeds users pick give fresh episodes.
 _FIRST_VALIDATION_SEED = 2**30
+
+Wrappers = Annotated[list[Wrapper], checks.list_of(lambda name, wrapper: wrapper)]
 
 
 class Agent(pl.LightningModule, metaclass=AgentMeta):
@@ -52,6 +56,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     action_spaces: ClassVar[tuple[type, ...]] = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box)
     memory_lasts: ClassVar[bool] = True  # whether the memories matter beyond one cycle, and so belong in checkpoints
     env_edits: ClassVar[tuple[str, ...]] = ()  # methods of the environment that it calls through `Collector.edit`
+    steps_environments: ClassVar[bool] = True  # or else it learns from fixed data, or from a simulation of its own
 
     policy: Policy
     facts: EnvFacts
@@ -64,6 +69,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     test_options: Settings = {}
     main_score = "eval/return"  # what the command line's best checkpoint is highest in, by default
     draws_in_test = False  # whether `test` has figures for TensorBoard
+    finds_channels = True  # false where the weights come from a checkpoint of format 1
     _prepared = False  # for the coming `fit`
 
     def __init__(
@@ -71,7 +77,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         env: EnvChoice | None = None,
         *,
         env_kwargs: Keywords | None = None,
-        wrappers: Annotated[list[Wrapper], checks.list_of(lambda name, wrapper: wrapper)] | None = None,
+        wrappers: Wrappers | None = None,
         n_envs: Count | None = None,
         vectorization_mode: Literal["sync", "async", "vector_entry_point"] = "sync",
         total_timesteps: Count = 100_000,
@@ -81,6 +87,8 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         eval_episodes: Whole = 10,
         eval_env: EnvChoice | None = None,
         eval_env_kwargs: Keywords | None = None,
+        eval_wrappers: Wrappers | None = None,
+        eval_n_envs: Count | None = None,
         eval_max_steps: Count | None = None,
         eval_deterministic: bool = True,
         eval_video_interval: Whole = 0,
@@ -101,8 +109,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
                 budget, and at least 10,000.
             round_timesteps: Environment steps in one batch of the Trainer; changes speed, never the result.
             eval_episodes: Episodes in each evaluation; 0 turns evaluation off.
-            eval_env: Evaluate on this instead of env. The wrappers apply to it too.
+            eval_env: Evaluate on this instead of env.
             eval_env_kwargs: Arguments for eval_env; without eval_env, they are laid over env_kwargs.
+            eval_wrappers: Applied to evaluation environments in place of wrappers; [] for none.
+            eval_n_envs: Environments that an evaluation has open at once. Default: 10, or n_envs if that is more.
             eval_max_steps: Cuts evaluation episodes. Default: the environment's time limit, or else 10,000.
             eval_deterministic: Evaluations during training take the best action; false samples.
             eval_video_interval: Film an episode for TensorBoard at every Nth evaluation, and at the last; 0 never.
@@ -112,7 +122,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         """
         super().__init__()
         self.automatic_optimization = False
-        self.source = EnvSource(env, env_kwargs or {}, wrappers or (), vectorization_mode)
+        self.source = EnvSource(env, env_kwargs or {}, wrappers or (), vectorization_mode, eval_n_envs=eval_n_envs)
         self.n_envs: int = getattr(env, "num_envs", n_envs or 1) if self.source.ready else n_envs or 1
         if n_envs not in (None, self.n_envs):
             raise SettingError(f"n_envs is {n_envs}, but the ready VectorEnv has {self.n_envs}. Leave n_envs out.")
@@ -121,9 +131,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         self.round_timesteps = round_timesteps
         self.eval_episodes, self.eval_max_steps = eval_episodes, eval_max_steps
         self.eval_deterministic, self.eval_video_interval = eval_deterministic, eval_video_interval
-        self._eval_choice = eval_env, eval_env_kwargs
+        self._eval_choice = eval_env, eval_env_kwargs, eval_wrappers
         if isinstance(eval_env, str):
-            env_id(eval_env)
+            trust.env_id(eval_env)
+        trust.require(*eval_wrappers if isinstance(eval_wrappers, list) else ())
         self.init_from, self.save_memory, self.compile_mode = init_from, save_memory, compile
         self.run = Run(self)
 
@@ -140,6 +151,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         passed_on = vars(agent).pop("_passed_on")
         defaults = {name: value for name, value in settings.defaults(cls).items() if name not in passed_on}
         agent.save_hyperparameters(parts.describe_all(defaults | given))
+        if record is not None:
+            agent.finds_channels = record["finds_channels"]
+        elif agent.init_from is not None:
+            agent.finds_channels = loading.finds_channels(agent.init_from)
         agent._build_for(agent.source.inspect() if record is None else records.saved_facts(record))
         if agent.init_from is not None and record is None:
             agent.start_from(agent.init_from)
@@ -156,12 +171,24 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
             Observations(self.observation_space)
         except SettingError as error:
             raise SettingError(f"{name}: {error}") from None
-        self.build()
+        with finding_channels(self.finds_channels):
+            self.build()
         vars(self)["policy"] = self.policy  # nn.Module finds a child ten times slower than a plain attribute
         self.policy.layout = self.facts.layout
         self.after_build()
         if not any(parameter.requires_grad for parameter in self.parameters()):
             self.placeholder = torch.nn.Parameter(torch.zeros(()))  # DDP refuses a module that has none
+
+    def _lay_out(self, finds_channels: bool) -> None:
+        """Build the networks again, if those of a checkpoint read a grid in another way."""
+        grids = any(isinstance(getattr(module, "layout", None), Layout) for module in self.modules())
+        changed, self.finds_channels = finds_channels != self.finds_channels, finds_channels
+        if changed and grids:
+            self._build_again()
+
+    def _build_again(self) -> None:
+        """Call `build` again."""
+        self._build_for(self.facts)
 
     # What an algorithm writes.
 
@@ -275,6 +302,27 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         actions = [self.policy.actions.to_env(each.steps.action) for each in played if each.steps is not None]
         return evaluation.summarize(played) | ({"actions": actions} if trace else {})
 
+    def env_call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of each of this rank's training environments, and return the results.
+
+        A checkpoint keeps the call, and a resume makes it again. Outside `fit` it waits for the environments to open,
+        and the result is that of one new environment.
+        """
+        return self._give_to_envs(Command("call", name, args, kwargs))
+
+    def set_env_attr(self, name: str, value: Any) -> None:
+        """Set an attribute that the training environments, or their wrappers, have. It is kept as `env_call` is."""
+        self._give_to_envs(Command("set", name, (value,)))
+
+    def get_env_attr(self, name: str) -> list[Any]:
+        """An attribute of each of this rank's training environments."""
+        return self._give_to_envs(Command("get", name))
+
+    def _give_to_envs(self, command: Command) -> list[Any]:
+        if command.kind != "get" and not self.steps_environments:
+            raise SettingError(f"{type(self).__name__} steps no training environment, so changing one has no effect.")
+        return self.run.curriculum.give(command, self.run.collector, self.source)
+
     def learn(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Stable-Baselines3's way to train, answered with this library's."""
         raise SettingError("Give total_timesteps to the agent, and train it with lightning.Trainer().fit(agent).")
@@ -323,7 +371,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     def play(
         self, episodes: int, seed: int, deterministic: bool, keep_steps: bool = False, source: EnvSource | None = None
     ) -> list[Episode]:
-        with evaluation.isolated_randomness(self.device):
+        with isolated_randomness(self.device):
             source, limit = source or self.eval_source(), self.eval_max_steps
             return evaluation.play(self.policy, source, episodes, seed, deterministic, limit, keep_steps, self.n_envs)
 
@@ -381,15 +429,21 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     def check_fit(self, trainer: pl.Trainer) -> None:
         """Refuse what would fail later, before a step is taken or a folder made."""
         trainer_checks.check_trainer(trainer)
-        evaluation.require_same_spaces(self.policy, self.source.inspect(), "env")
+        evaluation.require_same_spaces(self.policy, self.source.check(), "env")
         if self.eval_episodes:
-            evaluation.require_same_spaces(self.policy, self.eval_source().inspect(), "eval_env")
+            evaluation.require_same_spaces(self.policy, self.eval_source().check(), "eval_env")
         if self.eval_video_interval:
             if not self.eval_episodes:
                 raise SettingError("eval_video_interval films evaluations, so it needs eval_episodes above 0.")
-            with evaluation.isolated_randomness(self.device):
+            with isolated_randomness(self.device):
                 video.check_camera(self.eval_source())
         trainer_checks.check_memories(self.run.memories(), self.policy, self.n_envs, trainer)
+
+    def check_eval_copies(self) -> None:
+        """Refuse a simulator that cannot open evaluation's copies. Those of training are open by now."""
+        episodes = len(self.run.ranks.share_of(self.eval_episodes))
+        if episodes and not (source := self.eval_source()).ready:
+            evaluation.require_copies(source, self.policy, evaluation.copies_for(source, episodes, self.n_envs))
 
     @property
     def boards(self) -> list[TensorBoardLogger]:
@@ -400,13 +454,19 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     def write_statistics(self) -> None:
         """Log the means since the last call. Every rank must call it."""
         if scalars := self.run.flush_statistics():
-            statistics.write(self.trainer, scalars, self.num_timesteps)
+            self._write_scalars(scalars)
+
+    def _write_scalars(self, scalars: dict[str, float]) -> None:
+        if self.run.best_was_wrapped and best_scores.differ(scalars):
+            self.run.best_was_wrapped = False
+            best_scores.forget(self.trainer)
+        statistics.write(self.trainer, scalars, self.num_timesteps)
 
     def log_evaluation(self, scores: dict[str, float]) -> None:
         """Log scores as `eval/NAME`, for curves and for monitors. Every rank must call it, with the same ones."""
         scalars = {f"eval/{name}": value for name, value in scores.items()}
         if fitting := self.trainer.state.fn == "fit":
-            statistics.write(self.trainer, scalars, self.num_timesteps)
+            self._write_scalars(scalars)
         else:  # `test` and `validate` return only what Lightning itself passes to the loggers
             lightning_internals.set_logging_step(self.trainer, self.num_timesteps)
         self.log_dict(scalars, logger=False if fitting else None, batch_size=1, sync_dist=True, reduce_fx="max")
@@ -443,6 +503,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
             self.run.close(keep=True)
 
     def on_load_checkpoint(self, checkpoint: State) -> None:
+        self._lay_out(checkpoints.record_of(checkpoint)["finds_channels"])
         self.run.adopt(records.adopt(checkpoint, self))
         lightning_internals.take_over_restart(checkpoint)
 

@@ -28,7 +28,7 @@ class FixedDataAgent(GradientAgent):
     An epoch is one pass over the demonstrations, and `num_timesteps` counts the steps that were learned from.
     """
 
-    learns_from_rewards = False
+    learns_from_rewards = steps_environments = False
 
     def __init__(
         self,

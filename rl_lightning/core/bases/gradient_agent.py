@@ -245,6 +245,10 @@ class GradientAgent(Agent):
         self.updaters.append(updater)
         return updater
 
+    def _build_again(self) -> None:
+        self.updaters, self.targets = [], []
+        super()._build_again()
+
     def after_build(self) -> None:
         if self.normalize_observations:
             self.observation_tracker = ObservationTracker(self.policy)

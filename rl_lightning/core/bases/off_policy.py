@@ -120,7 +120,10 @@ class OffPolicyAgent(GradientAgent):
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
         self.memory.device = self.device if self.memory.on_device else None
         if self.memory.hindsight:
-            self.memory.use_goals_of(opened.enter_context(self.source.sample()))
+            self.memory.use_goals_of(env := opened.enter_context(self.source.sample(reset=True)))
+            collector.keep_info()
+            if not self.source.samples_live:
+                self.run.curriculum.follow(env)
         if self.expert is not None:
             opened.enter_context(self.expert.open(self.facts, self.run.trusted).acting())
         if not self.memory.count and (transitions := self._read_demonstrations()) is not None:
@@ -142,7 +145,7 @@ class OffPolicyAgent(GradientAgent):
             for name in ("action_mask", "next_action_mask"):
                 mask = step.pop(name, None)
                 if masked:
-                    step[name] = np.stack([self.policy.actions.discrete.exists] * n) if mask is None else mask
+                    step[name] = np.stack([self.policy.actions.maskable.exists] * n) if mask is None else mask
             if collector.resets_next_step:
                 step["valid"] = np.ones(n, bool)
             self.remember_demonstration(step)

@@ -17,7 +17,7 @@ from rl_lightning.core.update.optimizers import Optimization, OptimizerFactory
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import generalized_advantage, value_loss
 from rl_lightning.memory import Memory
-from rl_lightning.networks import CategoricalHead, GaussianHead
+from rl_lightning.networks.heads import GaussianHead, head_for
 from rl_lightning.networks.models import Network
 from rl_lightning.settings import Count, EnvChoice, Number, Whole
 
@@ -32,6 +32,7 @@ class OnPolicyAgent(GradientAgent):
     `action_mask`. It always has `n_steps * n_envs` rows, so that all ranks make equally many updates.
     """
 
+    action_spaces = (*GradientAgent.action_spaces, spaces.Dict, spaces.Tuple)
     memory_lasts = False
     default_activation = "tanh"
     default_optimizer: ClassVar[OptimizerFactory] = functools.partial(torch.optim.Adam, eps=1e-5)
@@ -68,10 +69,8 @@ class OnPolicyAgent(GradientAgent):
 
     def build_networks(self, critic: bool = True) -> list[Trained | tuple[Trained, Optimization]]:
         """Create `policy` and `critic`, and return them as `make_updater` takes them."""
-        if isinstance(self.action_space, spaces.Box):
-            self.policy = self.make_policy(GaussianHead(self.actions, self.log_std_init, self.squash_output))
-        else:
-            self.policy = self.make_policy(CategoricalHead(self.actions))
+        gaussian = functools.partial(GaussianHead, log_std_init=self.log_std_init, squash=self.squash_output)
+        self.policy = self.make_policy(head_for(self.actions, gaussian))
         self.critic = self.make_value_critic() if critic else None
         if self.ortho_init:
             self.policy.network.init_orthogonal(0.01, encoder=self.encoder_choices["network"] is None)

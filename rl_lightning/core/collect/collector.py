@@ -2,36 +2,40 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from rl_lightning.batch import Batch, Mask, Observation, map_leaves, named_leaves
+from rl_lightning.core.collect.commands import Command
+from rl_lightning.core.collect.foreign import ForeignCopies
+from rl_lightning.core.collect.reading import Misread, Report, copied, moment
+from rl_lightning.core.collect.vector import Copies, LeanSyncVectorEnv, PatientAsyncVectorEnv, Reports
 from rl_lightning.errors import TrainingError
 from rl_lightning.networks import Policy
-from rl_lightning.networks.actions import DiscreteActions
 from rl_lightning.networks.observations import advance_window, start_window
 from rl_lightning.state import State, Stateful
+
+_EVERY_MASK = 'Give info["action_mask"] from reset and from every step, or write a method action_masks().'
+_NOTHING: Report = {}
 
 
 class Episode(NamedTuple):
     """A finished episode. `success` is `None` where the environment reports none."""
 
     env: int
-    total_reward: float
+    total_reward: float  # the task's own
     length: int
     success: bool | None
     metrics: dict[str, float] = {}  # what the environment reported in info["metrics"]
     steps: Batch | None = None  # only where they were asked for
+    wrapped_reward: float | None = None  # what the agent got, if wrappers may have changed the rewards
 
-
-def _reports(info: State, key: str, env: int) -> bool:
-    """Whether one environment gave a number under a key of a vector environment's info."""
-    if not isinstance(info.get(key), np.ndarray | list) or (f"_{key}" in info and not info[f"_{key}"][env]):
-        return False
-    return isinstance(info[key][env], int | float | np.number | np.bool_)
+    @property
+    def received(self) -> float:
+        return self.total_reward if self.wrapped_reward is None else self.wrapped_reward
 
 
 class Collector:
@@ -42,38 +46,52 @@ class Collector:
 
     def __init__(self, env: VectorEnv, policy: Policy, label: str = "training") -> None:
         self.env, self.n_envs, self._label = env, env.num_envs, label
+        own = isinstance(env, LeanSyncVectorEnv | PatientAsyncVectorEnv)
+        self.copies: Copies = env if own else ForeignCopies(env, label)  # type: ignore[assignment]
         self._observations, self._actions, self._history = policy.observations, policy.actions, policy.history
         floats = [key for key, leaf in self._observations.leaves.items() if leaf.dtype.kind == "f"]
         self._float_entries = [(key, f"observation (key {key!r})" if key else "observation") for key in floats]
-        self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self.resets_next_step = self._mode is AutoresetMode.NEXT_STEP
+        self.resets_next_step = self.copies.resets_next_step
         self._one = np.ones(self.n_envs, np.int64)  # NumPy adds an array twice as fast as a number
         self.finished: list[Episode] = []
         self.returns = np.zeros(self.n_envs)
         self.lengths = np.zeros(self.n_envs, np.int64)
         self._resetting = np.zeros(self.n_envs, bool)  # in next-step mode: the coming step only resets
+        self._unfinished: dict[
+            int, Episode
+        ] = {}  # ended by a wrapper, as at the loss of a life, while the task goes on
         self.recall: Any = None  # what the policy remembers of these episodes, while it acts in others
+        self.watchers: list[Callable[[Batch], None]] = []
+        self._keeps_info = False
 
     def reset(self, seed: int) -> None:
         """Start an episode everywhere. Environment i gets `seed + i`."""
-        raw, info = self.env.reset(seed=seed)
+        raw, reports = self.copies.reset(seed=seed)
         self.returns[:], self.lengths[:] = 0, 0
-        self._resetting = np.zeros(self.n_envs, bool)
-        observation = self._checked(self._observations.convert(raw))
+        self._resetting, self._unfinished = np.zeros(self.n_envs, bool), {}
+        starting = ~self._resetting
+        observation = self._own(raw, starting)
         self.observation = observation if self._history is None else start_window(observation, self._history)
-        masked = "action_mask" in info and isinstance(self._actions, DiscreteActions)
-        self.action_mask = self._mask(info, ~self._resetting) if masked else None
+        masked = any("action_mask" in report for report in reports.values())
+        self.action_mask = self._masks(reports, starting, starting) if masked else None
+
+    def keep_info(self) -> None:
+        """From now on, each step has a field `info`: an array with each environment's dictionary."""
+        self._keeps_info = True
+        self.copies.report_whole_info()
+
+    def watch(self, watcher: Callable[[Batch], None]) -> None:
+        """Show a function a copy of each step, with `info`, and with actions as the environments got them."""
+        self.watchers.append(watcher)
+        self.copies.report_whole_info()
 
     def step(self, action: np.ndarray) -> Batch:
         """Take one action in each environment. `next_observation` is the true one, also at an episode's end."""
-        raw, reward, terminated, truncated, info = self.env.step(self._actions.to_env(action))
-        rewards, ends, cuts = np.array(reward, np.float32), np.array(terminated, bool), np.array(truncated, bool)
+        raw, reward, ends, cuts, reports = self.copies.step(self._actions.to_env(action))
+        rewards = reward.astype(np.float32)
         step = Batch(observation=self.observation, action=action, reward=rewards, terminated=ends, truncated=cuts)
-        self._require_finite(rewards, "reward")
-        current = following = self._checked(self._observations.convert(raw))
-        done = ends | cuts
+        done = starting = ends | cuts
         ended = done.nonzero()[0].tolist()
-        starting, last_info = done, info
         if self.resets_next_step:
             starting, self._resetting = self._resetting, done
             valid = step["valid"] = ~starting
@@ -82,30 +100,60 @@ class Collector:
         else:
             self.returns += reward
             self.lengths = self.lengths + self._one  # NumPy is slower in place, on one element
-            if len(ended) and self._mode is AutoresetMode.SAME_STEP:
-                following, last_info = self._with_final(current, info["final_obs"], ended), info.get("final_info", {})
-            elif len(ended):
-                raw, first_info = self.env.reset(options={"reset_mask": done.copy()})
-                current = self._checked(self._observations.convert(raw))
-                info = self._merge_masks(info, first_info, done)
+        self._require_finite(rewards, "reward")
+        current = following = self._own(raw, starting)
+        last = reports  # those of the step itself, where `reports` has those of the resets that followed
+        if ended and not self.resets_next_step:
+            following, last = (
+                self._with_final(current, reports, ended),
+                reports | {i: reports[i]["final_info"] for i in ended},
+            )
         if self._history is not None:
             following = advance_window(self.observation, following)
             current = advance_window(self.observation, current, starting)
         step["next_observation"], self.observation = following, current
         if self.action_mask is not None:
-            step["action_mask"], self.action_mask = self.action_mask, self._mask(info, ~self._resetting)
-            step["next_action_mask"] = self.action_mask
-            if len(ended):
-                step["next_action_mask"] = self.action_mask.copy()
-                step["next_action_mask"][ended] = self._mask(last_info, np.zeros_like(done))[ended]
+            step["action_mask"], self.action_mask = self.action_mask, self._masks(reports, ~self._resetting, starting)
+            step["next_action_mask"] = self.action_mask if last is reports else self._masks(last, ~done)
+        elif reports:
+            self._require_no_mask(last, None)
+            self._require_no_mask(reports, starting)
         for i in ended:
-            self._finish(i, last_info)
+            self._finish(i, last.get(i, _NOTHING))
+        for i in [i for i in self._unfinished if starting[i]] if self._unfinished else ():
+            if not reports.get(i, _NOTHING).get("continues"):
+                self.finished.append(self._unfinished.pop(i))
+        if self._keeps_info or self.watchers:
+            self._pass_on(step, last)
         return step
+
+    def _pass_on(self, step: Batch, reports: Reports) -> None:
+        infos = np.array([reports.get(i, _NOTHING).get("info", {}) for i in range(self.n_envs)], object)
+        for watcher in self.watchers:
+            seen = {**step, "action": self._actions.to_env(step["action"]), "info": infos.tolist()}
+            watcher(Batch(copied(seen)))
+        if self._keeps_info:
+            step["info"] = infos
 
     def edit(self, name: str, arguments: list[list[int | float] | None]) -> Sequence[np.ndarray]:
         """Call a method of each environment that has arguments, so that a resume does too. Returns the observations."""
         self._each.set_attr("arguments", arguments)
         return self._each.call("call_with_arguments", name)
+
+    def carry_out(self, command: Command) -> list[Any]:
+        """Each environment's result. Masks that come from a method are asked for again, since they may have changed."""
+        if not self.copies.has(command.name):
+            first = getattr(self.env.unwrapped, "envs", [self.env])[0]
+            raise command.unknown(self.copies.name, dir(first.unwrapped))
+        results = self.copies.carry_out(command)
+        if self.action_mask is not None and command.kind != "get":
+            renewed = {
+                i: {"action_mask": mask} for i, mask in enumerate(self.copies.renewed_masks()) if mask is not None
+            }
+            rows = np.isin(np.arange(self.n_envs), list(renewed))
+            self.action_mask = self.action_mask.copy()
+            self.action_mask[rows] = self._masks(renewed, rows & ~self._resetting)[rows]
+        return results
 
     def cap_episodes(self, steps: int | None) -> None:
         """Truncate episodes at this length from now on, or no longer."""
@@ -117,58 +165,74 @@ class Collector:
         assert isinstance(self.env, SyncVectorEnv | AsyncVectorEnv)
         return self.env
 
-    def _finish(self, i: int, info: State) -> None:
-        key = "is_success" if "is_success" in info else "success"  # the latter in Gymnasium-Robotics' mazes
-        success = bool(info[key][i]) if _reports(info, key, i) else None
-        given = info["metrics"] if isinstance(info.get("metrics"), dict) else {}
-        metrics = {name: float(given[name][i]) for name in given if name[:1] != "_" and _reports(given, name, i)}
-        self.finished.append(Episode(i, float(self.returns[i]), int(self.lengths[i]), success, metrics))
+    def _episode(self, i: int, report: Report) -> Episode:
+        total, length = float(self.returns[i]), int(self.lengths[i])
+        if (earlier := self._unfinished.get(i)) is not None:
+            total, length = total + earlier.received, length + earlier.length
+        own, outcome = report.get("task_return"), (report.get("success"), report.get("metrics", {}))
+        return (
+            Episode(i, total, length, *outcome)
+            if own is None
+            else Episode(i, float(own), length, *outcome, None, total)
+        )
+
+    def _finish(self, i: int, report: Report) -> None:
+        self._unfinished[i] = self._episode(i, report)
+        if not report.get("unfinished"):
+            self.finished.append(self._unfinished.pop(i))
         self.returns[i], self.lengths[i] = 0, 0
 
-    def _require_finite(self, array: np.ndarray, what: str) -> None:
+    def running(self) -> list[Episode]:
+        """Each environment's episode, as if it ended now."""
+        return [self._episode(i, {"task_return": own}) for i, own in enumerate(self.copies.task_returns())]
+
+    def _refuse(self, i: int, given: str, remedy: str, starting: np.ndarray | None) -> TrainingError:
+        steps = 0 if starting is not None and starting[i] else int(self.lengths[i])
+        return Misread(given, remedy).of(f"{self._label} environment {i}", moment(steps, self.copies.name))
+
+    def _require_finite(self, array: np.ndarray, what: str, starting: np.ndarray | None = None) -> None:
         # The sum is the quicker test. It can overflow, so the exact one decides.
         total = sum(array.ravel().tolist()) if array.size <= 64 else np.add.reduce(array, None, np.float64)
         if not math.isfinite(total) and len(bad := np.argwhere(~np.isfinite(array))):
-            env = bad[0][0]
-            raise TrainingError(
-                f"The {self._label} environment {env} gave a non-finite {what}, {array[tuple(bad[0])]}, "
-                f"after {self.lengths[env]} steps of an episode."
-            )
+            remedy = "Keep it finite, and within float32's ±3e38."
+            raise self._refuse(bad[0][0], f"a non-finite {what}, {array[tuple(bad[0])]}", remedy, starting)
 
-    def _with_final(self, observation: Observation, finals: np.ndarray, ended: list[int]) -> Observation:
-        observation = map_leaves(np.copy, observation)
-        for i in ended:
-            final = self._observations.convert(finals[i])
-            for key, array in named_leaves(observation).items():
-                array[i] = named_leaves(final)[key]
-        return self._checked(observation)
+    def _own(self, raw: Any, starting: np.ndarray | None) -> Observation:
+        return self._finite(self._observations.convert(raw, copy=False), starting)
 
-    def _checked(self, observation: Observation) -> Observation:
+    def _finite(self, observation: Observation, starting: np.ndarray | None) -> Observation:
         for key, what in self._float_entries:
-            self._require_finite(observation[key] if isinstance(observation, dict) else observation, what)
+            self._require_finite(observation[key] if isinstance(observation, dict) else observation, what, starting)
         return observation
 
-    def _merge_masks(self, info: State, first_info: State, done: np.ndarray) -> State:
-        if self.action_mask is None:
-            return info
-        masks = [(first_info if done[i] else info)["action_mask"][i] for i in range(self.n_envs)]
-        return {"action_mask": masks}
+    def _with_final(self, observation: Observation, reports: Reports, ended: list[int]) -> Observation:
+        observation = map_leaves(np.copy, observation)
+        for i in ended:
+            final = self._observations.convert(reports[i]["final_obs"], copy=False)
+            for key, array in named_leaves(observation).items():
+                array[i] = named_leaves(final)[key]
+        return self._finite(observation, None)
 
-    def _mask(self, info: State, needed: np.ndarray) -> np.ndarray:
-        """The masks in `info`. Where none is `needed`, after an episode's end, a missing or empty one allows all."""
-        actions, given = self._actions.discrete, info.get("_action_mask", np.full(self.n_envs, "action_mask" in info))
-        mask = np.zeros((self.n_envs, *actions.exists.shape), bool)
-        if given.any():
-            rows = info["action_mask"]
-            rows = rows[given] if isinstance(rows, np.ndarray) else rows
-            mask[given] = actions.convert_mask(rows, int(given.sum()))
+    def _require_no_mask(self, reports: Reports, starting: np.ndarray | None) -> None:
+        for i, report in reports.items():
+            if "action_mask" in report:
+                raise self._refuse(i, "an action mask, though its first reset gave none", _EVERY_MASK, starting)
+
+    def _masks(self, reports: Reports, needed: np.ndarray, starting: np.ndarray | None = None) -> np.ndarray:
+        """Where no mask is `needed`, after an episode's end, a missing or empty one allows all."""
+        choices = self._actions.maskable
+        joined = np.zeros((self.n_envs, choices.options), bool)
+        for i, report in reports.items():
+            joined[i] = report.get("action_mask", False)
+        mask = choices.pad_mask(joined)
         empty = ~mask.any(-1).reshape(self.n_envs, -1).all(-1)
-        if (empty & needed).any():
-            raise TrainingError(
-                f"The {self._label} environment {(empty & needed).argmax()} gave no legal action in "
-                'info["action_mask"], though its episode continues.'
-            )
-        mask[empty] = actions.exists
+        if np.count_nonzero(empty):
+            for i in np.flatnonzero(empty & needed).tolist():
+                if "action_mask" not in reports.get(i, _NOTHING):
+                    raise self._refuse(i, "no action mask", _EVERY_MASK, starting)
+                remedy = "End the episode there, or leave one action legal."
+                raise self._refuse(i, "no legal action in its action mask", remedy, starting)
+            mask[empty] = choices.exists
         return mask
 
     def state_dict(self, recorded: bool) -> State:
@@ -177,22 +241,33 @@ class Collector:
         envs = {"episodes": episodes, "env": self.env.state_dict() if isinstance(self.env, Stateful) else None}
         seen = {"observation": self.observation, "action_mask": self.action_mask, "recall": copy.deepcopy(self.recall)}
         tallies = {"returns": self.returns.copy(), "lengths": self.lengths.copy(), "resetting": self._resetting}
-        return envs | seen | tallies
+        beneath = {"task_returns": self.copies.returns.copy()} if isinstance(self.copies, ForeignCopies) else {}
+        return envs | seen | tallies | beneath
 
-    def resume(self, state: State, seed: int, recorded: bool) -> np.ndarray:
+    def begin(self, seed: int, commands: Sequence[Command]) -> None:
+        """`reset`, with episodes that start after the commands. Those may need an environment that has been reset."""
+        self.reset(seed)
+        for command in commands:
+            self.carry_out(command)
+        if commands:
+            self.reset(seed)
+
+    def resume(self, state: State, seed: int, recorded: bool, commands: Sequence[Command] = ()) -> np.ndarray:
         """Continue the saved episodes where possible, and start new ones elsewhere. Returns which continue."""
         fits = len(state["returns"]) == self.n_envs
-        replay = fits and recorded and state["episodes"] is not None
-        if replay:
+        if replay := fits and recorded and state["episodes"] is not None:
             self._each.set_attr("resume_from", state["episodes"])
-        self.reset(seed)
+            self._each.set_attr("resume_commands", [list(commands) for _ in range(self.n_envs)])
+        self.begin(seed, () if replay else commands)
         resumed = np.array(self._each.get_attr("resumed")) if replay else np.zeros(self.n_envs, bool)
         if fits and state["env"] is not None and isinstance(self.env, Stateful):
             self.env.load_state_dict(state["env"])
             resumed[:] = True
+            if isinstance(self.copies, ForeignCopies):
+                self.copies.returns[:] = state.get("task_returns", state["returns"])
         if resumed.any():
             for name in ("observation", "action_mask", "returns", "lengths"):
-                if getattr(self, name) is not None:
+                if getattr(self, name) is not None and state[name] is not None:
                     for key, array in named_leaves(getattr(self, name)).items():
                         array[resumed] = named_leaves(state[name])[key][resumed]
             self._resetting = resumed & state["resetting"]

@@ -1,10 +1,12 @@
 """From an agent's `env` settings to vector environments."""
 
 import functools
+import inspect
 import re
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -12,28 +14,47 @@ import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from rl_lightning import parts, trust
+from rl_lightning.core.collect import native, registry
+from rl_lightning.core.collect.boundary import Boundary
+from rl_lightning.core.collect.facts import EnvFacts
+from rl_lightning.core.collect.foreign import check_ready
+from rl_lightning.core.collect.reading import OLD_INTERFACE
 from rl_lightning.core.collect.restoring import EpisodeRestorer
+from rl_lightning.core.collect.scoring import task_in
+from rl_lightning.core.collect.spaces import interchangeable
+from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.core.collect.vector import LeanSyncVectorEnv, PatientAsyncVectorEnv
 from rl_lightning.envs.teams import TeamEnv
-from rl_lightning.errors import Error, SettingError, install_hint, require_extra
+from rl_lightning.errors import Error, SettingError, install_hint
 from rl_lightning.settings import EnvChoice, Settings, Unsaved
+from rl_lightning.state import State
 
-# Packages that register ids when imported: a pattern for those ids, and the extra that installs the package.
-_FARAMA = {
-    "ale_py": (r"ALE/|\w+NoFrameskip-", "atari"),
-    "minigrid": (r"MiniGrid-|BabyAI-", "minigrid"),
-    "gymnasium_robotics": (r"Fetch|Hand|AdroitHand|PointMaze|AntMaze|FrankaKitchen", "robotics"),
-}
 _EXTRA_BY_MODULE = {"Box2D": "box2d", "mujoco": "mujoco", "cv2": "atari"}
+_NATIVE = "vector_entry_point"
+_made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 Wrapper = Callable[[gym.Env], gym.Env]
-Made = TypeVar("Made", gym.Env, VectorEnv)
+Made = TypeVar("Made")
 
 
-def _register(env_id: str) -> None:
-    for package, (pattern, extra) in _FARAMA.items():
-        if env_id not in gym.registry and re.match(pattern, env_id):
-            require_extra(package, extra, env_id)
+def _require_new(env: Any, setting: str) -> None:
+    inner = getattr(env, "unwrapped", env)
+    if id(inner) in _made:
+        raise SettingError(
+            f"{setting} returned the same {type(inner).__name__} again. Training and evaluation step copies of their "
+            "own, so make the environment inside the function, as in lambda: MyEnv().",
+            setting,
+        )
+    _made[id(inner)] = inner
+
+
+def _not_an_env(made: Any) -> str:
+    kinds = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(made).__mro__}
+    if "gymnasium.VectorEnv" in kinds:
+        return f' For a function that takes num_envs and returns a VectorEnv, set vectorization_mode="{_NATIVE}".'
+    if "stable_baselines3.VecEnv" in kinds:
+        return " Give what makes one environment, with n_envs."
+    return f" {OLD_INTERFACE}" if hasattr(made, "step") else ""
 
 
 @dataclass(frozen=True)
@@ -46,22 +67,32 @@ class EnvSource:
     vectorization_mode: str = "sync"
     watched: bool = False
     setting: str = "env"  # which errors point to
+    eval_n_envs: int | None = None
 
     def __post_init__(self) -> None:
         if self.env is None:
             raise SettingError('An agent needs an environment, such as env="CartPole-v1".')
-        if isinstance(self.env, str):
-            trust.env_id(self.env)
+        if isinstance(self.env, str) and trust.env_id(self.env).startswith("envpool/"):
+            vars(self)["vectorization_mode"] = _NATIVE
         trust.require(*self.wrappers if isinstance(self.wrappers, Sequence) else ())
-        if isinstance(self.env, gym.Env):
+        if isinstance(self.env, gym.Env) and not self.ready:
             raise SettingError(
                 "env must be an id, a function that returns an Env, or a VectorEnv. One Env cannot serve both "
                 "training and evaluation: pass env=lambda: MyEnv()."
             )
+        if not self.ready and not callable(self.env) and (hint := _not_an_env(self.env)):
+            raise SettingError(f"{self.setting} cannot be a {type(self.env).__name__}.{hint}", self.setting)
         if self.ready and (self.kwargs or self.wrappers):
             raise SettingError("env_kwargs and wrappers cannot apply to a ready VectorEnv. Build it with them.")
-        if self.vectorization_mode == "vector_entry_point" and (self.wrappers or not isinstance(self.env, str)):
-            raise SettingError('vectorization_mode="vector_entry_point" needs an id and no wrappers. Use "sync".')
+        if self.vectorization_mode == _NATIVE and self.wrappers:
+            raise SettingError(f'A native vector environment takes no wrappers, as {_NATIVE} or envpool. Use "sync".')
+
+    def __getstate__(self) -> State:
+        return vars(self) | {"registered": registry.pack()}
+
+    def __setstate__(self, state: State) -> None:
+        registry.receive(state.pop("registered", {}))
+        vars(self).update(state)
 
     @property
     def ready(self) -> bool:
@@ -71,21 +102,29 @@ class EnvSource:
     @property
     def recorded(self) -> bool:
         """Whether training's environments are single ones that the library makes, and so can wrap."""
-        return not self.ready and self.vectorization_mode != "vector_entry_point"
+        return not self.ready and self.vectorization_mode != _NATIVE
 
     @property
     def shown(self) -> bool:
         """Whether someone watches, or films, its episodes."""
         return self.watched or (isinstance(self.kwargs, dict) and self.kwargs.get("render_mode") is not None)
 
+    @property
+    def samples_live(self) -> bool:
+        """Whether `sample` gives an environment that training steps."""
+        return self.ready and not isinstance(self.env.unwrapped, AsyncVectorEnv)
+
     @contextmanager
-    def sample(self) -> Iterator[gym.Env | VectorEnv]:
-        """An environment whose methods can be asked. It is not to be stepped."""
+    def sample(self, reset: bool = False) -> Iterator[gym.Env | VectorEnv]:
+        """An environment whose methods can be asked. It is not to be stepped. Only a new one is `reset`."""
         vector = self.env.unwrapped if self.ready else None
-        if vector is not None and not isinstance(vector, AsyncVectorEnv):
+        if self.samples_live:
             yield vector.envs[0] if isinstance(vector, SyncVectorEnv) else self.env
             return
         with closing(vector.env_fns[0]() if vector else self.make() if self.recorded else self.make_vector(1)) as env:
+            if reset:
+                with isolated_randomness():
+                    env.reset(seed=0)
             yield env
 
     def _guarded(self, make: Callable[[], Made]) -> Made:
@@ -94,11 +133,13 @@ class EnvSource:
                 setting()
         try:
             if isinstance(self.env, str):
-                _register(self.env)
+                registry.register(self.env)
             return make()
         except Error:
             raise
         except (gym.error.Error, ImportError, TypeError, ValueError, KeyError, AssertionError) as error:
+            if isinstance(error, gym.error.UnregisteredEnv | gym.error.DeprecatedEnv) and registry.unpack():
+                return self._guarded(make)
             missing = error if isinstance(error, ImportError) else error.__cause__
             module = str(missing.name).partition(".")[0] if isinstance(missing, ImportError) else ""
             extra = _EXTRA_BY_MODULE.get(module)
@@ -109,109 +150,142 @@ class EnvSource:
                 reason += f" If a module of yours registers it, write MODULE:{self.env}."
             raise SettingError(f"Cannot make the environment {self.env!r}: {reason}", self.setting) from error
 
-    def _make(self) -> gym.Env:
-        if isinstance(self.env, str):
-            # The collector's own checks name the environment and step; Gymnasium's would only warn beside them.
+    def _make(self) -> tuple[gym.Env, gym.Env]:
+        """An environment, and the task inside it. An id or a class names the task; a function may add wrappers."""
+        if names_task := isinstance(self.env, str):
+            # The boundary's own checks name the environment and step; Gymnasium's would only warn beside them.
             env = gym.make(trust.env_id(self.env), **{"disable_env_checker": True, **self.kwargs})
             if type(env) is gym.wrappers.TimeLimit and type(env.env) is gym.wrappers.OrderEnforcing:
                 env.env = env.env.env  # the collector always resets first, and this check slows a cheap step by a tenth
         else:
-            env = parts.factory("env", self.env)(**self.kwargs)
-        if hasattr(env, "possible_agents"):  # PettingZoo's
-            env = TeamEnv(env)
-        if not isinstance(env, gym.Env):
-            raise SettingError(f"env must return a gymnasium.Env, not a {type(env).__name__}.")
+            factory = parts.factory("env", self.env)
+            env, names_task = factory(**self.kwargs), inspect.isclass(getattr(factory, "func", factory))
+        if not (team := hasattr(env, "possible_agents")) and (
+            isinstance(env, VectorEnv) or not isinstance(env, gym.Env)
+        ):
+            raise SettingError(f"env must return a gymnasium.Env, not a {type(env).__name__}.{_not_an_env(env)}")
+        _require_new(env, self.setting)
+        env = TeamEnv(env) if team else env
+        task = env if names_task else task_in(env)
         for wrapper in self.wrappers:
             env = parts.factory("Each entry of wrappers", wrapper)(env)
-        return env
+            if not isinstance(env, gym.Env):
+                raise SettingError(f"Each entry of wrappers must return a gymnasium.Env, not a {type(env).__name__}.")
+        return env, task
 
     def make(self) -> gym.Env:
-        return self._guarded(self._make)
+        return self._guarded(self._make)[0]
 
-    def make_vector(self, n: int, restorable: bool = False, edits: tuple[str, ...] = ()) -> VectorEnv:
-        """`n` environments, each inside an `EpisodeRestorer` if `restorable`; or the ready vector environment."""
+    def _make_copy(self, i: int, training: bool, edits: tuple[str, ...]) -> gym.Env:
+        env = Boundary(*self._guarded(self._make), f"{'training' if training else 'evaluation'} environment {i}")
+        return EpisodeRestorer(env, edits, self.vectorization_mode == "async") if training else env
+
+    def _make_native(self, n: int, training: bool) -> VectorEnv:
+        if isinstance(self.env, str):
+            return native.make(trust.env_id(self.env), n, self.kwargs, training)
+        env = parts.factory("env", self.env)(num_envs=n, **self.kwargs)
+        if not isinstance(env, VectorEnv) or env.num_envs != n:
+            raise SettingError(f'With "{_NATIVE}", env must return a VectorEnv of num_envs environments, not {env}.')
+        _require_new(env, self.setting)
+        return env
+
+    def make_vector(
+        self, n: int, restorable: bool = False, edits: tuple[str, ...] = (), entropy: Sequence[int] = ()
+    ) -> VectorEnv:
+        """`n` environments, or the ready vector environment.
+
+        Args:
+            n: How many.
+            restorable: They are training's, and so each sits inside an `EpisodeRestorer`.
+            edits: For those.
+            entropy: Seeds the global random streams of worker processes.
+        """
         if self.ready:
             return self.env
-        if self.vectorization_mode == "vector_entry_point":
-            return self._guarded(lambda: gym.make_vec(trust.env_id(self.env), n, "vector_entry_point", **self.kwargs))
-        kind = PatientAsyncVectorEnv if self.vectorization_mode == "async" else LeanSyncVectorEnv
-        return kind((lambda: EpisodeRestorer(self.make(), edits)) if restorable else self.make, n)
+        if self.vectorization_mode == _NATIVE:
+            return self._guarded(lambda: self._make_native(n, restorable))
+        make = functools.partial(self._make_copy, training=restorable, edits=edits)
+        if self.vectorization_mode == "async":
+            return PatientAsyncVectorEnv(make, n, entropy)
+        with ExitStack() as opened:
+            copies = [opened.enter_context(make(0))]
+            try:
+                copies.extend(opened.enter_context(make(i)) for i in range(1, n))
+                vector = LeanSyncVectorEnv(copies)
+            except Exception as error:
+                if len(copies) == n or "returned the same" in str(error):
+                    raise
+                setting = "n_envs" if restorable else "eval_n_envs"
+                failure = f"Only {len(copies)} of {n} copies of the environment could be opened ({error!r})."
+                raise SettingError(f"{failure} Lower {setting}.", setting) from error
+            opened.pop_all()
+        return vector
 
-    def inspect(self) -> "EnvFacts":
+    def inspect(self) -> EnvFacts:
         """What can be learned of the environment without stepping it."""
         if self.ready:
             return EnvFacts.of_vector(self.env)
-        if self.vectorization_mode == "vector_entry_point":
-            with closing(self.make_vector(1)) as vector:
-                return EnvFacts.of_vector(vector)
-        with closing(self.make()) as env:
+        with self.sample() as env:
+            if isinstance(env, VectorEnv):
+                return EnvFacts.of_vector(env)
             if "<NormalizeObservation" in str(env):
                 warnings.warn(
                     "NormalizeObservation keeps its statistics outside the checkpoint, so evaluation and a loaded "
                     "agent would see other inputs. Use normalize_observations=True instead.",
                     stacklevel=1,
                 )
-            stack = env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else 1
-            return EnvFacts(env.observation_space, env.action_space, _time_limit(env), stack, _layout(env))
+            return EnvFacts.of(env)
 
-    def for_evaluation(self, env: EnvChoice | None, kwargs: Settings | None) -> "EnvSource":
-        """The source of evaluation environments, given the settings `eval_env` and `eval_env_kwargs`."""
+    def check(self) -> EnvFacts:
+        """`inspect`, and refuse a ready vector environment that would be misread."""
+        if self.ready:
+            with isolated_randomness():
+                check_ready(self.env, self.setting)
+        return self.inspect()
+
+    @functools.cached_property
+    def _like_singles(self) -> bool:
+        """Whether a native vector environment has a single version with the same spaces. ALE's has not."""
+        try:
+            single, own = replace(self, vectorization_mode="sync").inspect(), self.inspect()
+        except SettingError:
+            return False
+        alike = interchangeable(single.observation_space, own.observation_space, bounds=False)
+        return alike and interchangeable(single.action_space, own.action_space, bounds=True)
+
+    def for_evaluation(
+        self, env: EnvChoice | None, kwargs: Settings | None, wrappers: Sequence[Wrapper] | None = None
+    ) -> "EnvSource":
+        """The source of evaluation environments, given `eval_env`, `eval_env_kwargs` and `eval_wrappers`."""
         if isinstance(env, VectorEnv):
             if env is self.env:
                 raise SettingError("eval_env must not be the very environment that training steps.")
-            return EnvSource(env, kwargs or {})
+            return EnvSource(env, kwargs or {}, wrappers or (), setting="eval_env")
+        if env is None and self.ready:
+            return self._copy_of_ready().for_evaluation(None, kwargs, wrappers)
+        wrappers = self.wrappers if wrappers is None else wrappers
+        alike = env is None or (isinstance(env, str) and isinstance(self.env, str))
+        stays_native = self.vectorization_mode == _NATIVE and alike and not wrappers and not self._like_singles
+        how: Settings = {"wrappers": wrappers, "vectorization_mode": _NATIVE if stays_native else "sync"}
         if env is not None:
-            return EnvSource(env, kwargs or {}, self.wrappers, setting="eval_env")
-        if not self.ready:
-            if isinstance(kwargs, Unsaved) or isinstance(self.kwargs, Unsaved):
-                return replace(self, kwargs=kwargs or self.kwargs)
-            single = self.vectorization_mode != "vector_entry_point" or gym.spec(self.env).entry_point is not None
-            mode = "sync" if single else self.vectorization_mode
-            return replace(self, kwargs={**self.kwargs, **(kwargs or {})}, vectorization_mode=mode)
+            return replace(self, env=env, kwargs=kwargs or {}, setting="eval_env", **how)
+        if isinstance(kwargs, Unsaved) or isinstance(self.kwargs, Unsaved):
+            return replace(self, kwargs=kwargs or self.kwargs, **how)
+        return replace(self, kwargs={**self.kwargs, **(kwargs or {})}, **how)
+
+    def _copy_of_ready(self) -> "EnvSource":
         vector, spec = self.env, self.env.spec
-        if isinstance(vector, SyncVectorEnv | AsyncVectorEnv) and not kwargs:
+        if native.is_pool(vector):
+            return replace(self, env=functools.partial(native.copy_pool, vector), vectorization_mode=_NATIVE)
+        if isinstance(vector, SyncVectorEnv | AsyncVectorEnv):
             copy = vector.env_fns[0]()
             if all(copy.unwrapped is not env.unwrapped for env in getattr(vector, "envs", ())):
                 copy.close()
-                return EnvSource(vector.env_fns[0])
-        elif vector.unwrapped is vector and spec is not None and spec.entry_point is not None:
+                return replace(self, env=vector.env_fns[0], vectorization_mode="sync")
+        elif vector.unwrapped is vector and spec is not None:
             own = {k: v for k, v in spec.kwargs.items() if k not in ("num_envs", "vectorization_mode")}
-            return EnvSource(functools.partial(gym.make, spec.id), {**own, **(kwargs or {})})
+            return replace(self, env=spec.id, kwargs=own, vectorization_mode=_NATIVE)
         raise SettingError(
             "Evaluation needs environments of its own, and this ready VectorEnv cannot be copied. "
             "Pass eval_env, or eval_episodes=0."
         )
-
-
-def _time_limit(env: gym.Env | None) -> int | None:
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            return env._max_episode_steps
-        env = env.env
-    return None
-
-
-def _layout(env: gym.Env | VectorEnv) -> dict[str, list[str]] | None:
-    """The environment's `layout`, if that is a dictionary of lists of names."""
-    layout = getattr(getattr(env, "unwrapped", None), "layout", None)
-    named = isinstance(layout, dict) and all(
-        isinstance(names, list) and all(isinstance(name, str) for name in names) for names in layout.values()
-    )
-    return layout if named else None
-
-
-@dataclass(frozen=True)
-class EnvFacts:
-    """The spaces of one environment, its time limit, how many frames its observations stack, and its layout."""
-
-    observation_space: gym.Space
-    action_space: gym.Space
-    time_limit: int | None = None
-    frame_stack: int = 1
-    layout: dict[str, list[str]] | None = None
-
-    @classmethod
-    def of_vector(cls, env: VectorEnv) -> "EnvFacts":
-        first = getattr(env.unwrapped, "envs", [None])[0]
-        limit = env.spec.max_episode_steps if env.spec else _time_limit(first)
-        return cls(env.single_observation_space, env.single_action_space, limit, layout=_layout(first or env))

@@ -1,20 +1,19 @@
 """Plays episodes with a policy, on environments of its own, and leaves training's random streams alone."""
 
-import random
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, nullcontext
 from itertools import zip_longest
 from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 
 from rl_lightning.batch import Batch
 from rl_lightning.core.collect.collector import Collector, Episode
-from rl_lightning.core.collect.environments import EnvFacts, EnvSource
+from rl_lightning.core.collect.environments import EnvSource
+from rl_lightning.core.collect.facts import EnvFacts
 from rl_lightning.core.collect.spaces import interchangeable
-from rl_lightning.errors import SettingError, warn
+from rl_lightning.core.collect.streams import isolated_randomness
+from rl_lightning.errors import SettingError, TrainingError, warn
 from rl_lightning.memory import EpisodeMemory
 from rl_lightning.networks import Policy
 from rl_lightning.state import State
@@ -25,30 +24,6 @@ STEPS_WITHOUT_LIMIT = 10_000
 
 class Remembering(Protocol):
     recall: Any
-
-
-def random_state(device: torch.device) -> State:
-    """The state of the process's global random streams."""
-    cuda = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
-    return {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state(), "cuda": cuda}
-
-
-def set_random_state(state: State, device: torch.device) -> None:
-    random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
-    torch.set_rng_state(state["torch"].cpu().clone())
-    if device.type == "cuda" and state["cuda"] is not None:
-        torch.cuda.set_rng_state(state["cuda"].cpu().clone(), device)
-
-
-@contextmanager
-def isolated_randomness(device: torch.device) -> Iterator[None]:
-    """Put the global random streams back afterwards."""
-    state = random_state(device)
-    try:
-        yield
-    finally:
-        set_random_state(state, device)
 
 
 class Recalling:
@@ -81,6 +56,28 @@ def require_same_spaces(policy: Policy, facts: EnvFacts, name: str, owner: str =
                 )
 
 
+def copies_for(source: EnvSource, episodes: int, n_envs: int) -> int:
+    """How many episodes are played at once: `eval_n_envs`, or else ten, or `n_envs` if that is more."""
+    return 1 if source.shown else min(episodes, source.eval_n_envs or max(n_envs, _AT_ONCE))
+
+
+def require_copies(source: EnvSource, policy: Policy, n: int) -> None:
+    """Refuse a simulator that cannot start `n` evaluation environments beside those that are open."""
+    try:
+        with isolated_randomness(), closing(source.make_vector(n)) as env:
+            Collector(env, policy, "evaluation").reset(0)
+    except TrainingError:
+        raise
+    except Exception as error:
+        cause = error.__cause__ if getattr(error, "key", "") == "eval_n_envs" else error
+        raise SettingError(
+            f"Evaluation could not start {n} more cop{'ies' if n > 1 else 'y'} of the environment beside training's "
+            f"({cause!r}). Lower eval_n_envs. If a process can hold only one, train with "
+            'vectorization_mode="async" and eval_n_envs=1. With eval_episodes=0, nothing is evaluated.',
+            "eval_n_envs",
+        ) from error
+
+
 def play(
     policy: Policy,
     source: EnvSource,
@@ -93,11 +90,11 @@ def play(
 ) -> list[Episode]:
     """Play episodes. Episode i starts from `reset(seed=seed + i)`, and short ones are not favoured.
 
-    With `keep_steps`, each episode comes with its steps. Ten are played at once, or `n_envs` if that is more.
+    With `keep_steps`, each episode comes with its steps.
     """
     if not episodes:
         return []
-    env = source.make_vector(1 if source.shown else min(episodes, max(n_envs, _AT_ONCE)))
+    env = source.make_vector(copies_for(source, episodes, n_envs))
     opened, fresh = nullcontext() if source.ready else closing(env), SimpleNamespace(recall=None)
     with opened, policy.acting(), Recalling(policy, fresh):
         facts = EnvFacts.of_vector(env)
@@ -128,16 +125,19 @@ def play(
             else:
                 if max_steps is None:
                     warn(f"An evaluation episode was cut after {limit} steps. Set eval_max_steps, or a time limit.")
+            cut = collector.running() if len(first) < wanted else []
             for i in range(wanted):
-                episode = first.get(i) or Episode(i, float(collector.returns[i]), limit, None)
+                episode = first.get(i) or cut[i]
                 played.append(episode._replace(steps=kept[i].episodes[0]) if keep_steps else episode)
     return played
 
 
 def summarize(episodes: list[Episode]) -> State:
-    """Means of `return`, `length` and, where reported, `success` and other metrics; each return in `returns`."""
+    """Means of `return`, `length`, and any `wrapped_return`, `success` and metrics; each return in `returns`."""
     returns = [episode.total_reward for episode in episodes]
     summary = {"return": float(np.mean(returns)), "length": float(np.mean([episode.length for episode in episodes]))}
+    if any(episode.wrapped_reward is not None for episode in episodes):
+        summary["wrapped_return"] = float(np.mean([episode.received for episode in episodes]))
     if any(episode.success is not None for episode in episodes):
         summary["success"] = float(np.mean([bool(episode.success) for episode in episodes]))
     for name in dict.fromkeys(name for episode in episodes for name in episode.metrics):

@@ -38,9 +38,10 @@ def build_space(plain: State) -> spaces.Space:
 
 
 def interchangeable(first: spaces.Space, second: spaces.Space, bounds: bool) -> bool:
-    """Whether a policy for one space works on the other. Only if `bounds` is set must those of a Box agree."""
+    """Whether a policy for one space works on the other. With `bounds`, those of a Box and a Dict's order count."""
     if isinstance(first, spaces.Dict) and isinstance(second, spaces.Dict):
-        return first.keys() == second.keys() and all(interchangeable(first[k], second[k], bounds) for k in first)
+        same_keys = list(first) == list(second) if bounds else first.keys() == second.keys()
+        return same_keys and all(interchangeable(first[key], second[key], bounds) for key in first)
     if isinstance(first, spaces.Box) and isinstance(second, spaces.Box) and not bounds:
         return first.shape == second.shape and (first.dtype == np.uint8) == (second.dtype == np.uint8)
     return bool(first == second)

@@ -1,82 +1,157 @@
-"""Gymnasium's vector environments, fitted for training: a leaner synchronous step, and workers that outlast Ctrl-C."""
+"""The library's vector environments: Gymnasium's, with a leaner step, and with workers that outlast Ctrl-C."""
 
 import atexit
+import functools
 import os
 import signal
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import wait
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import iterate
 
-from rl_lightning.errors import TrainingError
-from rl_lightning.state import State
+from rl_lightning.core.collect.commands import Command
+from rl_lightning.core.collect.reading import Report
+from rl_lightning.core.collect.streams import seed_streams
+from rl_lightning.errors import Error, TrainingError
+from rl_lightning.networks.nesting import map_nested
 
 _GRACE_SECONDS = 120
 
-VectorStep = tuple[Any, np.ndarray, np.ndarray, np.ndarray, State]
+# By environment, where there is something to report. If an episode ended and the next began in one step, the report
+# is that of the reset, and also holds the last observation as "final_obs" and the step's report as "final_info".
+Reports = dict[Any, Report]
+VectorStep = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Reports]
 
 
-class LeanSyncVectorEnv(SyncVectorEnv):
-    """Steps like a same-step `SyncVectorEnv`, without its copies and dispatch where observations are plain arrays."""
+class Copies(Protocol):
+    """What a collector steps. Every array that it returns is new, and fits its space."""
 
-    def __init__(self, make: Callable[[], gym.Env], n: int) -> None:
-        super().__init__([make] * n, autoreset_mode=AutoresetMode.SAME_STEP)
-        space = self.single_observation_space
-        self._shape, self._dtype = None if space.shape is None else (n, *space.shape), space.dtype
+    resets_next_step: bool
+
+    @property
+    def name(self) -> str: ...
+    def reset(self, *, seed: int) -> tuple[Any, Reports]: ...
+    def step(self, actions: Any) -> VectorStep: ...
+    def report_whole_info(self) -> None: ...
+    def task_returns(self) -> Sequence[float | None]: ...
+    def has(self, name: str) -> bool: ...
+    def carry_out(self, command: Command) -> list[Any]: ...
+    def renewed_masks(self) -> Sequence[np.ndarray | None]: ...
+
+
+class OwnCopies:
+    """`Copies` for a vector of environments that each sit inside a `Boundary`."""
+
+    resets_next_step = False
+    call: Callable[..., tuple[Any, ...]]
+
+    @property
+    def name(self) -> str:
+        return self.call("task_name")[0]
+
+    def _add_info(self, reports: Reports, report: Report, i: int) -> Reports:
+        """In place of Gymnasium's batching, which gives each key the type and shape of its first value."""
+        if report:
+            reports[i] = report
+        return reports
+
+    def report_whole_info(self) -> None:
+        self.call("report_whole_info")
+
+    def task_returns(self) -> Sequence[float | None]:
+        return self.call("task_return_so_far")
+
+    def has(self, name: str) -> bool:
+        return all(self.call("has_wrapper_attr", name))
+
+    def carry_out(self, command: Command) -> list[Any]:
+        return list(self.call("carry_out", command))
+
+    def renewed_masks(self) -> Sequence[np.ndarray | None]:
+        return self.call("renewed_mask")
+
+
+class LeanSyncVectorEnv(OwnCopies, SyncVectorEnv):
+    """Steps like a same-step `SyncVectorEnv`, without its copies and dispatch."""
+
+    def __init__(self, envs: list[gym.Env]) -> None:
+        super().__init__([lambda env=env: env for env in envs], autoreset_mode=AutoresetMode.SAME_STEP)
         self._steps = [env.step for env in self.envs]
+        self._nested_observations = self.single_observation_space.shape is None
+        self._nested_actions = self.single_action_space.shape is None
 
-    def step(self, actions: np.ndarray) -> VectorStep:
-        if self._shape is None:
-            return super().step(actions)
-        n, observations = self.num_envs, np.empty(self._shape, self._dtype)
+    def step(self, actions: Any) -> VectorStep:
+        if self._nested_actions:
+            actions = list(iterate(self.action_space, actions))
+        n, observations = self.num_envs, []
         rewards, terminations, truncations = np.empty(n), np.zeros(n, bool), np.zeros(n, bool)
-        infos: State = {}
+        reports: Reports = {}
         for i, step in enumerate(self._steps):
-            observation, rewards[i], terminated, truncated, info = step(actions[i])
+            observation, rewards[i], terminated, truncated, report = step(actions[i])
             if terminated or truncated:
                 terminations[i], truncations[i] = terminated, truncated
-                # A copy, since an environment may write its next observation into the same array.
-                infos = self._add_info(infos, {"final_obs": np.array(observation), "final_info": info}, i)
-                observation, info = self.envs[i].reset()
-            observations[i] = observation
-            if info:
-                infos = self._add_info(infos, info, i)
-        return observations, rewards, terminations, truncations, infos
+                final = {"final_obs": observation, "final_info": report}
+                observation, report = self.envs[i].reset()
+                reports[i] = final | report
+            elif report:
+                reports[i] = report
+            observations.append(observation)
+        if self._nested_observations:
+            return map_nested(lambda *rows: np.array(rows), *observations), rewards, terminations, truncations, reports
+        return observations[0][None] if n == 1 else np.array(observations), rewards, terminations, truncations, reports
 
 
-class PatientAsyncVectorEnv(AsyncVectorEnv):
+def _make_in_worker(make: Callable[[int], gym.Env], i: int, trainer: int, entropy: Sequence[int]) -> gym.Env:
+    if os.getpid() != trainer:  # Gymnasium also makes one in the trainer's process, for its spaces
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_GRACE_SECONDS))
+        seed_streams(*entropy, i)
+    return make(i)
+
+
+class PatientAsyncVectorEnv(OwnCopies, AsyncVectorEnv):
     """Workers that leave signals to the trainer, which still needs them to finish the round and save."""
 
-    def __init__(self, make: Callable[[], gym.Env], n: int) -> None:
-        trainer = os.getpid()
-
-        def make_in_worker() -> gym.Env:
-            if os.getpid() != trainer:
-                signal.signal(signal.SIGINT, signal.SIG_IGN)
-                signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_GRACE_SECONDS))
-            return make()
-
-        super().__init__([make_in_worker] * n, autoreset_mode=AutoresetMode.SAME_STEP)
+    def __init__(self, make: Callable[[int], gym.Env], n: int, entropy: Sequence[int]) -> None:
+        """`make` gets each worker's number. That and `entropy` seed the worker's global random streams."""
+        makers = [functools.partial(_make_in_worker, make, i, os.getpid(), entropy) for i in range(n)]
+        with self._noticing_deaths():
+            super().__init__(makers, autoreset_mode=AutoresetMode.SAME_STEP)
         atexit.register(self.close)
 
-    def step(self, actions: np.ndarray) -> VectorStep:
+    def step(self, actions: Any) -> VectorStep:
         with self._noticing_deaths():
             return super().step(actions)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple:
         with self._noticing_deaths():
-            return super().call(name, *args, **kwargs)
+            return AsyncVectorEnv.call(self, name, *args, **kwargs)
+
+    def _raise_if_errors(self, successes: Any) -> None:
+        """Gymnasium shows a worker's traceback in warnings. The library's own errors need none."""
+        if all(successes):
+            return
+        try:
+            with warnings.catch_warnings(record=True) as caught:
+                super()._raise_if_errors(successes)
+        except Exception as error:
+            for each in () if isinstance(error, Error) else caught:
+                warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+            raise
 
     @contextmanager
     def _noticing_deaths(self) -> Iterator[None]:
         try:
             yield
         except (EOFError, ConnectionError):
-            if any(pipe is None for pipe in self.parent_pipes):  # the environment's own exception
+            pipes = getattr(self, "parent_pipes", [None])
+            if any(pipe is None for pipe in pipes):  # the environment's own exception
                 raise
             wait([worker.sentinel for worker in self.processes], timeout=5)
             for i, worker in enumerate(self.processes):

@@ -1,22 +1,24 @@
 """Demonstrations as an agent meets them: recorded from a policy, checked against its spaces, read as transitions."""
 
+import copy
 import os
 from collections.abc import Iterator
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
-import torch
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch, Observation, batch_size, map_leaves, only_leaf
-from rl_lightning.core.collect import evaluation
+from rl_lightning.core.collect import Episode, evaluation
 from rl_lightning.core.collect.environments import EnvSource, Wrapper
+from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.core.data import env_demonstrations
 from rl_lightning.core.data.experts import expert_policy
+from rl_lightning.envs.wrappers import SelectKey, layers
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Demonstrations
-from rl_lightning.networks import Policy
-from rl_lightning.networks.actions import DiscreteActions
+from rl_lightning.networks import Policy, nesting
 from rl_lightning.networks.observations import newest
 from rl_lightning.settings import EnvChoice, Settings, Unsaved
 
@@ -32,6 +34,7 @@ def record(
     wrappers: list[Wrapper] | None = None,
     max_steps: int | None = None,
     trust: bool = False,
+    eval_n_envs: int | None = None,
 ) -> Demonstrations:
     """Play episodes, and keep them. Episode i starts from `reset(seed=seed + i)`.
 
@@ -45,9 +48,11 @@ def record(
         wrappers: Applied to it, innermost first.
         max_steps: Cuts an episode. Default: the environment's time limit, or else 10,000.
         trust: Allow a checkpoint to name code of its own.
+        eval_n_envs: Environments that are open at once. Default: 10.
     """
-    source = EnvSource(env, env_kwargs or {}, wrappers or ())
-    policy = expert_policy(expert, source.inspect(), trust)
+    at_once = None if eval_n_envs is None else checks.count("eval_n_envs", eval_n_envs)
+    source = EnvSource(env, env_kwargs or {}, wrappers or (), eval_n_envs=at_once)
+    policy = expert_policy(expert, source.check(), trust)
     limit = None if max_steps is None else checks.count("max_steps", max_steps)
     episodes, seed = checks.count("episodes", episodes), checks.whole(0)("seed", seed)
     return record_policy(policy, source, episodes, seed, deterministic, limit)
@@ -56,8 +61,14 @@ def record(
 def record_policy(
     policy: Policy, source: EnvSource, episodes: int, seed: int, deterministic: bool, max_steps: int | None
 ) -> Demonstrations:
-    with evaluation.isolated_randomness(torch.device("cpu")):
-        played = evaluation.play(policy, source, episodes, seed, deterministic, max_steps, keep_steps=True)
+    with isolated_randomness():
+        return demonstrations_of(
+            evaluation.play(policy, source, episodes, seed, deterministic, max_steps, True), policy
+        )
+
+
+def demonstrations_of(played: list[Episode], policy: Policy) -> Demonstrations:
+    """Episodes that were played with their steps kept."""
     reported = any(episode.success is not None for episode in played)
     recorded = []
     for episode in played:
@@ -66,9 +77,10 @@ def record_policy(
         seen = {name: _with_last(steps, name) for name in ("observation", "action_mask") if name in steps}
         seen["observation"] = newest(seen["observation"], policy.history)
         if "action_mask" in seen:
-            seen["action_mask"] = only_leaf(seen["action_mask"])[:, policy.actions.discrete.exists]
+            seen["action_mask"] = only_leaf(seen["action_mask"])[:, policy.actions.maskable.exists]
         outcome = {"terminated": steps.terminated[-1], "success": bool(episode.success) if reported else None}
-        recorded.append({**seen, **outcome, "action": policy.actions.to_env(steps.action), "reward": steps.reward})
+        action = nesting.flatten(policy.actions.to_env(steps.action))
+        recorded.append({**seen, **outcome, "action": action.get("", action), "reward": steps.reward})
     return Demonstrations.from_episodes(recorded)
 
 
@@ -81,12 +93,37 @@ def open_demonstrations(choice: Any, source: EnvSource) -> Demonstrations:
     if isinstance(choice, Unsaved):
         choice()
     if isinstance(choice, Demonstrations):
-        return choice
+        return _as_selected(choice, source)
     if isinstance(choice, str) and choice.partition(":")[0] == "env":
         return env_demonstrations.read(choice, source)
     if not isinstance(choice, str | os.PathLike):
         raise checks.refuse("demonstrations", choice, 'a file\'s path, "minari:ID", "env" or a Demonstrations')
-    return Demonstrations.load(choice)
+    return _as_selected(Demonstrations.load(choice), source)
+
+
+def _as_selected(demonstrations: Demonstrations, source: EnvSource) -> Demonstrations:
+    """Data of a whole Dict observation, with the entries that the environment's wrappers select.
+
+    It stops at any other wrapper of observations, since that may read more than the observation.
+    """
+    observation = demonstrations.observation
+    if not isinstance(observation, dict):
+        return demonstrations
+    with source.sample() as env:
+        wrappers = [layer for layer in layers(env) if isinstance(layer, gym.ObservationWrapper)]
+    for wrapper in reversed(wrappers):
+        if isinstance(wrapper, gym.wrappers.FilterObservation):
+            kept = set(map(str, nesting.children(wrapper.observation_space)))
+            observation = {name: array for name, array in observation.items() if name.partition("/")[0] in kept}
+        elif isinstance(wrapper, SelectKey) or type(wrapper).__name__ == "ImgObsWrapper":  # MiniGrid's
+            key = f"{getattr(wrapper, 'key', 'image')}/"
+            inner = {name[len(key) :]: array for name, array in observation.items() if f"{name}/".startswith(key)}
+            observation = inner or observation
+        else:
+            break
+    selected = copy.copy(demonstrations)
+    selected.observation = observation.get("", observation)
+    return selected
 
 
 class Transitions:
@@ -100,17 +137,17 @@ class Transitions:
         self.first_step = self.length.cumsum() - self.length
         self._episode = np.repeat(np.arange(len(self.length)), self.length)
         self._mask, mask = None, demonstrations.action_mask
-        if mask is not None and isinstance(policy.actions, DiscreteActions):
-            if mask[0].size != policy.actions.exists.sum():
+        if mask is not None and (choices := policy.actions.choices) is not None:
+            if mask[0].size != choices.options:
                 raise SettingError(
                     f"The demonstrations' action_mask has shape {mask.shape[1:]}, "
-                    f"and the environment's has {(int(policy.actions.exists.sum()),)}."
+                    f"and the environment's has {(choices.options,)}."
                 )
             self._mask = policy.actions.convert_mask(mask, len(mask))
             legal = policy.actions.is_legal(self._action, self._mask[np.arange(len(self)) + self._episode])
             if not legal.all():
                 raise SettingError(f"The demonstrations' action in row {legal.argmin()} is masked out.")
-            self._mask[~self._mask.any(-1).reshape(len(mask), -1).all(-1)] = policy.actions.exists  # after an end
+            self._mask[~self._mask.any(-1).reshape(len(mask), -1).all(-1)] = choices.exists  # after an end
 
     def __len__(self) -> int:
         return len(self._action)

@@ -37,15 +37,15 @@ class FunctionPolicy(Policy):
             self._takes_mask = False
 
     def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
-        actions = []
+        answers, actions = [], []
         for i in range(batch_size(observation)):
             raw = self.observations.restore(map_leaves(lambda array, i=i: array[i], observation))
-            mask = None if action_mask is None else action_mask[i][self.actions.discrete.exists]
-            answer = self._function(raw, action_mask=mask) if self._takes_mask else self._function(raw)
-            actions.append(self.actions.from_env([answer], "The expert's action"))
+            mask = None if action_mask is None else action_mask[i][self.actions.maskable.exists]
+            answers.append(self._function(raw, action_mask=mask) if self._takes_mask else self._function(raw))
+            actions.append(self.actions.from_env(answers[-1:], "The expert's action"))
         action = np.concatenate(actions)
-        if action_mask is not None and not (legal := self.actions.discrete.is_legal(action, action_mask)).all():
-            raise SettingError(f"The expert's action {self.actions.to_env(action)[legal.argmin()]} is masked out.")
+        if action_mask is not None and not (legal := self.actions.is_legal(action, action_mask)).all():
+            raise SettingError(f"The expert's action {answers[legal.argmin()]} is masked out.")
         return action
 
 

@@ -1,5 +1,6 @@
 """What a Trainer is given so that it can run an agent: a few settings, and a callback."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,13 @@ class Lifecycle(pl.Callback):
     def on_train_start(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
         if getattr(trainer.train_dataloader, "num_workers", 0):
             raise SettingError(NO_WORKERS)
-        run_of(agent).open()
+        run = run_of(agent)
+        collector = run.open()
+        for callback in vars(trainer)["callbacks"]:
+            if hasattr(callback, "on_env_step"):
+                collector.watch(functools.partial(callback.on_env_step, trainer, agent))
+        if trainer.enable_validation:
+            run.agent.check_eval_copies()
         self._requests.listen()
 
     def on_train_batch_end(self, trainer: pl.Trainer, agent: pl.LightningModule, *args: Any) -> None:

@@ -8,9 +8,11 @@ from typing import ClassVar, Protocol
 import numpy as np
 import torch
 
+from rl_lightning import trust
 from rl_lightning.batch import Batch
 from rl_lightning.core.collect import Collector, EnvSource
-from rl_lightning.core.collect.evaluation import random_state, set_random_state
+from rl_lightning.core.collect.streams import random_state, set_random_state
+from rl_lightning.core.loop.curriculum import Curriculum
 from rl_lightning.core.loop.statistics import Statistics
 from rl_lightning.errors import CheckpointError, warn
 from rl_lightning.memory import Memory
@@ -19,7 +21,7 @@ from rl_lightning.ranks import Ranks
 from rl_lightning.settings import Settings
 from rl_lightning.state import Shared, State, Stateful
 
-_COUNTERS = ("seed", "rounds", "epochs", "episodes", "memory_since", "num_timesteps")
+_COUNTERS = ("seed", "rounds", "epochs", "episodes", "memory_since", "num_timesteps", "best_was_wrapped")
 
 
 class Learner(Protocol):
@@ -40,6 +42,7 @@ class Learner(Protocol):
     def start_run(self, collector: Collector, opened: ExitStack) -> None: ...
     def experience(self) -> Iterator[Batch]: ...
     def end_cycle(self) -> None: ...
+    def check_eval_copies(self) -> None: ...
     def write_statistics(self) -> None: ...
     def shared_state(self) -> State: ...
     def load_shared_state(self, state: State) -> None: ...
@@ -66,6 +69,8 @@ class Run:
         self.ranks = Ranks()
         self.statistics = Statistics()
         self.collector: Collector | None = None
+        self.curriculum = Curriculum()
+        self.best_was_wrapped = False  # whether callbacks may hold a best score that counts wrapped rewards
         self.config: Settings | None = None  # of the command line
         self.memory_since = 0  # the timestep from which the memories have been filling
         self._saved: State | None = None  # what the next `open` resumes from
@@ -127,7 +132,7 @@ class Run:
             return self.collector
         agent, saved, self._opened = self.agent, self._saved, ExitStack()
         self.seed = self.ranks.gather(self.seed)[0]
-        env = agent.source.make_vector(agent.n_envs, restorable=True, edits=agent.env_edits)
+        env = agent.source.make_vector(agent.n_envs, True, agent.env_edits, [self.seed, self.ranks.rank])
         if not agent.source.ready:
             self._opened.enter_context(closing(env))
         self._opened.enter_context(agent.policy.acting())
@@ -135,6 +140,7 @@ class Run:
         self.rng = np.random.default_rng([self.seed, self.ranks.rank, self.num_timesteps])
         env_seed, global_seed = self.rng.integers(2**30, size=2).tolist()
         states = saved["ranks"] if saved else []
+        self._opened.callback(self.curriculum.close)
         if self.ranks.rank < len(states):
             notes, refill = self._resume(self.collector, states[self.ranks.rank], env_seed)
         else:
@@ -143,7 +149,8 @@ class Run:
                 torch.manual_seed(global_seed)
                 np.random.seed(global_seed)
                 random.seed(global_seed)
-            self.collector.reset(env_seed)
+            self.curriculum.take_waiting()
+            self.collector.begin(env_seed, self.curriculum.missed(self.curriculum.done, agent.source))
         if saved:
             agent.load_shared_state(saved)
             if len(states) != self.ranks.size:
@@ -168,7 +175,18 @@ class Run:
             elif isinstance(part, Memory) and self.agent.memory_lasts and not part.count:
                 notes.append("the checkpoint holds no memory, so it is filled again")
                 refill = True
-        resumed = collector.resume(state["collector"], env_seed, self.agent.source.recorded)
+        curriculum, source = self.curriculum, self.agent.source
+        self._load_curriculum(state, keep_waiting=True)
+        if lacking := sorted(
+            name for name in {each.name for each in curriculum.done} if not collector.copies.has(name)
+        ):
+            notes.append(f"the environment has no {' or '.join(lacking)}, which the run had changed")
+            curriculum.done = [each for each in curriculum.done if each.name not in lacking]
+        resumed = collector.resume(
+            state["collector"], env_seed, source.recorded, curriculum.missed(curriculum.done, source)
+        )
+        for command in curriculum.missed(curriculum.take_waiting(), source):
+            collector.carry_out(command)
         if not resumed.all():
             notes.append(f"{(~resumed).sum()} environment(s) could not be restored, and start a new episode")
             for memory in self.memories():
@@ -176,6 +194,10 @@ class Run:
         self.rng.bit_generator.state = state["rng"]
         set_random_state(state["random"], self.agent.device)
         return notes, refill
+
+    def _load_curriculum(self, state: State, keep_waiting: bool) -> None:
+        saved = state.get("commands", [])
+        self.curriculum.load(saved if self.trusted else trust.mark(saved, "The checkpoint"), keep_waiting)
 
     def close(self, keep: bool) -> None:
         """Close the environments. With `keep`, a later `open` resumes from here."""
@@ -192,7 +214,9 @@ class Run:
         kept = {name: part for name, part in self.stateful().items() if memory or not isinstance(part, Memory)}
         streams = {"rng": self.rng.bit_generator.state, "random": random_state(self.agent.device)}
         parts = {name: part.state_dict() for name, part in kept.items()}
-        return {"parts": parts, "collector": collector.state_dict(self.agent.source.recorded), **streams}
+        envs = collector.state_dict(self.agent.source.recorded)
+        running = {number for episode in envs["episodes"] or () for number in episode["commands"]}
+        return {"parts": parts, "collector": envs, "commands": self.curriculum.save(running), **streams}
 
     def _shared_state(self) -> State:
         return {**self.agent.shared_state(), "in_round": self._in_round}
@@ -223,6 +247,7 @@ class Run:
         for name in _COUNTERS:
             setattr(self, name, record[name])
         self.config, self._saved = self.config or record["config"], record["training"]
+        self._load_curriculum(self._saved["ranks"][0] if self._saved else {}, keep_waiting=False)
 
     def require_resumable(self) -> None:
         """Refuse to resume from a checkpoint that has only weights, or whose memory does not fit."""

@@ -19,15 +19,27 @@ class EpisodeMeans(Metric):
 
     def __init__(self, sync_on_compute: bool = True) -> None:
         super().__init__(sync_on_compute=sync_on_compute)
-        self.add_state("totals", torch.zeros(5), dist_reduce_fx="sum")
+        self.add_state("totals", torch.zeros(7), dist_reduce_fx="sum")
 
     def update(self, episodes: list[Episode]) -> None:
-        rows = [(1, e.total_reward, e.length, bool(e.success), e.success is not None) for e in episodes]
-        self.totals += self.totals.new_tensor([sum(column) for column in zip(*rows, strict=True)] or [0] * 5)
+        rows = [
+            (
+                1,
+                e.total_reward,
+                e.length,
+                bool(e.success),
+                e.success is not None,
+                e.received,
+                e.wrapped_reward is not None,
+            )
+            for e in episodes
+        ]
+        self.totals += self.totals.new_tensor([sum(column) for column in zip(*rows, strict=True)] or [0] * 7)
 
     def compute(self) -> dict[str, float]:
-        count, total_reward, length, successes, reported = self.totals.tolist()
+        count, total_reward, length, successes, reported, received, wrapped = self.totals.tolist()
         means = {"return": total_reward, "length": length, **({"success": successes} if reported else {})}
+        means |= {"wrapped_return": received} if wrapped else {}
         return {name: total / count for name, total in means.items()} if count else {}
 
 
@@ -54,7 +66,10 @@ class Statistics:
         self._episodes.update(episodes)
         for episode in episodes:
             for name, value in episode.metrics.items():
-                self.record(f"train/{name}", value)
+                if name not in ("return", "length", "wrapped_return") and (
+                    name != "success" or episode.success is None
+                ):
+                    self.record(f"train/{name}", value)
         scalars = {f"train/{name}": float(value) for name, value in self._episodes.compute().items()}
         scalars |= {name: float(total / count) for name, (total, count) in self._sums.items() if count}
         now = time.perf_counter()

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.batch import named_leaves
-from rl_lightning.errors import Error, SettingError, quietly, require_extra
+from rl_lightning.errors import Error, quietly, require_extra
 from rl_lightning.files import FilePath, check_output, replacing
-from rl_lightning.networks import Policy
-from rl_lightning.networks.actions import DiscreteActions
+from rl_lightning.networks import Policy, nesting
 
 _EXAMPLES = 3  # a batch of one would be taken for a constant
 
@@ -32,7 +31,7 @@ class _Flat(nn.Module):
         super().__init__()
         self.policy, self.keys, self.masked = policy.exportable(), list(policy.observations.leaves), masked
         # Users give one entry for each option. The policy pads choices that have fewer options than the widest.
-        exists = torch.tensor(policy.actions.discrete.exists if masked else [True])
+        exists = torch.tensor(policy.actions.maskable.exists if masked else [True])
         self.exists, self.option = exists, exists.flatten().cumsum(0).view_as(exists) - 1
 
     def forward(self, *inputs: Tensor) -> Any:
@@ -49,8 +48,13 @@ def _examples(policy: Policy, masked: bool) -> dict[str, np.ndarray]:
         lowest = np.asarray(getattr(policy.observations.leaves[key], "start", 0), array.dtype)
         inputs[f"observation/{key}" if key else "observation"] = array + lowest
     if masked:
-        inputs["action_mask"] = np.ones((_EXAMPLES, policy.actions.discrete.exists.sum()), bool)
+        inputs["action_mask"] = np.ones((_EXAMPLES, policy.actions.maskable.options), bool)
     return inputs | {name: np.stack([first] * _EXAMPLES) for name, first in policy.carried().items()}
+
+
+def _output_names(policy: Policy) -> list[str]:
+    actions = [nesting.key_of(("action", *path)) for path, _ in nesting.walk(policy.actions.space)]
+    return [*actions, *(f"next_{name}" for name in policy.carried())]
 
 
 def export(
@@ -71,8 +75,6 @@ def export(
     if as_onnx := path.suffix.lower() == ".onnx":
         require_extra("onnxscript", "onnx", "ONNX")
     masked = agent.saw_action_masks if action_mask is None else action_mask
-    if masked and not isinstance(agent.policy.actions, DiscreteActions):
-        raise SettingError(f"An action mask needs discrete actions, not {agent.policy.actions.space}.")
     agent.policy.exportable()  # or it says why not, before anything is copied
     policy = copy.deepcopy(agent.policy).cpu().requires_grad_(False)
     module, examples = _Flat(policy, masked).eval(), _examples(policy, masked)
@@ -82,8 +84,7 @@ def export(
         with quietly():
             program = torch.export.export(module, arguments, dynamic_shapes=shapes)
             if as_onnx:
-                names: Any = {"input_names": list(examples), "output_names": ["action"]}
-                names["output_names"] += [f"next_{name}" for name in policy.carried()]
+                names: Any = {"input_names": list(examples), "output_names": _output_names(policy)}
                 shapes = (tuple({0: "batch"} for _ in arguments),)
                 converted: Any = torch.onnx.export(program, arguments, dynamic_shapes=shapes, verbose=False, **names)
     except Exception as error:

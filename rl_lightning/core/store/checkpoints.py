@@ -14,7 +14,9 @@ from rl_lightning.state import State
 from rl_lightning.trust import Untrusted
 
 KEY = "rl_lightning"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What format 1 implies. Its best scores counted wrapped rewards, and its convolutions did not look for the channels.
+_FORMAT_1 = {"best_was_wrapped": True, "finds_channels": False}
 
 
 def encode(value: Any) -> Any:
@@ -43,12 +45,12 @@ def record_of(checkpoint: State, name: str = "The file") -> State:
     if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get(KEY), dict):
         raise CheckpointError(f"{name} is not a checkpoint of an rl_lightning agent.")
     version = checkpoint[KEY].get("format_version")
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise CheckpointError(
-            f"{name} has checkpoint format {version!r}, and this release reads format {FORMAT_VERSION}. "
+            f"{name} has checkpoint format {version!r}, and this release reads 1 to {FORMAT_VERSION}. "
             "Upgrade rl_lightning."
         )
-    return decode(checkpoint[KEY])
+    return (_FORMAT_1 if version == 1 else {}) | decode(checkpoint[KEY])
 
 
 def read(path: FilePath) -> State:

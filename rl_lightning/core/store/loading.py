@@ -34,16 +34,30 @@ def load(
     kept = {name: value for name, value in record["settings"].items() if name not in overrides}
     saved = record["class_path"], kept
     class_path, chosen = saved if trusted else trust.mark(saved, str(path))
+    _note_shadowed(record["settings"], overrides)
     restore = getattr(cls or trust.import_path(class_path), "restore_agent", None)
     if restore is None:
         raise CheckpointError(f"{path} names {class_path} as its algorithm, and that is no Agent.")
     return restore(checkpoint, chosen | overrides, trusted).to(device)
 
 
+def _note_shadowed(saved: Settings, overrides: Settings) -> None:
+    given, laid_over = overrides.get("env_kwargs"), saved.get("eval_env_kwargs") or {}
+    if isinstance(given, dict) and "eval_env_kwargs" not in overrides and saved.get("eval_env") is None:
+        before = saved.get("env_kwargs") or {}
+        if keys := [key for key in given if key in laid_over and str(given[key]) != str(before.get(key))]:
+            warn(f"Evaluation keeps {', '.join(keys)} of the saved eval_env_kwargs. To change that too, give those.")
+
+
 def _read_start(path: str) -> State:
     if not isinstance(path, str | os.PathLike):
         raise SettingError(f"init_from must be the path of a checkpoint, not {path!r}.", "init_from")
     return checkpoints.read(path)
+
+
+def finds_channels(path: str) -> bool:
+    """Whether the convolutions of `init_from`'s policy looked for a grid's channels."""
+    return checkpoints.record_of(_read_start(path))["finds_channels"]
 
 
 def inherited_settings(given: Settings, names: Collection[str]) -> Settings:

@@ -20,6 +20,7 @@ class Recorded(Protocol):
 
     facts: EnvFacts
     policy: Policy
+    finds_channels: bool
 
     def policy_settings(self) -> Settings: ...
     def structure(self) -> State: ...
@@ -44,7 +45,8 @@ def save(checkpoint: State, agent: Recorded, settings: Settings, run: State) -> 
     except parts.NotStorable:
         class_path = None
     record = {"format_version": checkpoints.FORMAT_VERSION, "algorithm": type(agent).__name__, "class_path": class_path}
-    built = {"settings": settings, "policy_settings": agent.policy_settings(), "structure": agent.structure()}
+    built: State = {"settings": settings, "policy_settings": agent.policy_settings(), "structure": agent.structure()}
+    built["finds_channels"] = agent.finds_channels
     spaces = {name: describe_space(getattr(agent.facts, name)) for name in ("observation_space", "action_space")}
     checkpoint[checkpoints.KEY] = checkpoints.encode(record | built | vars(agent.facts) | spaces | run)
 

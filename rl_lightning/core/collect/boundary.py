@@ -1,0 +1,108 @@
+"""The wrapper through which each environment is stepped. Nothing that crosses it is shared, or misread."""
+
+import re
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rl_lightning.core.collect import reading
+from rl_lightning.core.collect.reading import InfoReader, Misread, Report
+from rl_lightning.core.collect.scoring import TaskMeter, may_change_rewards
+from rl_lightning.envs.interface import Info, Options, ResetResult, StepResult
+from rl_lightning.envs.wrappers import name_of, wrapper_attr
+
+
+class Boundary(gym.Wrapper):
+    """Gives observations of exactly the declared space, a float, two booleans, and a `Report` in place of the info."""
+
+    def __init__(self, env: gym.Env, task: gym.Env, who: str) -> None:
+        """`task` is the layer of `env` whose rewards are the score. Errors call the environment `who`."""
+        super().__init__(env)
+        self._who, self._steps = who, 0
+        self._observation = reading.observation_reader(env.observation_space)
+        self._infos = InfoReader(env.action_space)
+        method = wrapper_attr(env, "action_masks") if self._infos.takes_masks else None
+        self._masks: Callable[[], Any] | None = method if callable(method) else None
+        self._meter = TaskMeter.on(task) if may_change_rewards(env, task) else None
+        self._reports_always = self._masks is not None
+        self._asked_masks = False  # whether the latest mask came from the method
+
+    def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[Any]:
+        self._steps, meter = 0, self._meter
+        if meter is not None:
+            meter.awaits_reset = True
+        try:
+            result = self.env.reset(seed=seed) if options is None else self.env.reset(seed=seed, options=options)
+            observation, info = reading.unpack(result, "reset")
+            report = self._report(reading.info_of(info), False, False)
+            observation = self._observation(observation)
+        except (Misread, TypeError, ValueError) as error:
+            self._explain(error)
+            raise
+        if meter is not None and meter.awaits_reset:
+            meter.awaits_reset = False
+            report["continues"] = meter.total is not None
+        return observation, report
+
+    def step(self, action: Any) -> StepResult[Any]:
+        self._steps += 1
+        try:
+            result = self.env.step(action if type(action) is np.int64 else reading.copied(action))
+            if type(result) is not tuple or len(result) != 5:
+                result = reading.unpack(result, "step")
+            observation, reward, terminated, truncated, info = result
+            if type(reward) is not float:
+                reward = float(reward if isinstance(reward, int | np.floating) else reading.rewards(reward, ()))
+            if type(terminated) is not bool or type(truncated) is not bool:
+                terminated, truncated = _flag(terminated, "terminated"), _flag(truncated, "truncated")
+            observation = self._observation(observation)
+            if type(info) is not dict:
+                info = reading.info_of(info)
+            if info or terminated or truncated or self._reports_always:
+                return observation, reward, terminated, truncated, self._report(info, terminated, truncated)
+        except (Misread, ValueError) as error:
+            self._explain(error)
+            raise
+        return observation, reward, False, False, {}
+
+    def _report(self, info: Info, terminated: bool, truncated: bool) -> Report:
+        report = self._infos.report(info, terminated, truncated)
+        self._asked_masks = self._masks is not None and "action_mask" not in report and not terminated
+        if (mask := self.renewed_mask()) is not None:
+            report["action_mask"] = mask
+        if (terminated or truncated) and self._meter is not None and self._meter.total is not None:
+            report.update(task_return=self._meter.total, unfinished=not self._meter.over)
+        return report
+
+    def _explain(self, error: Exception) -> None:
+        """Raise a clear error in place of a refusal, or of what the old interface causes in Gymnasium's wrappers."""
+        if not isinstance(error, Misread):
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            calls_it = str(frame.f_globals.get("__name__")).startswith(("gymnasium.", __package__))
+            signs = r"values to unpack \(expected [25]|unpack non-iterable|reset\(\) got an unexpected keyword"
+            if not calls_it or frame.f_code.co_name not in ("step", "reset") or not re.search(signs, str(error)):
+                return
+            error = Misread(f"the error {str(error)!r}", reading.OLD_INTERFACE)
+        raise error.of(self._who, reading.moment(self._steps, self.task_name())) from None
+
+    def task_name(self) -> str:
+        return name_of(self.env)
+
+    def renewed_mask(self) -> np.ndarray | None:
+        """The present mask, if masks come from `action_masks()`."""
+        mask = self._masks() if self._masks is not None and self._asked_masks else None
+        return None if mask is None else self._infos.mask(mask)
+
+    def report_whole_info(self) -> None:
+        self._infos.whole = self._reports_always = True
+
+    def task_return_so_far(self) -> float | None:
+        """Unless it is simply the sum of the rewards."""
+        return None if self._meter is None else self._meter.total
+
+
+def _flag(raw: Any, name: str) -> bool:
+    return bool(raw if isinstance(raw, bool | np.bool_) else reading.flags(raw, (), name))

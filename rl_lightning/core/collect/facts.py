@@ -1,0 +1,45 @@
+"""What can be learned of an environment without stepping it."""
+
+from dataclasses import dataclass
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from rl_lightning.core.collect import native
+from rl_lightning.envs.wrappers import layers
+
+
+def _time_limit(env: gym.Env | None) -> int | None:
+    limits = (each for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit)) if env else ()
+    return next((each._max_episode_steps for each in limits), None)
+
+
+def _layout(env: gym.Env | VectorEnv) -> dict[str, list[str]] | None:
+    """The environment's `layout`, if that is a dictionary of lists of names."""
+    layout = getattr(getattr(env, "unwrapped", None), "layout", None)
+    named = isinstance(layout, dict) and all(
+        isinstance(names, list) and all(isinstance(name, str) for name in names) for names in layout.values()
+    )
+    return layout if named else None
+
+
+@dataclass(frozen=True)
+class EnvFacts:
+    """The spaces of one environment, its time limit, how many frames its observations stack, and its layout."""
+
+    observation_space: gym.Space
+    action_space: gym.Space
+    time_limit: int | None = None
+    frame_stack: int = 1
+    layout: dict[str, list[str]] | None = None
+
+    @classmethod
+    def of(cls, env: gym.Env) -> "EnvFacts":
+        stack = env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else 1
+        return cls(env.observation_space, env.action_space, _time_limit(env), stack, _layout(env))
+
+    @classmethod
+    def of_vector(cls, env: VectorEnv) -> "EnvFacts":
+        first = getattr(env.unwrapped, "envs", [None])[0]
+        limit = native.time_limit(env) or _time_limit(first)
+        return cls(env.single_observation_space, env.single_action_space, limit, layout=_layout(first or env))

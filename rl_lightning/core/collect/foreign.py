@@ -1,0 +1,240 @@
+"""The boundary of a vector environment that is not the library's: a ready one, or a task's native one."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from rl_lightning.core.collect import batched_info, native, reading
+from rl_lightning.core.collect.boundary import Boundary
+from rl_lightning.core.collect.commands import Command
+from rl_lightning.core.collect.reading import InfoReader, Misread, Report
+from rl_lightning.core.collect.scoring import may_change_rewards, task_in
+from rl_lightning.core.collect.vector import Reports, VectorStep
+from rl_lightning.envs.interface import Info
+from rl_lightning.envs.wrappers import layers, name_of, wrapper_attr
+from rl_lightning.errors import SettingError, warn
+from rl_lightning.networks.nesting import entry, map_nested, walk
+
+_REPORT = "rl_lightning_report"
+_LAST_OBSERVATION = ("final_obs", "final_observation", "terminal_observation")
+_DECLARE = (
+    'A vector environment that resets within the step needs metadata["autoreset_mode"] = AutoresetMode.SAME_STEP, '
+    'and the last observation in info["final_obs"].'
+)
+
+
+class _InnerBoundary(Boundary):
+    """Inside a user's `SyncVectorEnv`, whose vector wrappers may need the info. The report travels in it."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._reports_always = True
+
+    def _report(self, info: Info, terminated: bool, truncated: bool) -> Report:
+        return {**info, _REPORT: SimpleNamespace(**super()._report(info, terminated, truncated))}
+
+
+def check_ready(env: VectorEnv, setting: str) -> None:
+    """Refuse, or point out, what a user's vector environment would hide from the boundary."""
+    base = env.unwrapped
+    if isinstance(base, SyncVectorEnv) and len({id(each.unwrapped) for each in base.envs}) < base.num_envs:
+        raise SettingError(
+            f"The VectorEnv given as {setting} holds the same environment twice. Make each anew.", setting
+        )
+    changes = native.clips(env)
+    if isinstance(base, AsyncVectorEnv):
+        with closing(base.env_fns[0]()) as one:
+            Boundary(one, one, "environment").reset(seed=0)
+            if base.autoreset_mode is AutoresetMode.SAME_STEP and _reuses_observations(one):
+                raise SettingError(
+                    f"{name_of(one)} writes each observation into the same array, so an AsyncVectorEnv in same-step "
+                    f'mode loses the last of each episode. Give {setting} as a function, with the mode "async".',
+                    setting,
+                )
+            counts = {type(layer).__name__ for layer in layers(one)} & {"Monitor", "RecordEpisodeStatistics"}
+            changes = may_change_rewards(one, task_in(one)) and not counts
+    if changes:
+        warn(
+            f"The VectorEnv given as {setting} may change rewards where the library cannot see it, and its return is "
+            f"then not the task's own. Give {setting} as an id or a function."
+        )
+
+
+def _reuses_observations(env: gym.Env) -> bool:
+    first, second = env.reset()[0], env.step(env.action_space.sample())[0]
+    pairs = [(entry(first, path), entry(second, path)) for path, _ in walk(env.observation_space)]
+    held = [pair for pair in [(first, second), *pairs] if isinstance(pair[0], np.ndarray | list | dict)]
+    return any(one is other or np.may_share_memory(one, other) for one, other in held)
+
+
+class ForeignCopies:
+    """`Copies` for any vector environment, in any autoreset mode."""
+
+    def __init__(self, env: VectorEnv, label: str) -> None:
+        self.env, self.name, self._who, self._steps = env, name_of(env), f"{label} environment", 0
+        self._base, self._n = base, n = env.unwrapped, env.num_envs
+        self._of_singles = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(vars(base)["autoreset_mode"] if self._of_singles else declared)
+        self.resets_next_step = self._mode is AutoresetMode.NEXT_STEP
+        self._observations = reading.observation_reader(env.single_observation_space, (n,))
+        self._observation = reading.observation_reader(env.single_observation_space)
+        self._infos = InfoReader(env.single_action_space)
+        self._masks: Any = wrapper_attr(env, "action_masks") if self._infos.takes_masks else None
+        self._asked_masks = False
+        self._metered = may_change_rewards(env, base)
+        self.returns = np.zeros(n)  # beneath the vector wrappers
+        self._stated_returns: dict[int, float] = {}  # of the episodes that have just ended
+
+        # What stands in for the vector's own attributes while the library steps it.
+        self._stand_ins: dict[str, Any] = {}
+        self._inner: list[_InnerBoundary] = []
+        if self._of_singles:
+            self._stand_ins["_add_info"] = functools.partial(batched_info.add_whole, base)
+        if isinstance(base, SyncVectorEnv):
+            self._inner = [_InnerBoundary(one, task_in(one), f"{self._who} {i}") for i, one in enumerate(base.envs)]
+            self._stand_ins["envs"] = self._inner
+        elif isinstance(base, AsyncVectorEnv) and self._masks is None and self._infos.takes_masks:
+            self._masks = functools.partial(base.call, "action_masks") if self.has("action_masks") else None
+        if self._metered or isinstance(base, AsyncVectorEnv):
+            self._stand_ins["step"] = functools.partial(self._step_base, base.step)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        attributes = vars(self._base) if self._stand_ins else {}
+        own = {name: attributes[name] for name in self._stand_ins if name in attributes}
+        attributes.update(self._stand_ins)
+        try:
+            yield
+        except Misread as error:
+            when = f"in step {self._steps} of {self.name}" if self._steps else f"in the reset of {self.name}"
+            raise error.of(f"{self._who}, a vector of {self._n},", when) from None
+        finally:
+            for name in self._stand_ins:
+                del attributes[name]
+            attributes.update(own)
+
+    def _step_base(self, step: Any, actions: Any) -> Any:
+        result = step(actions)
+        _, reward, terminated, truncated, info = reading.unpack(result, "step")
+        self.returns += reading.rewards(reward, (self._n,))
+        if isinstance(self._base, AsyncVectorEnv):  # in its workers, only a Monitor or the like sees the task
+            for i in np.flatnonzero(terminated | truncated).tolist():
+                episode = batched_info.row(info.get("final_info", info), i, ("episode",)).get("episode")
+                if isinstance(episode, dict) and (total := reading.number(episode.get("r"))) is not None:
+                    self._stated_returns[i] = total
+        return result
+
+    def reset(self, *, seed: int) -> tuple[Any, Reports]:
+        self._steps, self.returns[:] = 0, 0
+        with self._reading():
+            observation, info = reading.unpack(self.env.reset(seed=seed), "reset")
+            return self._observations(observation), self._with_masks(self._reports(info, range(self._n)), ())
+
+    def step(self, actions: Any) -> VectorStep:
+        self._steps += 1
+        with self._reading():
+            raw, reward, terminated, truncated, info = reading.unpack(self.env.step(reading.copied(actions)), "step")
+            observation, shape = self._observations(raw), (self._n,)
+            reward = reading.rewards(reward, shape)
+            terminated = reading.flags(terminated, shape, "terminated")
+            truncated = reading.flags(truncated, shape, "truncated")
+            done = terminated | truncated
+            ended = done.nonzero()[0].tolist()
+            last = [_final_info(info, i) if self._mode is AutoresetMode.SAME_STEP else _row(info, i) for i in ended]
+            finals = {i: self._last_report(i, each, terminated[i]) for i, each in zip(ended, last, strict=True)}
+            if self.resets_next_step:
+                if ended and (keys := _row(info, ended[0], _LAST_OBSERVATION)):
+                    raise Misread(f"info[{min(keys)!r}], though it counts as resetting in the next step", _DECLARE)
+                reports = self._reports(info, (~done).nonzero()[0]) | finals
+            else:
+                if self._mode is AutoresetMode.SAME_STEP:
+                    reports, seen = self._reports(info, range(self._n)), [self._final_obs(info, i) for i in ended]
+                else:
+                    reports, seen = self._reports(info, (~done).nonzero()[0]), [_take(observation, i) for i in ended]
+                    if ended:
+                        raw, info = reading.unpack(self.env.reset(options={"reset_mask": done.copy()}), "reset")
+                        observation, reports = self._observations(raw), reports | self._reports(info, ended)
+                for i, final in zip(ended, seen, strict=True):
+                    reports[i] = {"final_obs": final, "final_info": finals[i], **reports.get(i, {})}
+            unneeded = terminated.nonzero()[0].tolist() if self.resets_next_step else ()
+            return observation, reward, terminated, truncated, self._with_masks(reports, unneeded)
+
+    def _final_obs(self, info: Any, i: int) -> Any:
+        if (final := _row(info, i, ("final_obs",)).get("final_obs")) is None:
+            raise Misread('no info["final_obs"] for an episode that ended', _DECLARE)
+        return self._observation(final)
+
+    def _report(self, info: Info, terminated: bool = False, truncated: bool = False) -> Report:
+        inner = info.pop(_REPORT, None)
+        return {**(vars(inner) if inner else {}), **self._infos.report(info, terminated, truncated)}
+
+    def _last_report(self, i: int, info: Info, terminated: bool) -> Report:
+        report = self._report(info, terminated, not terminated)
+        if i in self._stated_returns or self._metered:
+            report.setdefault("task_return", self._stated_returns.pop(i, float(self.returns[i])))
+        self.returns[i] = 0
+        return report
+
+    def _reports(self, info: Any, rows: Any) -> Reports:
+        keys = None if self._infos.whole else ("action_mask", _REPORT)
+        if keys and isinstance(info, Mapping) and not info.keys() & keys:
+            return {}
+        return {int(i): self._report(_row(info, i, keys)) for i in rows}
+
+    def _with_masks(self, reports: Reports, unneeded: Sequence[int]) -> Reports:
+        self._asked_masks = callable(self._masks) and not any("action_mask" in each for each in reports.values())
+        for i, mask in enumerate(self._masks() if self._asked_masks else ()):
+            if i not in unneeded:
+                reports.setdefault(i, {})["action_mask"] = self._infos.mask(mask)
+        return reports
+
+    def renewed_masks(self) -> Sequence[np.ndarray | None]:
+        if self._asked_masks:
+            return [self._infos.mask(mask) for mask in self._masks()]
+        return [each.renewed_mask() for each in self._inner]
+
+    def report_whole_info(self) -> None:
+        self._infos.whole = True
+
+    def task_returns(self) -> Sequence[float | None]:
+        inner = [each.task_return_so_far() for each in self._inner] or [None] * self._n
+        return [outer if own is None and self._metered else own for own, outer in zip(inner, self.returns, strict=True)]
+
+    def _in_singles(self, name: str) -> bool:
+        return isinstance(self._base, SyncVectorEnv | AsyncVectorEnv) and all(self._base.call("has_wrapper_attr", name))
+
+    def has(self, name: str) -> bool:
+        return self._in_singles(name) or any(hasattr(layer, name) for layer in layers(self.env))
+
+    def carry_out(self, command: Command) -> list[Any]:
+        """On each single environment, or else once on the vector."""
+        base, (kind, name, args, kwargs, _) = self._base, command
+        if not self._in_singles(name):
+            return [command.apply(self.env)]
+        if isinstance(base, SyncVectorEnv):
+            return [command.apply(env) for env in base.envs]
+        assert isinstance(base, AsyncVectorEnv)
+        if kind == "call":
+            return list(base.call(name, *args, **kwargs))
+        return list(base.call(f"{kind}_wrapper_attr", name, *args))
+
+
+def _row(info: Any, i: int, keys: Sequence[str] | None = None) -> Info:
+    if isinstance(info, list):  # as `DictInfoToList` gives it
+        return {key: value for key, value in info[i].items() if keys is None or key in keys}
+    return batched_info.row(reading.info_of(info), i, keys)
+
+
+def _final_info(info: Any, i: int) -> Info:
+    return dict(reading.info_of(_row(info, i, ("final_info",)).get("final_info")))
+
+
+def _take(observation: Any, i: int) -> Any:
+    return map_nested(lambda array: array[i], observation)
