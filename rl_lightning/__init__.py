@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rl_lightning.agents.reinforce import REINFORCE
     from rl_lightning.agents.sac import SAC
     from rl_lightning.agents.td3 import TD3
+    from rl_lightning.checkup import check_env
     from rl_lightning.core.bases.agent import Agent, load
     from rl_lightning.core.bases.off_policy import OffPolicyAgent
     from rl_lightning.core.bases.on_policy import OnPolicyAgent
@@ -44,12 +45,13 @@ _HOMES |= dict.fromkeys(("ActionNoise", "GaussianNoise", "OrnsteinUhlenbeckNoise
 _HOMES |= dict.fromkeys(("Demonstrations", "ReplayMemory"), "memory") | {"record": "core.data.demonstrations"}
 _HOMES |= dict.fromkeys(("Agent", "load"), "core.bases.agent") | {"ProgressBar": "core.loop.progress"}
 _HOMES |= dict.fromkeys(("film", "record_video"), "core.output.video") | {"export": "core.output.exporting"}
+_HOMES |= {"check_env": "checkup"}
 _HOMES |= {"OffPolicyAgent": "core.bases.off_policy", "OnPolicyAgent": "core.bases.on_policy"}
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "OffPolicyAgent", "OnPolicyAgent"]
 __all__ += ["BC", "BMPS", "CMAE", "Counterfactual", "DAgger", "LearnedSearch", "MetaTeleporter", "QLearning"]
 __all__ += ["AIRL", "GAIL", "FineTunedReward", "FrozenReward", "MultiLevelGAN", "OfflineGAN", "Teleporter"]
 __all__ += ["ActionNoise", "Demonstrations", "GaussianNoise", "OrnsteinUhlenbeckNoise", "ProgressBar", "ReplayMemory"]
-__all__ += ["export", "film", "load", "record", "record_video"]
+__all__ += ["check_env", "export", "film", "load", "record", "record_video"]
 __all__ += ["CheckpointError", "Error", "SettingError", "TrainingError"]
 _FAMILIES = ("exploration", "hierarchy", "imitation", "metareasoning", "rewards")
 _PUBLIC_PACKAGES = ("envs", "functional", "memory", "networks", *_FAMILIES)

@@ -17,8 +17,12 @@ from rl_lightning.errors import SettingError, suggest
 Settings = dict[str, Any]  # by name
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
-# The dictionary is a `class_path` one. The parser would refuse it as a function if `env_kwargs` has its arguments.
-EnvChoice = str | Callable[[], gym.Env] | gym.vector.VectorEnv | dict[str, Any]
+
+class ClassPath(dict[str, Any]):
+    """A `class_path` dictionary that need not have all the arguments, since `env_kwargs` may have the rest."""
+
+
+EnvChoice = str | ClassPath | Callable[[], gym.Env] | gym.vector.VectorEnv
 Count = Annotated[int, checks.count]
 Whole = Annotated[int, checks.whole(0)]
 Number = Annotated[float, checks.number]

@@ -8,7 +8,7 @@ from rl_lightning import __version__
 from rl_lightning.cli import presets
 from rl_lightning.errors import Error, SettingError, suggest
 
-_ON_THE_TRAINER, _PLAIN = ("fit", "test", "predict"), ("sweep", "report", "export", "data", "metareasoning")
+_ON_THE_TRAINER, _PLAIN = ("fit", "test", "predict"), ("check", "sweep", "report", "export", "data", "metareasoning")
 _HELP = """\
 usage: rl-lightning COMMAND [options]
 
@@ -18,6 +18,7 @@ commands:
   fit            Train an agent, or resume a run
   test           Evaluate a checkpoint
   predict        Film, show or record a checkpoint's or an expert's episodes
+  check          Try an environment, and report what would go wrong
   sweep          Train several seeds or a grid of settings, or search for settings
   report         Compare runs in a table and an HTML page
   export         Write a policy as ONNX, or for torch.export
@@ -26,6 +27,7 @@ commands:
   metareasoning  Write rollout data, fit Q to it, or compare people's clicks with the optimum
 
 examples:
+  rl-lightning check my_module:MyTask-v0
   rl-lightning fit --config ppo/cartpole
   rl-lightning fit --config ppo/cartpole --model.learning_rate 1e-3 --seed_everything 3
   rl-lightning fit --model SAC --model.env Pendulum-v1 --trainer.devices 2

@@ -1,22 +1,45 @@
 """The options of `fit`, `test` and `predict`, on LightningCLI's parser."""
 
+import inspect
 import re
 from argparse import HelpFormatter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 from unittest.mock import patch
 
+import gymnasium as gym
 import jsonargparse._util
 import lightning.pytorch as pl
+from jsonargparse import Namespace
+from jsonargparse.typing import register_type
 from lightning.pytorch.cli import LightningArgumentParser
 
 import rl_lightning
-from rl_lightning import trust
+from rl_lightning import parts, settings, trust
 from rl_lightning.cli import config_files, predict
 from rl_lightning.cli.arguments import Request
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.errors import CheckpointError, SettingError
+
+
+def _partial_recipe(given: Any) -> dict[str, Any]:
+    """Takes a `class_path` that the parser would refuse: a function, a PettingZoo class, or part of a call."""
+    spec = given.as_dict() if isinstance(given, Namespace) else given
+    if not parts.is_spec(spec):
+        raise ValueError("Expected a class_path")
+    jsonargparse._util.check_import_path(spec["class_path"])
+    target, stated = trust.import_path(spec["class_path"]), spec.get("init_args") or {}
+    if not (inspect.isclass(target) and issubclass(target, gym.Env)):
+        return spec
+    own = [each.parameter for each in settings.parameters(target.__mro__).values()]
+    missing = [each.name for each in own if each.default is each.empty and stated.get(each.name) is None]
+    if not missing:
+        raise ValueError("The parser checks a whole recipe itself")
+    return spec | {"init_args": {key: value for key, value in stated.items() if key not in missing}}
+
+
+register_type(settings.ClassPath, _partial_recipe, _partial_recipe, type_check=lambda *_: False)
 
 
 def algorithms() -> list[type]:

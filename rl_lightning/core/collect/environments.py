@@ -72,7 +72,7 @@ class EnvSource:
     def __post_init__(self) -> None:
         if self.env is None:
             raise SettingError('An agent needs an environment, such as env="CartPole-v1".')
-        if isinstance(self.env, str) and trust.env_id(self.env).startswith("envpool/"):
+        if isinstance(self.env, str) and trust.env_id(self.env).startswith(native.POOL):
             vars(self)["vectorization_mode"] = _NATIVE
         trust.require(*self.wrappers if isinstance(self.wrappers, Sequence) else ())
         if isinstance(self.env, gym.Env) and not self.ready:

@@ -1,5 +1,6 @@
 """The vector environments of envpool and ALE, which can clip rewards and end episodes where no wrapper sees it."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -7,9 +8,10 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from rl_lightning.envs.interface import Options
-from rl_lightning.errors import SettingError, require_extra
+from rl_lightning.errors import SettingError, require_extra, suggest
 from rl_lightning.settings import Settings
 
+POOL = "envpool/"  # before the name of one of envpool's tasks
 # By package, the setting that clips rewards to ±1, and its default.
 _CLIPPING = {"ale_py": ("reward_clipping", True), "envpool": ("reward_clip", False)}
 
@@ -19,7 +21,10 @@ class EnvPool(VectorWrapper):
 
     def __init__(self, make: Callable[[int], VectorEnv]) -> None:
         self._make = make
-        super().__init__(make(0))
+        with warnings.catch_warnings(action="ignore"):  # Gymnasium's, on the precision of the pool's bounds
+            super().__init__(make(0))
+            self.single_observation_space = self.env.single_observation_space
+            self.single_action_space = self.env.single_action_space
 
     def reset(self, *, seed: Any = None, options: Options | None = None) -> Any:
         if seed is not None:
@@ -32,12 +37,13 @@ def is_pool(env: object) -> bool:
     return any(base.__module__.startswith("envpool.") for base in type(env).__mro__)
 
 
-def make_pool(task: str, num_envs: int, **kwargs: Any) -> VectorEnv:
-    """The vector entry point of the id "envpool/TASK"."""
-    if "seed" in kwargs or "batch_size" in kwargs:
-        raise SettingError("Leave seed and batch_size out of env_kwargs. The run's seed and n_envs set them.")
-    make = require_extra("envpool", "envpool", task).make_gymnasium
-    return EnvPool(lambda seed: make(task, num_envs=num_envs, seed=seed, **kwargs))
+def _make_pool(task: str, n: int, kwargs: Settings) -> VectorEnv:
+    envpool = require_extra("envpool", "envpool", f"{POOL}{task}")
+    if task not in (tasks := envpool.list_all_envs()):
+        raise SettingError(f"envpool has no task {task!r}.{suggest(task, tasks)}", "env")
+    if kwargs.keys() & {"seed", "num_envs", "batch_size"}:
+        raise SettingError("Leave seed, num_envs and batch_size out of env_kwargs. The run's seed and n_envs set them.")
+    return EnvPool(lambda seed: envpool.make_gymnasium(task, num_envs=n, seed=seed, **kwargs))
 
 
 def copy_pool(pool: Any, num_envs: int, **kwargs: Any) -> VectorEnv:
@@ -71,12 +77,15 @@ def clips(env: VectorEnv) -> bool:
 def make(env_id: str, n: int, kwargs: Settings, training: bool) -> VectorEnv:
     """A task's own vector version. Clipping becomes a wrapper, and evaluation plays all lives."""
     spec = gym.registry.get(env_id.rpartition(":")[2])
-    package = "envpool" if env_id.startswith("envpool/") else str(spec and spec.vector_entry_point).partition(".")[0]
+    package = "envpool" if env_id.startswith(POOL) else str(spec and spec.vector_entry_point).partition(".")[0]
     name, default = _CLIPPING.get(package, ("", False))
     clips = kwargs.get(name, default)
     own: Settings = {name: False} if clips else {}
     own |= {"episodic_life": False} if name and not training and kwargs.get("episodic_life") else {}
-    env = gym.make_vec(env_id, n, "vector_entry_point", **kwargs | own)
+    if package == "envpool":
+        env = _make_pool(env_id.removeprefix(POOL), n, kwargs | own)
+    else:
+        env = gym.make_vec(env_id, n, "vector_entry_point", **kwargs | own)
     return _Clipped(env) if clips else env
 
 

@@ -1,16 +1,13 @@
 """Ids that Gymnasium does not know yet: those of packages that must be imported, and those of another process."""
 
-import functools
 import pickle
 import re
 from contextlib import suppress
 
 import cloudpickle
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
 
-from rl_lightning.core.collect import native
-from rl_lightning.errors import SettingError, require_extra, suggest
+from rl_lightning.errors import SettingError, require_extra
 
 _HIGHWAY = "highway|merge|roundabout|parking|intersection|racetrack|exit|two-way|u-turn|lane-keeping|random-road"
 # Packages that register ids when imported: a pattern for those ids, and the extra that installs the package.
@@ -35,12 +32,6 @@ def register(env_id: str) -> None:
         return
     if name.startswith("MinAtar/"):
         require_extra("minatar.gym", "minatar", name).register_envs()
-    elif name.startswith("envpool/"):
-        task, tasks = name.removeprefix("envpool/"), require_extra("envpool", "envpool", name).list_all_envs()
-        if task not in tasks:
-            raise SettingError(f"envpool has no task {task!r}.{suggest(task, tasks)}", "env")
-        # Not through `gym.register`, which would compare the version with those of the tasks that came before.
-        gym.registry[name] = EnvSpec(name, vector_entry_point=functools.partial(native.make_pool, task))
     for package, (pattern, extra) in _PACKAGES.items():
         if not module and re.match(pattern, name):
             require_extra(package, extra, name)
