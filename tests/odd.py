@@ -63,6 +63,8 @@ class Tidy(gym.Env):
         reward = round(4 * float(sum(np.sum(part) for part in flatten(action).values()))) / 4
         (observation, info), end = self._look(), self.np_random.random()
         info |= {"is_success": reward > 1, "metrics": {"cost": 0.9 if reward > 1 else 0.0}}
+        if end < 0.15:
+            info.pop("action_mask", None)
         return observation, reward, bool(end < 0.15), bool(end > 0.85), info
 
 
@@ -124,7 +126,8 @@ class Broken(Tidy):
 
     def step(self, action):
         self.time += 1
-        observation, reward, _, _, info = super().step(action)
+        observation, reward, *_ = super().step(action)
+        info = {"action_mask": np.concatenate(self.masks)} if self.masked else {}
         return self._break("step", (observation, reward, False, self.time == 5, info))
 
 

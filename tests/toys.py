@@ -66,6 +66,19 @@ class GuessGoal(gym.Wrapper):
         return (achieved_goal * desired_goal).sum(-1)
 
 
+class GuessTwice(gym.ActionWrapper):
+    """Guess with a Dict action, whose answer is the mean of a choice and a number."""
+
+    action_space = spaces.Dict(choice=spaces.Discrete(2), number=BOX)
+
+    def action(self, action):
+        return (2 * action["choice"] - 1 + action["number"]) / 2
+
+
+def guess_twice_expert(observation):
+    return {"choice": guess_expert(observation), "number": observation[:1]}
+
+
 class GuessWhole(gym.ObservationWrapper):
     """Guess for tables: the sign, and the noise in 100 bins."""
 

@@ -39,7 +39,13 @@ def _partial_recipe(given: Any) -> dict[str, Any]:
     return spec | {"init_args": {key: value for key, value in stated.items() if key not in missing}}
 
 
-register_type(settings.ClassPath, _partial_recipe, _partial_recipe, type_check=lambda *_: False)
+def _as_namespace(given: Any) -> Namespace:
+    """The form to which a later option such as `--model.env.length` can add."""
+    spec = _partial_recipe(given)
+    return Namespace(**spec | {"init_args": Namespace(**spec.get("init_args") or {})})
+
+
+register_type(settings.ClassPath, _partial_recipe, _as_namespace, type_check=lambda *_: False)
 
 
 def algorithms() -> list[type]:

@@ -79,6 +79,7 @@ NETS = {"net_arch": [16], "gamma": 0.5, "learning_rate": [1e-2, 5e-3], "normaliz
 REPLAY = {**NETS, "batch_size": 16, "buffer_size": 100, "learning_starts": 24, "train_freq": 2}
 ROLLOUT = {**NETS, "n_steps": 8, "normalize_rewards": True}
 BOX = {"env_kwargs": {"continuous": True}}
+TWICE = {**BOX, "wrappers": [toys.GuessTwice]}
 PRIORITIES = {"memory": rl.ReplayMemory(n_steps=2, prioritized=True)}
 HINDSIGHT = {"memory": rl.ReplayMemory(hindsight=True, n_steps=2), "wrappers": [toys.GuessGoal]}
 FROZEN = {"reward": rl.FrozenReward(guess_model(), env_weight=0, transform="logit")}
@@ -111,6 +112,12 @@ CASES = {
     "TD3": Case(rl.TD3, {**REPLAY, **BOX, **PRIORITIES}),
     "Hindsight": Case(rl.DQN, {**REPLAY, **HINDSIGHT, "target_update_interval": 20, "warmup_episodes": 3}),
     "BC": Case(rl.BC, {**NETS, "expert": toys.guess_expert, "expert_episodes": 10, "batch_size": 4}, steps_env=False),
+    "DictPPO": Case(rl.PPO, {**ROLLOUT, **TWICE, "batch_size": 8, "n_epochs": 2}),
+    "DictBC": Case(
+        rl.BC,
+        {**NETS, **TWICE, "expert": toys.guess_twice_expert, "expert_episodes": 10, "batch_size": 4},
+        steps_env=False,
+    ),
     "DAgger": Case(rl.DAgger, {**REPLAY, **BOX, "expert": toys.guess_box_expert, "continuous_loss": "nll"}),
     "FrozenReward": Case(rl.DQN, {**REPLAY, **FROZEN, "train_freq": 4, "target_update_interval": 20}),
     "GAIL": Case(rl.PPO, {**ROLLOUT, **ONLINE, "batch_size": 16, "n_epochs": 1}),

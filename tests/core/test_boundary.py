@@ -369,8 +369,8 @@ class Unrepeatable(odd.Tidy):
         return observation, {} if self.by_method else info
 
     def step(self, action):
-        observation, reward, _, _, info = super().step(action)
-        return observation, reward, False, False, info
+        observation, reward, *_ = super().step(action)
+        return observation, reward, False, False, {} if self.by_method else {"action_mask": self.action_masks()}
 
 
 @pytest.mark.parametrize("by_method", [False, True])

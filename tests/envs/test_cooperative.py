@@ -8,7 +8,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import rl_lightning as rl
-from tests.helpers import python
+from tests.helpers import fit, python
 
 TASKS = ["Pass", "SecretRoom", "PushBox"]
 SOLUTIONS = {
@@ -157,3 +157,41 @@ def test_importing_needs_no_numba_and_playing_no_torch():
         "gymnasium.make('rl_lightning/PushBox-v0').reset(); print('torch' in sys.modules)"
     )
     assert python("-c", script).split() == ["False", "False"]
+
+
+class Leaving:
+    """Agent "a" has a mask, fails, and leaves after two steps. Agent "b" succeeds after four. They share one array."""
+
+    metadata, possible_agents, view = {}, ["a", "b"], np.zeros(1, np.float32)
+
+    def observation_space(self, agent):
+        return gym.spaces.Box(0, 9, (1,))
+
+    def action_space(self, agent):
+        return gym.spaces.Discrete(3)
+
+    def _look(self, agents):
+        infos = {"a": {"action_mask": np.array([0, 1, 1]), "is_success": False}, "b": {"is_success": True}}
+        return dict.fromkeys(agents, self.view), {agent: infos[agent] for agent in agents}
+
+    def reset(self, seed=None, options=None):
+        self.view[:], self.agents = 0, ["a", "b"]
+        return self._look(self.agents)
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        assert actions.get("a") != 0
+        self.view += 1
+        ended = {agent: self.view[0] >= {"a": 2, "b": 4}[agent] for agent in self.agents}
+        (observations, infos), self.agents = self._look(ended), [agent for agent in ended if not ended[agent]]
+        return observations, dict.fromkeys(ended, 1.0), ended, dict.fromkeys(ended, False), infos
+
+    def close(self):
+        pass
+
+
+def test_an_agent_that_leaves_early_keeps_its_last_observation_and_its_failure():
+    agent = fit(rl.A2C(Leaving, n_steps=4, total_timesteps=20, eval_episodes=0))
+    seen = agent.memory.latest(4).next_observation
+    assert (seen["0"].ravel().tolist(), seen["1"].ravel().tolist()) == ([1, 2, 2, 2], [1, 2, 3, 4])
+    assert agent.evaluate(1) == {"return": 3, "length": 4, "success": 0, "returns": [3]}

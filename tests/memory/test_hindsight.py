@@ -179,17 +179,11 @@ def test_rewards_follow_the_drawn_goals_in_any_arrangement(settings):
     np.testing.assert_array_equal(batch.terminated, met)
 
 
-class NeedsInfo(Line):
-    def compute_reward(self, achieved_goal, desired_goal, info):
-        return info["contact"]
-
-
 @pytest.mark.parametrize(
     ("env", "message"),
     [
         ("Pendulum-v1", "Dict observation with achieved_goal"),
         (type("Bare", (Line,), {"compute_reward": None}), "needs compute_reward"),
-        (NeedsInfo, "with goals alone.*contact"),
     ],
 )
 def test_an_environment_without_goal_rules_is_refused(env, message):

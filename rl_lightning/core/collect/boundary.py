@@ -10,7 +10,7 @@ import numpy as np
 
 from rl_lightning.core.collect import reading
 from rl_lightning.core.collect.reading import InfoReader, Misread, Report
-from rl_lightning.core.collect.scoring import TaskMeter, may_change_rewards
+from rl_lightning.core.collect.scoring import TaskMeter, may_change_rewards, with_goals
 from rl_lightning.envs.interface import Info, Options, ResetResult, StepResult
 from rl_lightning.envs.wrappers import name_of, wrapper_attr
 
@@ -26,14 +26,15 @@ class Boundary(gym.Wrapper):
         self._infos = InfoReader(env.action_space)
         method = wrapper_attr(env, "action_masks") if self._infos.takes_masks else None
         self._masks: Callable[[], Any] | None = method if callable(method) else None
+        task = with_goals(env, task)
         self._meter = TaskMeter.on(task) if may_change_rewards(env, task) else None
         self._reports_always = self._masks is not None
         self._asked_masks = False  # whether the latest mask came from the method
 
     def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[Any]:
-        self._steps, meter = 0, self._meter
-        if meter is not None:
-            meter.awaits_reset = True
+        self._steps = 0
+        if self._meter is not None:
+            self._meter.awaits_reset = True
         try:
             result = self.env.reset(seed=seed) if options is None else self.env.reset(seed=seed, options=options)
             observation, info = reading.unpack(result, "reset")
@@ -42,9 +43,6 @@ class Boundary(gym.Wrapper):
         except (Misread, TypeError, ValueError) as error:
             self._explain(error)
             raise
-        if meter is not None and meter.awaits_reset:
-            meter.awaits_reset = False
-            report["continues"] = meter.total is not None
         return observation, report
 
     def step(self, action: Any) -> StepResult[Any]:
@@ -73,8 +71,12 @@ class Boundary(gym.Wrapper):
         self._asked_masks = self._masks is not None and "action_mask" not in report and not terminated
         if (mask := self.renewed_mask()) is not None:
             report["action_mask"] = mask
-        if (terminated or truncated) and self._meter is not None and self._meter.total is not None:
-            report.update(task_return=self._meter.total, unfinished=not self._meter.over)
+        if (meter := self._meter) is not None:
+            if meter.total is not None and meter.awaits_reset:  # which never reached the task
+                report["continues"] = True
+            elif meter.total is not None and (terminated or truncated):
+                report.update(task_return=meter.total, unfinished=not meter.over)
+            meter.awaits_reset = False
         return report
 
     def _explain(self, error: Exception) -> None:
@@ -82,7 +84,7 @@ class Boundary(gym.Wrapper):
         if not isinstance(error, Misread):
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
             calls_it = str(frame.f_globals.get("__name__")).startswith(("gymnasium.", __package__))
-            signs = r"values to unpack \(expected [25]|unpack non-iterable|reset\(\) got an unexpected keyword"
+            signs = r"values to unpack \(expected [25]|unpack non-iterable|keyword argument '(seed|options)'"
             if not calls_it or frame.f_code.co_name not in ("step", "reset") or not re.search(signs, str(error)):
                 return
             error = Misread(f"the error {str(error)!r}", reading.OLD_INTERFACE)

@@ -77,7 +77,8 @@ class ForeignCopies:
     """`Copies` for any vector environment, in any autoreset mode."""
 
     def __init__(self, env: VectorEnv, label: str) -> None:
-        self.env, self.name, self._who, self._steps = env, name_of(env), f"{label} environment", 0
+        self.env, self._who, self._steps = env, f"{label} environment", 0
+        self.name = name_of(getattr(env.unwrapped, "envs", [env])[0])
         self._base, self._n = base, n = env.unwrapped, env.num_envs
         self._of_singles = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import VectorEnv
 
 from rl_lightning.envs.interface import Options
 from rl_lightning.errors import SettingError, require_extra, suggest
@@ -16,21 +16,26 @@ POOL = "envpool/"  # before the name of one of envpool's tasks
 _CLIPPING = {"ale_py": ("reward_clipping", True), "envpool": ("reward_clip", False)}
 
 
-class EnvPool(VectorWrapper):
+class EnvPool(VectorEnv):
     """A pool takes its seed when it is made, so a seeded reset makes a new one."""
 
-    def __init__(self, make: Callable[[int], VectorEnv]) -> None:
-        self._make = make
+    def __init__(self, make: Callable[[int], Any]) -> None:
+        self._make, self.pool = make, make(0)
         with warnings.catch_warnings(action="ignore"):  # Gymnasium's, on the precision of the pool's bounds
-            super().__init__(make(0))
-            self.single_observation_space = self.env.single_observation_space
-            self.single_action_space = self.env.single_action_space
+            for name in ("num_envs", "metadata", "single_observation_space", "single_action_space"):
+                setattr(self, name, getattr(self.pool, name))
 
     def reset(self, *, seed: Any = None, options: Options | None = None) -> Any:
         if seed is not None:
-            self.env.close()
-            self.env = self._make(seed % (2**31 - self.num_envs))
-        return self.env.reset(options=options)
+            self.pool.close()
+            self.pool = self._make(seed % (2**31 - self.num_envs))
+        return self.pool.reset(options=options)
+
+    def step(self, actions: Any) -> Any:
+        return self.pool.step(actions)
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.pool.close()
 
 
 def is_pool(env: object) -> bool:
@@ -59,7 +64,7 @@ def copy_pool(pool: Any, num_envs: int, **kwargs: Any) -> VectorEnv:
 
 
 def time_limit(env: VectorEnv) -> int | None:
-    base: Any = env.unwrapped
+    base: Any = env.unwrapped.pool if isinstance(env.unwrapped, EnvPool) else env.unwrapped
     limit = (base.spec.config if is_pool(base) else base.spec).max_episode_steps if base.spec else None
     return None if limit is None or limit >= 2**31 - 1 else limit
 

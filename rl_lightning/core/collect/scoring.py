@@ -1,5 +1,6 @@
 """The task's own return, beneath whatever wrappers do to its rewards and episodes."""
 
+import itertools
 from typing import Any
 
 import gymnasium as gym
@@ -23,6 +24,14 @@ _FAITHFUL = {
 def task_in(env: gym.Env) -> gym.Env:
     """The task inside a function's wrappers: what `gymnasium.make` made, or else the innermost environment."""
     return next((layer for layer in layers(env) if isinstance(layer, _WRAPPERS.OrderEnforcing)), env.unwrapped)
+
+
+def with_goals(env: gym.Env, task: gym.Env) -> gym.Env:
+    """The task; or the wrapper that first gives it goals, since the reward beneath that one is for something else."""
+    above = [*itertools.takewhile(lambda layer: layer is not task, layers(env))]
+    if task.has_wrapper_attr("compute_reward"):
+        return task
+    return next((layer for layer in reversed(above) if hasattr(layer, "compute_reward")), task)
 
 
 def may_change_rewards(env: gym.Env | gym.vector.VectorEnv, task: gym.Env | gym.vector.VectorEnv) -> bool:

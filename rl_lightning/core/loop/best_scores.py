@@ -18,10 +18,11 @@ def differ(scalars: dict[str, float]) -> bool:
 
 
 def forget(trainer: Trainer) -> None:
-    """Reset each callback that monitors a return. The files that they have saved stay."""
-    for callback in vars(trainer)["callbacks"]:
-        if getattr(callback, "monitor", None) not in _RETURNS:
-            continue
+    """Reset each callback that holds a best return. The files that they have saved stay."""
+    watching = [each for each in vars(trainer)["callbacks"] if getattr(each, "monitor", None) in _RETURNS]
+    scores = [getattr(each, "best_model_score", getattr(each, "best_score", None)) for each in watching]
+    holding = [each for each, score in zip(watching, scores, strict=True) if score is not None and math.isfinite(score)]
+    for callback in holding:
         worst = torch.tensor(math.inf if getattr(callback, "mode", "max") == "min" else -math.inf)
         if isinstance(callback, ModelCheckpoint):
             callback.best_k_models, callback.kth_value, callback.kth_best_model_path = {}, worst, ""
@@ -30,5 +31,5 @@ def forget(trainer: Trainer) -> None:
             callback.best_score, callback.wait_count = worst, 0
         elif hasattr(callback, "forget_best"):
             callback.forget_best(trainer)
-    if trainer.is_global_zero:
+    if holding and trainer.is_global_zero:
         warn("The best score is reset: the checkpoint's counted wrapped rewards, and return is now the task's own.")
