@@ -6,6 +6,7 @@ from pathlib import Path
 from benchmarks import (
     exploration,
     faults,
+    golf,
     hierarchy,
     imitation,
     learning,
@@ -25,6 +26,7 @@ SUITES = {
     "rewards": rewards,
     "hierarchy": hierarchy,
     "metareasoning": metareasoning,
+    "golf": golf,
     "speed": speed,
     "solving": solving,
     "scaling": scaling,

@@ -14,15 +14,22 @@ from rl_lightning.core.collect.scoring import TaskMeter, may_change_rewards, wit
 from rl_lightning.envs.interface import Info, Options, ResetResult, StepResult
 from rl_lightning.envs.wrappers import name_of, wrapper_attr
 
+_INDEX = np.int64  # of a Discrete action, which cannot be edited
+
 
 class Boundary(gym.Wrapper):
-    """Gives observations of exactly the declared space, a float, two booleans, and a `Report` in place of the info."""
+    """Gives observations of exactly the declared space, a float, two booleans, and a `Report` in place of the info.
+
+    A plain array in the middle of an episode is passed on as it is, since the library's vectors copy it at once.
+    """
 
     def __init__(self, env: gym.Env, task: gym.Env, who: str) -> None:
         """`task` is the layer of `env` whose rewards are the score. Errors call the environment `who`."""
         super().__init__(env)
         self._who, self._steps = who, 0
         self._observation = reading.observation_reader(env.observation_space)
+        self._shape, self._dtype = env.observation_space.shape, env.observation_space.dtype
+        self._plain = np.ndarray if isinstance(env.observation_space, gym.spaces.Box) else None
         self._infos = InfoReader(env.action_space)
         method = wrapper_attr(env, "action_masks") if self._infos.takes_masks else None
         self._masks: Callable[[], Any] | None = method if callable(method) else None
@@ -48,29 +55,34 @@ class Boundary(gym.Wrapper):
     def step(self, action: Any) -> StepResult[Any]:
         self._steps += 1
         try:
-            result = self.env.step(action if type(action) is np.int64 else reading.copied(action))
-            if type(result) is not tuple or len(result) != 5:
-                result = reading.unpack(result, "step")
-            observation, reward, terminated, truncated, info = result
+            result = self.env.step(action if type(action) is _INDEX else reading.copied(action))
+            try:
+                observation, reward, terminated, truncated, info = result
+            except (TypeError, ValueError):
+                observation, reward, terminated, truncated, info = reading.unpack(result, "step")
             if type(reward) is not float:
-                reward = float(reward if isinstance(reward, int | np.floating) else reading.rewards(reward, ()))
+                reward = float(reward if isinstance(reward, reading.SCALARS) else reading.rewards(reward, ()))
             if type(terminated) is not bool or type(truncated) is not bool:
                 terminated, truncated = _flag(terminated, "terminated"), _flag(truncated, "truncated")
-            observation = self._observation(observation)
             if type(info) is not dict:
                 info = reading.info_of(info)
-            if info or terminated or truncated or self._reports_always:
+            if terminated or truncated or self._reports_always:
+                observation = self._observation(observation)
                 return observation, reward, terminated, truncated, self._report(info, terminated, truncated)
+            plain = type(observation) is self._plain
+            if not (plain and observation.dtype is self._dtype and observation.shape == self._shape):
+                observation = self._observation(observation)
+            return observation, reward, False, False, self._report(info, False, False) if "action_mask" in info else {}
         except (Misread, ValueError) as error:
             self._explain(error)
             raise
-        return observation, reward, False, False, {}
 
     def _report(self, info: Info, terminated: bool, truncated: bool) -> Report:
         report = self._infos.report(info, terminated, truncated)
-        self._asked_masks = self._masks is not None and "action_mask" not in report and not terminated
-        if (mask := self.renewed_mask()) is not None:
-            report["action_mask"] = mask
+        if self._masks is not None:
+            self._asked_masks = "action_mask" not in report and not terminated
+            if (mask := self.renewed_mask()) is not None:
+                report["action_mask"] = mask
         if (meter := self._meter) is not None:
             if meter.total is not None and meter.awaits_reset:  # which never reached the task
                 report["continues"] = True
@@ -107,4 +119,4 @@ class Boundary(gym.Wrapper):
 
 
 def _flag(raw: Any, name: str) -> bool:
-    return bool(raw if isinstance(raw, bool | np.bool_) else reading.flags(raw, (), name))
+    return bool(raw if type(raw) in (bool, np.bool_) else reading.flags(raw, (), name))

@@ -21,6 +21,7 @@ from rl_lightning.networks.actions import actions_of
 #   info              a copy of the whole info, if it was asked for
 Report = dict[str, Any]
 INFO_KEYS = ("action_mask", "is_success", "success", "metrics")  # "success" is that of Gymnasium-Robotics' mazes
+SCALARS = (float, int, np.floating, np.integer, np.bool_)
 
 OLD_INTERFACE = (
     "Gymnasium's reset(*, seed=None, options=None) returns (observation, info), and its step returns (observation, "
@@ -69,16 +70,16 @@ def _numbers(raw: Any, shape: tuple[int, ...]) -> np.ndarray | None:
 
 def number(raw: Any) -> float | None:
     """The one number in a scalar, an array, a tensor or a list."""
-    if isinstance(raw, float | int | np.floating | np.integer):
+    if isinstance(raw, SCALARS):
         return float(raw)
-    array = _numbers(raw, ())
+    array = None if raw is None else _numbers(raw, ())
     return None if array is None else float(array)
 
 
 def unpack(result: Any, method: str) -> tuple[Any, ...]:
     """The values that `reset` or `step` must return."""
     count = 2 if method == "reset" else 5
-    if not isinstance(result, tuple | list) or len(result) != count:
+    if not isinstance(result, (tuple, list)) or len(result) != count:
         raise Misread(f"{shown(result)} in place of {count} values", OLD_INTERFACE)
     return tuple(result)
 
@@ -98,9 +99,11 @@ def flags(raw: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
 
 
 def info_of(raw: Any) -> Info:
+    if isinstance(raw, dict):
+        return raw
     if raw is not None and not isinstance(raw, Mapping):
         raise Misread(f"{shown(raw)} as its info", f"Return a dictionary. {OLD_INTERFACE}")
-    return raw if isinstance(raw, dict) else dict(raw or {})
+    return dict(raw or {})
 
 
 def _range_test(space: spaces.Space) -> Callable[[np.ndarray], bool] | None:
@@ -186,7 +189,7 @@ class InfoReader:
             except Misread:
                 if not terminated:  # after which no action is taken or valued
                     raise
-        if terminated or truncated:
+        if info and (terminated or truncated):
             success = number(info.get("is_success", info.get("success")))
             if success is not None and not math.isnan(success):
                 report["success"] = bool(success)

@@ -69,7 +69,8 @@ class EpisodeRestorer(gym.Wrapper):
         self._observation = result[0]
         self._return += result[1]  # type: ignore[operator]
         if self.step_cap is not None and len(self._actions) >= self.step_cap and not result[2]:
-            return *result[:3], True, {**result[4], "task_return": self.get_wrapper_attr("task_return_so_far")()}
+            report = {**result[4], "task_return": self.get_wrapper_attr("task_return_so_far")()}
+            return copied(result[0]), *result[1:3], True, report
         return result
 
     def call(self, name: str, *args: int | float) -> None:

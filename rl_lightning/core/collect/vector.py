@@ -83,13 +83,15 @@ class LeanSyncVectorEnv(OwnCopies, SyncVectorEnv):
     def __init__(self, envs: list[gym.Env]) -> None:
         super().__init__([lambda env=env: env for env in envs], autoreset_mode=AutoresetMode.SAME_STEP)
         self._steps = [env.step for env in self.envs]
-        self._nested_observations = self.single_observation_space.shape is None
+        space = self.single_observation_space
+        self._shape, self._dtype = None if space.shape is None else (self.num_envs, *space.shape), space.dtype
         self._nested_actions = self.single_action_space.shape is None
 
     def step(self, actions: Any) -> VectorStep:
         if self._nested_actions:
             actions = list(iterate(self.action_space, actions))
-        n, observations = self.num_envs, []
+        n = self.num_envs
+        observations: Any = [None] * n if self._shape is None else np.empty(self._shape, self._dtype)
         rewards, terminations, truncations = np.empty(n), np.zeros(n, bool), np.zeros(n, bool)
         reports: Reports = {}
         for i, step in enumerate(self._steps):
@@ -101,10 +103,10 @@ class LeanSyncVectorEnv(OwnCopies, SyncVectorEnv):
                 reports[i] = final | report
             elif report:
                 reports[i] = report
-            observations.append(observation)
-        if self._nested_observations:
-            return map_nested(lambda *rows: np.array(rows), *observations), rewards, terminations, truncations, reports
-        return observations[0][None] if n == 1 else np.array(observations), rewards, terminations, truncations, reports
+            observations[i] = observation
+        if self._shape is None:
+            observations = map_nested(lambda *rows: np.array(rows), *observations)
+        return observations, rewards, terminations, truncations, reports
 
 
 def _make_in_worker(make: Callable[[int], gym.Env], i: int, trainer: int, entropy: Sequence[int]) -> gym.Env:
