@@ -294,14 +294,18 @@ def test_ids_that_were_registered_at_run_time_reach_spawned_processes():
             multiprocessing.set_start_method("spawn")
             gym.register("Late-v0", lambda: toys.Guess(end=0.5))
             settings = {"n_steps": 5, "total_timesteps": 20, "eval_episodes": 1}
-            for env in ("Late-v0", lambda: gym.make("Late-v0")):
+            for name in ("Short-v0", "CartPole-v1"):
+                gym.register(name, "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=2)
+            for env in ("Late-v0", lambda: gym.make("Short-v0"), "CartPole-v1"):
                 trainer().fit(agent := rl.A2C(env, vectorization_mode="async", **settings))
                 print("steps", agent.num_timesteps)
+            print("length", agent.trainer.callback_metrics["train/length"].item())
             trainer(strategy="ddp_spawn", devices=1).fit(agent := rl.A2C("Late-v0", **settings))
             print("steps", agent.num_timesteps)
     """
     Path("late.py").write_text(textwrap.dedent(script))
-    assert python("late.py").count("steps 20") == 3
+    output = python("late.py")
+    assert (output.count("steps 20"), output.count("length 2.0")) == (4, 1)
 
 
 class Licensed(toys.Guess):

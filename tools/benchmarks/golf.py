@@ -10,7 +10,7 @@ from benchmarks.common import keep, print_table, python, report
 
 SHOTS, BAR = 9, 0.9
 SETTINGS = {"n_envs": 16, "n_steps": 64, "batch_size": 256, "gamma": 0.0, "learning_rate": [3e-3, 0]}
-SETTINGS |= {"total_timesteps": 500_000, "ent_coef": [0.02, 0], "eval_episodes": 0}
+SETTINGS |= {"total_timesteps": 500_000, "ent_coef": [0.1, 0], "eval_episodes": 0}
 
 
 class Golf(gym.Env):

@@ -151,6 +151,11 @@ class OffPolicyAgent(GradientAgent):
             self.remember_demonstration(step)
         self.store_scored_steps()
 
+    def _keep(self, step: Batch) -> None:
+        # The infos join only here, since an override of `remember` expects arrays alone. Demonstrations have none.
+        infos = self.run.collector.infos if self.memory.hindsight and self.run.collector else None
+        super()._keep(step if infos is None else Batch(step, info=infos))
+
     def remember_demonstration(self, step: Batch) -> None:
         """Store demonstrated steps, one for each environment."""
         self.remember(step)

@@ -1,5 +1,6 @@
 """The wrapper through which each environment is stepped. Nothing that crosses it is shared, or misread."""
 
+import math
 import re
 import traceback
 from collections.abc import Callable
@@ -27,6 +28,7 @@ class Boundary(gym.Wrapper):
         """`task` is the layer of `env` whose rewards are the score. Errors call the environment `who`."""
         super().__init__(env)
         self._who, self._steps = who, 0
+        self._cap = math.inf
         self._observation = reading.observation_reader(env.observation_space)
         self._shape, self._dtype = env.observation_space.shape, env.observation_space.dtype
         self._plain = np.ndarray if isinstance(env.observation_space, gym.spaces.Box) else None
@@ -64,6 +66,8 @@ class Boundary(gym.Wrapper):
                 reward = float(reward if isinstance(reward, reading.SCALARS) else reading.rewards(reward, ()))
             if type(terminated) is not bool or type(truncated) is not bool:
                 terminated, truncated = _flag(terminated, "terminated"), _flag(truncated, "truncated")
+            if self._steps >= self._cap and not terminated:
+                truncated = True
             if type(info) is not dict:
                 info = reading.info_of(info)
             if terminated or truncated or self._reports_always:
@@ -109,6 +113,9 @@ class Boundary(gym.Wrapper):
         """The present mask, if masks come from `action_masks()`."""
         mask = self._masks() if self._masks is not None and self._asked_masks else None
         return None if mask is None else self._infos.mask(mask)
+
+    def cap_episodes(self, steps: int | None) -> None:
+        self._cap = steps or math.inf
 
     def report_whole_info(self) -> None:
         self._infos.whole = self._reports_always = True

@@ -13,6 +13,7 @@ from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.foreign import ForeignCopies
 from rl_lightning.core.collect.reading import Misread, Report, copied, moment
 from rl_lightning.core.collect.vector import Copies, LeanSyncVectorEnv, PatientAsyncVectorEnv, Reports
+from rl_lightning.envs.interface import Info
 from rl_lightning.errors import TrainingError
 from rl_lightning.networks import Policy
 from rl_lightning.networks.observations import advance_window, start_window
@@ -62,7 +63,8 @@ class Collector:
         ] = {}  # ended by a wrapper, as at the loss of a life, while the task goes on
         self.recall: Any = None  # what the policy remembers of these episodes, while it acts in others
         self.watchers: list[Callable[[Batch], None]] = []
-        self._keeps_info = False
+        self._reads_info = False
+        self.infos: list[Info] | None = None  # of the latest step, after `keep_info`
 
     def reset(self, seed: int) -> None:
         """Start an episode everywhere. Environment i gets `seed + i`."""
@@ -76,14 +78,14 @@ class Collector:
         self.action_mask = self._masks(reports, starting, starting) if masked else None
 
     def keep_info(self) -> None:
-        """From now on, each step has a field `info`: an array with each environment's dictionary."""
-        self._keeps_info = True
+        """From now on, `infos` has a copy of each environment's info."""
+        self._reads_info = True
         self.copies.report_whole_info()
 
     def watch(self, watcher: Callable[[Batch], None]) -> None:
         """Show a function a copy of each step, with `info`, and with actions as the environments got them."""
         self.watchers.append(watcher)
-        self.copies.report_whole_info()
+        self.keep_info()
 
     def step(self, action: np.ndarray) -> Batch:
         """Take one action in each environment. `next_observation` is the true one, also at an episode's end."""
@@ -123,17 +125,11 @@ class Collector:
         for i in [i for i in self._unfinished if starting[i]] if self._unfinished else ():
             if not reports.get(i, _NOTHING).get("continues"):
                 self.finished.append(self._unfinished.pop(i))
-        if self._keeps_info or self.watchers:
-            self._pass_on(step, last)
+        if self._reads_info:
+            self.infos = [last.get(i, _NOTHING).get("info", {}) for i in range(self.n_envs)]
+            for watcher in self.watchers:
+                watcher(Batch(copied({**step, "action": self._actions.to_env(action), "info": self.infos})))
         return step
-
-    def _pass_on(self, step: Batch, reports: Reports) -> None:
-        infos = np.array([reports.get(i, _NOTHING).get("info", {}) for i in range(self.n_envs)], object)
-        for watcher in self.watchers:
-            seen = {**step, "action": self._actions.to_env(step["action"]), "info": infos.tolist()}
-            watcher(Batch(copied(seen)))
-        if self._keeps_info:
-            step["info"] = infos
 
     def edit(self, name: str, arguments: list[list[int | float] | None]) -> Sequence[np.ndarray]:
         """Call a method of each environment that has arguments, so that a resume does too. Returns the observations."""
@@ -157,7 +153,7 @@ class Collector:
 
     def cap_episodes(self, steps: int | None) -> None:
         """Truncate episodes at this length from now on, or no longer."""
-        self._each.set_attr("step_cap", steps)
+        self._each.call("cap_episodes", steps)
 
     @property
     def _each(self) -> SyncVectorEnv | AsyncVectorEnv:

@@ -91,7 +91,7 @@ class EnvSource:
         return vars(self) | {"registered": registry.pack()}
 
     def __setstate__(self, state: State) -> None:
-        registry.receive(state.pop("registered", {}))
+        registry.receive(state.pop("registered", {}), state["env"])
         vars(self).update(state)
 
     @property

@@ -41,14 +41,16 @@ def pack() -> dict[str, bytes]:
     """This process's registrations, for one that is spawned and so has none of those that were made at run time."""
     packed = dict(_carried)
     for name, spec in gym.registry.items():
-        if not str(spec.entry_point).startswith(("gymnasium.", "rl_lightning.", *(f"{each}." for each in _PACKAGES))):
-            with suppress(Exception):  # one that cannot be pickled need not be the one that is used
-                packed[name] = cloudpickle.dumps(spec)
+        with suppress(Exception):  # one that cannot be pickled need not be the one that is used
+            packed[name] = cloudpickle.dumps(spec)
     return packed
 
 
-def receive(packed: dict[str, bytes]) -> None:
+def receive(packed: dict[str, bytes], used: object) -> None:
+    """Take another process's registrations. That of the id which is `used` replaces any other of its name."""
     _carried.update({name: spec for name, spec in packed.items() if name not in gym.registry})
+    if isinstance(used, str) and used in packed and used in gym.registry:
+        gym.registry[used] = pickle.loads(packed[used])
 
 
 def unpack() -> bool:

@@ -33,7 +33,6 @@ class EpisodeRestorer(gym.Wrapper):
         self.resume_from: State | None = None
         self.resume_commands: list[Command] = []
         self.resumed = False
-        self.step_cap: int | None = None  # while set, it truncates episodes
         self.arguments: list[int | float] | None = None  # of the next `call_with_arguments`
         self._edits, self._own_process = edits, own_process
         self._calls: list[tuple[int, str, list[int | float]]] = []  # after how many actions, what, and with what
@@ -68,9 +67,6 @@ class EpisodeRestorer(gym.Wrapper):
         result = self.env.step(action)
         self._observation = result[0]
         self._return += result[1]  # type: ignore[operator]
-        if self.step_cap is not None and len(self._actions) >= self.step_cap and not result[2]:
-            report = {**result[4], "task_return": self.get_wrapper_attr("task_return_so_far")()}
-            return copied(result[0]), *result[1:3], True, report
         return result
 
     def call(self, name: str, *args: int | float) -> None:
