@@ -95,7 +95,9 @@ class _Checkup:
                 self._play(collector)
                 with self._finding_problems():
                     self._check_evaluation()
-            self.report.exact_resume = self._resumes()
+            self.report.exact_resume = not collector.carried_on and self._resumes()
+            if collector.carried_on:
+                self.report.notes.append("A wrapper keeps a game going over resets, which a resume cannot repeat.")
 
     @contextmanager
     def _finding_problems(self) -> Iterator[None]:

@@ -1,6 +1,8 @@
 """Environments as people really write them. Each odd habit leaves the task as it is, so a tidy twin gives the truth."""
 
 import functools
+from decimal import Decimal
+from fractions import Fraction
 
 import gymnasium as gym
 import numpy as np
@@ -33,6 +35,7 @@ OBSERVATION_FORMS = [
     torch.tensor,
 ]
 REWARD_FORMS = [float, np.float32, np.array, lambda reward: np.array([reward]), lambda reward: [reward], torch.tensor]
+REWARD_FORMS += [Fraction, Decimal, lambda reward: torch.tensor(reward, dtype=torch.bfloat16, requires_grad=True)]
 FLAG_FORMS = [bool, np.bool_, int, lambda flag: np.array([flag]), lambda flag: flag or None]
 CLUTTER = [0, 0.9, None, "text", {"a": 1}, {"a": None}, np.zeros(2), np.zeros(3, int), [1, 2], True]
 
@@ -78,7 +81,7 @@ class Odd(Tidy):
         self.reuses, self.edits, by_method = (rng.random(3) < [0.5 * reuses, 0.7, 0.5]).tolist()
         self.buffers, self.info, self.mask, self.clutter = None, {}, np.zeros(int(self.sizes.sum()), np.int8), rng
         if self.masked and by_method:
-            self.action_masks = lambda: self.mask
+            self.action_masks = (lambda: self.mask) if habits % 2 else self.mask
 
     def _spoil(self, observation, info):
         if self.reuses:

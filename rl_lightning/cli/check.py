@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 from rl_lightning.cli import config_files, presets
@@ -41,6 +42,8 @@ def run(options: list[str]) -> None:
 
 
 def _env(text: str) -> Any:
+    if text.endswith(".py"):
+        raise SettingError(f"Name the environment in {text}, as {Path(text).stem}.CLASS or {Path(text).stem}:ID.")
     if re.fullmatch(r"\w+(\.\w+)+", text):
         return {"class_path": text}
     return config_files.inline(text) if text.startswith("{") else text

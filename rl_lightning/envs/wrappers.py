@@ -1,5 +1,7 @@
 """Wrappers that need no function as an argument, so that YAML and checkpoints can name them."""
 
+import inspect
+import itertools
 from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
@@ -14,9 +16,16 @@ from rl_lightning.errors import SettingError
 
 def layers(env: gym.Env | gym.vector.VectorEnv) -> Iterator[Any]:
     """An environment's wrappers from the outside in, and then the environment itself."""
-    yield env
+    yield (env := vars(env).get("_stands_for", env))  # see `TaskMeter`
     if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
         yield from layers(env.env)
+
+
+def owner_of(env: gym.Env | gym.vector.VectorEnv, name: str) -> Any:
+    """The outermost layer that holds an attribute, or `None`. A wrapper that only forwards it does not hold it."""
+    absent, stack = object(), list(layers(env))
+    holders = (layer for layer in stack if inspect.getattr_static(layer, name, absent) is not absent)
+    return next(itertools.chain(holders, (layer for layer in stack[::-1] if hasattr(layer, name))), None)
 
 
 def wrapper_attr(env: gym.Env | gym.vector.VectorEnv, name: str) -> Any:

@@ -69,7 +69,7 @@ class _Rule:
         except Error:
             raise
         except Exception as error:
-            if whole is not None and self.reads_info:  # written for Stable-Baselines3's batches alone
+            if whole is not None:  # written for batches alone
                 return whole
             raise SettingError(
                 f"Hindsight called {self._name} with two goals and the step's info, and could get no number: {error!r}."

@@ -148,8 +148,8 @@ def _flatten(raw: Any) -> np.ndarray:
     if listed and not all(map(np.isscalar, raw)):
         return np.concatenate([_flatten(item) for item in raw])
     flat = np.asarray(list(raw) if listed else raw).ravel()
-    # A mask that is added to logits has 0 for a legal action, and would be read the wrong way round.
-    if flat.dtype.kind not in "biuf" or (flat.dtype.kind in "if" and not flat.min(initial=0) >= 0):
+    # A list of the legal actions would be misread, and so would a mask that is added to logits.
+    if flat.dtype.kind not in "biuf" or (flat.dtype.kind != "b" and np.count_nonzero(flat != flat.astype(bool))):
         raise SettingError(f"An action mask has 1 for each legal action and 0 for the others, unlike {raw!r:.200}.")
     return flat.astype(bool)
 

@@ -127,7 +127,7 @@ class CNN(nn.Sequential):
         Args:
             observation_space: The space of the preprocessed observation: an image, or a grid of any dtype.
             channels: Of each convolution. Default: [32, 64, 64], or [16, 32, 32] for small images.
-            kernel_sizes: Default: [8, 4, 3], or 2 throughout for small images.
+            kernel_sizes: Default: [8, 4, 3], or for small images 2, as long as that fits.
             strides: Default: [4, 2, 1], or 1 throughout for small images.
             features_dim: Width of the linear layer. Default: 512, or 128 for small images.
             activation: Follows each layer.
@@ -138,7 +138,8 @@ class CNN(nn.Sequential):
         large = min(sides) >= 36
         channels = channels or ([32, 64, 64] if large else [16, 32, 32])
         extra = len(channels)
-        kernel_sizes = kernel_sizes or ([8, 4, *[3] * extra] if large else [2] * extra)[:extra]
+        small = [2 if i + 1 < min(sides) else 1 for i in range(extra)]
+        kernel_sizes = kernel_sizes or ([8, 4, *[3] * extra] if large else small)[:extra]
         strides = strides or ([4, 2, *[1] * extra] if large else [1] * extra)[:extra]
         if not len(channels) == len(kernel_sizes) == len(strides):
             raise SettingError(f"CNN needs lists of one length, not {channels}, {kernel_sizes} and {strides}.")

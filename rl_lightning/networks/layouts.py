@@ -49,7 +49,8 @@ class Layout(NamedTuple):
     def of(cls, space: spaces.Space, channels_last: bool | None) -> "Layout":
         if space.shape is None or not 2 <= len(space.shape) <= 4:
             raise SettingError(
-                f"CNN needs a grid such as [channels, height, width], not {space}. For a Dict, use PerKey."
+                f"CNN needs a grid such as [channels, height, width], not {space}. For a Dict, use PerKey. "
+                "Discrete observations become one-hot vectors, so declare a board as a Box."
             )
         if isinstance(space, Image) or len(space.shape) == 2:  # preprocessing has put an image's channels first
             return cls(space.shape, False)

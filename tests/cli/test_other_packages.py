@@ -59,7 +59,7 @@ def test_a_pools_episodes_follow_from_their_seeds():
     assert len(set(returns)) == 6
     ready = fit(rl.A2C(envpool.make_gymnasium("CartPole-v1", num_envs=2, max_episode_steps=5), total_timesteps=40))
     assert ready.evaluate(3)["returns"] == [5] * 3
-    with pytest.raises(rl.TrainingError, match="a vector of 4"):
+    with pytest.raises(rl.SettingError, match="Leave batch_size out"):
         fit(rl.A2C(envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2)))
     for env, message in (("envpool:CartPole-v1", "write envpool/CartPole-v1"), ("envpool/Cartpol-v1", "mean CartPole")):
         with pytest.raises(rl.SettingError, match=message):

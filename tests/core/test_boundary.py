@@ -93,10 +93,11 @@ def test_a_ready_async_vector_neither_rounds_its_info_nor_raises(autoreset):
     np.testing.assert_equal(collected(mode, Cluttered), collected(mode, fresh(odd.Tidy, masked=True)))
 
 
-def test_a_ready_async_vector_that_would_lose_last_observations_is_refused():
-    habits = next(seed for seed in range(99) if odd.Odd(seed).reuses)
+@pytest.mark.parametrize("reuses_observation", [False, True])
+def test_a_ready_async_vector_that_would_lose_the_last_step_is_refused(reuses_observation):
+    habits = next(seed for seed in range(99) if odd.Odd(seed).reuses == reuses_observation)
     env = AsyncVectorEnv([fresh(odd.Odd, habits)] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
-    with pytest.raises(rl.SettingError, match="Odd writes each observation into the same array"):
+    with pytest.raises(rl.SettingError, match="Odd reuses its observation or its info"):
         fit(rl.A2C(env, **SHORT))
     env.close()
 
@@ -139,7 +140,8 @@ FAULTS = [
     ("step", 4, {"action_mask": [1, 0, 0, 0]}, {}, "first reset gave none.*action_masks"),
     ("step", 4, {}, {"masked": True}, "no action mask.*every step"),
     ("step", 4, {"action_mask": [0, 0, 0, 0]}, {"masked": True}, "no legal action"),
-    ("step", 4, {"action_mask": [0, 2]}, {"masked": True}, "2 entries.*needs 4"),
+    ("step", 4, {"action_mask": [0, 1]}, {"masked": True}, "2 entries.*needs 4"),
+    ("step", 4, {"action_mask": [0, 1, 2, 3]}, {"masked": True}, "1 for each legal action"),
     ("reset", 1, {"action_mask": [0, -np.inf, 0, 0]}, {"masked": True}, "1 for each legal action"),
 ]
 
@@ -236,6 +238,22 @@ def test_a_native_vector_is_copied_from_and_its_masks_hold():
 def test_a_native_vectors_faults_are_refused(replaced, message):
     with pytest.raises(rl.TrainingError, match=f"training environment, a vector of 2, gave.*{message}.*of Native"):
         fit(rl.A2C(Native(**replaced), **SHORT))
+
+
+def test_a_native_vectors_info_may_be_flat_and_hold_what_all_share():
+    ended = np.ones(2, bool)
+    info = {"final_obs": np.zeros((2, 1)), "is_success": [True, False], "goal": [1, 2, 3]}
+    collector = rl.A2C(Native(ended=ended, info=info)).run.open()
+    collector.keep_info()
+    collector.step(np.ones(2, int))
+    assert [each.success for each in collector.finished] == [True, False]
+    assert collector.infos[1] == {"is_success": False, "goal": [1, 2, 3]}
+
+
+def test_a_reward_gives_an_undeclared_same_step_reset_away(caplog):
+    with pytest.raises(rl.TrainingError, match="a reward in the step after.*SAME_STEP"):
+        fit(rl.A2C(type("Silent", (Native,), {"metadata": {}})(info={}), **SHORT))
+    assert "taken to reset in the step after" in caplog.text
 
 
 def test_a_vector_that_does_not_declare_its_same_step_resets_is_refused():

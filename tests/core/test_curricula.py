@@ -101,6 +101,18 @@ def test_changes_outlast_a_resume_that_starts_new_episodes(mode):
     assert (fit(resumed).memory.latest(1).next_observation[:, 0] == 106).all()
 
 
+@pytest.mark.parametrize("name", ["level", "task_name", "_steps"])
+def test_a_name_reaches_the_layer_that_holds_it(name):
+    class Forwarding(gym.Wrapper):
+        def __getattr__(self, name):
+            return getattr(self.env, name)
+
+    agent = rl.A2C(type("Named", (Ladder,), {name: 0}), wrappers=[Forwarding])
+    (env,) = agent.run.open().env.envs
+    agent.set_env_attr(name, 5)
+    assert (agent.get_env_attr(name), getattr(env.unwrapped, name)) == ([5], 5)
+
+
 def test_a_native_vector_is_changed_as_a_whole():
     agent = rl.A2C("CartPole-v1", vectorization_mode="vector_entry_point", n_envs=2, **SHORT)
     agent.set_env_attr("gravity", 1.0)

@@ -1,6 +1,8 @@
 """`return` is the task's own, whatever wraps it."""
 
+import copy
 import functools
+import pickle
 from pathlib import Path
 
 import gymnasium as gym
@@ -25,11 +27,14 @@ class Tenfold(gym.RewardWrapper):
 
 
 class Shaped(gym.Wrapper):
-    """Reads the task's attribute through `env`, and steps it through `unwrapped`."""
+    """Reads and writes the task's attributes through `env`, and looks ahead in copies of it."""
 
     def step(self, action):
-        observation, reward, *rest = self.unwrapped.step(action)
-        return observation, 10 * reward + 0 * self.env.length, *rest
+        for ahead in (copy.copy(self.env), copy.deepcopy(self.env), pickle.loads(pickle.dumps(self.env))):
+            ahead.step(action)
+        self.env.shaped = isinstance(self.env, toys.Count) and self.env.length
+        observation, reward, *rest = self.env.step(action)
+        return observation, 10 * reward * (self.unwrapped.shaped == 6), *rest
 
 
 class Lives(gym.Wrapper):
@@ -45,7 +50,7 @@ class Lives(gym.Wrapper):
     def step(self, action):
         observation, reward, self.over, truncated, info = self.env.step(action)
         self.last = observation, info
-        return observation, 10 * reward, observation[1] % 2 == 0, truncated, info
+        return observation, 10 * reward, self.over or observation[1] % 2 == 0, truncated, info
 
 
 def scores(agent):
@@ -62,13 +67,50 @@ def test_both_returns_are_logged_in_every_mode(mode, wrapper):
     assert agent.evaluate(2) == {"return": 6, "length": 6, "wrapped_return": 60, "returns": [6, 6]}
 
 
+def test_steps_that_the_task_takes_by_itself_are_not_counted():
+    class Settling(toys.Count):
+        def reset(self, **kwargs):
+            super().reset(**kwargs)
+            return self.step(0)[::4]
+
+    assert rl.A2C(Settling, env_kwargs={"length": 6}, wrappers=[Tenfold]).evaluate(1)["return"] == 5
+
+
+@pytest.mark.parametrize("cut", [None, 3])
+def test_each_evaluated_game_starts_from_its_seed_though_a_wrapper_keeps_games_going(cut):
+    agents = [rl.A2C(Reseeded, wrappers=[Lives], eval_n_envs=n, eval_max_steps=cut) for n in (1, 2, 6)]
+    lengths = [min(2 + seed % 3, cut or 9) for seed in range(6)]
+    assert [agent.evaluate(6)["returns"] for agent in agents] == [lengths] * 3
+
+
+class Reseeded(toys.Count):
+    def reset(self, *, seed=None, options=None):
+        self.length = 9 if seed is None else None
+        return super().reset(seed=seed)
+
+
+def test_a_resume_in_a_later_life_is_not_called_exact(caplog):
+    def make():
+        return gym.wrappers.TransformObservation(Lives(SIX()), np.zeros_like, toys.Count.observation_space)
+
+    fit(rl.load(saved(fit(rl.A2C(make, **SHORT | {"n_steps": 3}), max_steps=1)), env=make))
+    assert "could not be restored" in caplog.text
+    assert rl.check_env(make).exact_resume is False
+
+
+def test_a_ready_evaluation_vector_reports_success_at_a_wrappers_time_limit(caplog):
+    env = SyncVectorEnv([lambda: Tenfold(gym.wrappers.TimeLimit(odd.Broken("step", 4, {"is_success": True}), 3))])
+    assert rl.A2C(odd.Tidy, eval_env=env).evaluate(2)["success"] == 1
+    assert not caplog.text
+
+
 def test_vector_wrappers_and_monitors_inside_workers_are_seen_through(caplog):
     scaled = gym.wrappers.vector.TransformReward(SyncVectorEnv([SIX]), lambda rewards: 10 * rewards)
     assert scores(fit(rl.A2C(scaled, eval_env=lambda: Tenfold(SIX()), **SHORT))) == [6, 60, 6, 60]
     counted = AsyncVectorEnv([lambda: Tenfold(gym.wrappers.RecordEpisodeStatistics(SIX()))])
     assert scores(fit(rl.A2C(counted, **SHORT))) == [6, 60, 6, 60]
     assert not caplog.text
-    hidden = AsyncVectorEnv([lambda: Tenfold(SIX())])
+    hidden = AsyncVectorEnv([lambda: gym.wrappers.RecordEpisodeStatistics(Tenfold(SIX()))])
     assert fit(rl.A2C(hidden, **SHORT)).evaluate(1)["return"] == 6
     assert "not the task's own" in caplog.text
     counted.close()

@@ -5,6 +5,7 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -15,6 +16,8 @@ from rl_lightning.cli.sweep import ledger
 from rl_lightning.core.store import checkpoints
 from rl_lightning.memory import demonstrations
 from rl_lightning.metareasoning import rollouts
+from tests import toys
+from tests.conformance.cases import TWICE
 from tests.formats.write import SWEEP, contents
 from tests.helpers import fit
 
@@ -29,7 +32,7 @@ def expected(release):
 def test_each_formats_version_has_files():
     """After raising one, write a new folder with `python -m tests.formats.write`, and note the versions here."""
     formats = (checkpoints, config_files, demonstrations, rollouts, ledger)
-    assert [each.FORMAT_VERSION for each in formats] == [1, 2, 1, 1, 1]
+    assert [each.FORMAT_VERSION for each in formats] == [2, 2, 2, 1, 1]
     assert torch.load(RELEASES[-1] / "last.ckpt")["rl_lightning"]["format_version"] == checkpoints.FORMAT_VERSION
 
 
@@ -75,6 +78,13 @@ def test_demonstrations(release):
     again = rl.record(lambda observation: 1, "CartPole-v1", episodes=2, seed=0)
     for name in ("length", "observation", "action", "reward", "terminated"):
         assert getattr(stored, name) == pytest.approx(getattr(again, name))
+
+
+def test_demonstrations_of_dict_actions():
+    stored = rl.Demonstrations.load(Path(__file__).parent / "v2/dict-actions.npz")
+    again = rl.record(toys.guess_twice_expert, "toys/Guess-v0", **TWICE, episodes=2)
+    np.testing.assert_equal(stored.arrays(), again.arrays())
+    assert stored.arrays()["format_version"] == 2
 
 
 @each_release

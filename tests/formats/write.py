@@ -15,7 +15,8 @@ import rl_lightning as rl
 from rl_lightning import metareasoning as meta
 from rl_lightning.batch import map_leaves
 from rl_lightning.cli import main
-from tests.conformance.cases import CASES, make
+from tests import toys
+from tests.conformance.cases import CASES, TWICE, make
 from tests.helpers import fit, saved
 from tests.rewards.tasks import small
 
@@ -38,6 +39,9 @@ def write(target):
     shutil.copy("run/config.yaml", target)
     shutil.copy("run/checkpoints/last.ckpt", target)
     agents = {name: fit(make(name), max_epochs=1) for name, case in CASES.items() if hasattr(rl, case.cls.__name__)}
+    agents["Curriculum"] = make("DQN")
+    agents["Curriculum"].set_env_attr("end", 0.3)
+    fit(agents["Curriculum"], max_epochs=1)
     agents["OfflineGAN"] = fit(small(encoder="none", random_action_share=1.0), max_epochs=1)
     with tarfile.open(target / "agents.tar.xz", "w:xz") as archive:
         for name, agent in agents.items():
@@ -47,6 +51,7 @@ def write(target):
     }
     (target / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
     rl.record(lambda observation: 1, "CartPole-v1", episodes=2, seed=0).save(target / "demonstrations.npz")
+    rl.record(toys.guess_twice_expert, **TWICE, env="toys/Guess-v0", episodes=2).save(target / "dict-actions.npz")
     env = gym.make("rl_lightning/Mouselab-v0", preset="small", cost=0.1)
     meta.write_rollouts(target / "rollouts.csv", env, meta.MetaGreedyPolicy(env), instances=3, repeats=2)
     main(SWEEP)

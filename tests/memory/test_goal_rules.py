@@ -139,6 +139,12 @@ def test_batches_are_used_only_where_they_agree_with_single_calls(rule, batched)
     assert calls == ([(200, 1)] if batched else [(1,)] * 200)
 
 
+def test_a_rule_may_take_batches_alone():
+    env = Effort()
+    env.compute_reward = lambda achieved, desired, info: -np.linalg.norm(achieved - desired, axis=1)
+    assert Goals(env).reward(np.ones((2, 1)), np.zeros((2, 1)), np.zeros(2, bool)).tolist() == [-1, -1]
+
+
 def test_the_pen_tasks_rewards_are_those_of_single_calls():
     pytest.importorskip("gymnasium_robotics")
     env, rng = gym.make("HandManipulatePenRotateDense-v1"), np.random.default_rng(0)

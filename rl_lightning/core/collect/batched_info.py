@@ -9,17 +9,18 @@ from gymnasium.vector import VectorEnv
 from rl_lightning.envs.interface import Info
 
 
-def row(info: Info, i: int, keys: Sequence[str] | None = None) -> Info:
-    """What one environment gave, under some keys or all."""
+def row(info: Info, i: int, n: int, keys: Sequence[str] | None = None) -> Info:
+    """What one of `n` environments gave, under some keys or all."""
     found = {}
     for key in info if keys is None else (key for key in keys if key in info):
         value, given = info[key], info.get(f"_{key}")
         if (str(key).startswith("_") and key[1:] in info) or (given is not None and not given[i]):
             continue
         if isinstance(value, dict):
-            found[key] = row(value, i)
+            found[key] = row(value, i, n)
         else:
-            found[key] = value[i] if isinstance(value, list | tuple) or np.ndim(value) else value
+            has_rows = (isinstance(value, list | tuple) or np.ndim(value)) and len(value) == n
+            found[key] = value[i] if has_rows else value
     return found
 
 
@@ -32,7 +33,7 @@ def add_whole(vector: VectorEnv, batched: Info, info: Info, i: int) -> Info:
             continue
         objects = np.full(vector.num_envs, None)
         for j in np.flatnonzero(batched[f"_{key}"]).tolist():
-            objects[j] = row(batched, j, (key,))[key]
+            objects[j] = row(batched, j, vector.num_envs, (key,))[key]
         objects[i], batched[f"_{key}"][i], batched[key] = value, True, objects
     return batched
 

@@ -3,17 +3,17 @@
 import math
 import re
 import traceback
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rl_lightning.core.collect import reading
+from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.reading import InfoReader, Misread, Report
-from rl_lightning.core.collect.scoring import TaskMeter, may_change_rewards, with_goals
+from rl_lightning.core.collect.scoring import TaskMeter, with_goals
 from rl_lightning.envs.interface import Info, Options, ResetResult, StepResult
-from rl_lightning.envs.wrappers import name_of, wrapper_attr
+from rl_lightning.envs.wrappers import name_of, owner_of
 
 _INDEX = np.int64  # of a Discrete action, which cannot be edited
 
@@ -33,10 +33,8 @@ class Boundary(gym.Wrapper):
         self._shape, self._dtype = env.observation_space.shape, env.observation_space.dtype
         self._plain = np.ndarray if isinstance(env.observation_space, gym.spaces.Box) else None
         self._infos = InfoReader(env.action_space)
-        method = wrapper_attr(env, "action_masks") if self._infos.takes_masks else None
-        self._masks: Callable[[], Any] | None = method if callable(method) else None
-        task = with_goals(env, task)
-        self._meter = TaskMeter.on(task) if may_change_rewards(env, task) else None
+        self._masks: Any = owner_of(env, "action_masks") if self._infos.takes_masks else None
+        self._meter = TaskMeter.between(env, with_goals(env, task))
         self._reports_always = self._masks is not None
         self._asked_masks = False  # whether the latest mask came from the method
 
@@ -111,8 +109,16 @@ class Boundary(gym.Wrapper):
 
     def renewed_mask(self) -> np.ndarray | None:
         """The present mask, if masks come from `action_masks()`."""
-        mask = self._masks() if self._masks is not None and self._asked_masks else None
+        mask = self._masks.action_masks if self._asked_masks else None
+        mask = mask() if callable(mask) else mask  # or a property
         return None if mask is None else self._infos.mask(mask)
+
+    def has_beneath(self, name: str) -> bool:
+        return owner_of(self.env, name) is not None
+
+    def apply_beneath(self, command: Command) -> Any:
+        """A user's names must not meet those of the library's wrappers."""
+        return command.apply(self.env)
 
     def cap_episodes(self, steps: int | None) -> None:
         self._cap = steps or math.inf

@@ -61,6 +61,7 @@ class Collector:
         self._unfinished: dict[
             int, Episode
         ] = {}  # ended by a wrapper, as at the loss of a life, while the task goes on
+        self.carried_on = False  # whether a wrapper has answered a reset itself, and so kept a game going
         self.recall: Any = None  # what the policy remembers of these episodes, while it acts in others
         self.watchers: list[Callable[[Batch], None]] = []
         self._reads_info = False
@@ -71,6 +72,7 @@ class Collector:
         raw, reports = self.copies.reset(seed=seed)
         self.returns[:], self.lengths[:] = 0, 0
         self._resetting, self._unfinished = np.zeros(self.n_envs, bool), {}
+        self.carried_on = any(report.get("continues") for report in reports.values())
         starting = ~self._resetting
         observation = self._own(raw, starting)
         self.observation = observation if self._history is None else start_window(observation, self._history)
@@ -123,7 +125,9 @@ class Collector:
         for i in ended:
             self._finish(i, last.get(i, _NOTHING))
         for i in [i for i in self._unfinished if starting[i]] if self._unfinished else ():
-            if not reports.get(i, _NOTHING).get("continues"):
+            if reports.get(i, _NOTHING).get("continues"):
+                self.carried_on = True
+            else:
                 self.finished.append(self._unfinished.pop(i))
         if self._reads_info:
             self.infos = [last.get(i, _NOTHING).get("info", {}) for i in range(self.n_envs)]
@@ -179,8 +183,9 @@ class Collector:
         self.returns[i], self.lengths[i] = 0, 0
 
     def running(self) -> list[Episode]:
-        """Each environment's episode, as if it ended now."""
-        return [self._episode(i, {"task_return": own}) for i, own in enumerate(self.copies.task_returns())]
+        """Each environment's episode, as if it ended now. One that a wrapper has just ended has its outcome."""
+        cut = [self._episode(i, {"task_return": own}) for i, own in enumerate(self.copies.task_returns())]
+        return [each if self.lengths[i] else self._unfinished.get(i, each) for i, each in enumerate(cut)]
 
     def _refuse(self, i: int, given: str, remedy: str, starting: np.ndarray | None) -> TrainingError:
         steps = 0 if starting is not None and starting[i] else int(self.lengths[i])

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 import gymnasium as gym
 
 from rl_lightning.core.collect.reading import copied
-from rl_lightning.envs.wrappers import layers, name_of
+from rl_lightning.envs.wrappers import name_of, owner_of
 from rl_lightning.errors import SettingError, suggest
 
 
@@ -19,8 +19,8 @@ class Command(NamedTuple):
     number: int = 0
 
     def apply(self, env: gym.Env | gym.vector.VectorEnv) -> Any:
-        """Carry it out on the outermost wrapper that has the name."""
-        owner = next((layer for layer in layers(env) if hasattr(layer, self.name)), None)
+        """Carry it out on the outermost wrapper that holds the name."""
+        owner = owner_of(env, self.name)
         if owner is None:
             raise self.unknown(name_of(env), dir(env.unwrapped))
         if self.kind == "set":

@@ -17,14 +17,15 @@ from rl_lightning import parts, trust
 from rl_lightning.core.collect import native, registry
 from rl_lightning.core.collect.boundary import Boundary
 from rl_lightning.core.collect.facts import EnvFacts
-from rl_lightning.core.collect.foreign import check_ready
 from rl_lightning.core.collect.reading import OLD_INTERFACE
+from rl_lightning.core.collect.ready import check_ready
 from rl_lightning.core.collect.restoring import EpisodeRestorer
 from rl_lightning.core.collect.scoring import task_in
 from rl_lightning.core.collect.spaces import interchangeable
 from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.core.collect.vector import LeanSyncVectorEnv, PatientAsyncVectorEnv
 from rl_lightning.envs.teams import TeamEnv
+from rl_lightning.envs.wrappers import name_of
 from rl_lightning.errors import Error, SettingError, install_hint
 from rl_lightning.settings import EnvChoice, Settings, Unsaved
 from rl_lightning.state import State
@@ -171,6 +172,8 @@ class EnvSource:
             env = parts.factory("Each entry of wrappers", wrapper)(env)
             if not isinstance(env, gym.Env):
                 raise SettingError(f"Each entry of wrappers must return a gymnasium.Env, not a {type(env).__name__}.")
+        if lacking := [name for name in ("observation_space", "action_space") if not hasattr(env, name)]:
+            raise SettingError(f"{name_of(env)} has no {lacking[0]}. Set it in the constructor.", self.setting)
         return env, task
 
     def make(self) -> gym.Env:
@@ -183,9 +186,11 @@ class EnvSource:
     def _make_native(self, n: int, training: bool) -> VectorEnv:
         if isinstance(self.env, str):
             return native.make(trust.env_id(self.env), n, self.kwargs, training)
-        env = parts.factory("env", self.env)(num_envs=n, **self.kwargs)
+        factory = parts.factory("env", self.env)
+        single = inspect.isclass(factory) and not issubclass(factory, VectorEnv)
+        env = None if single else factory(num_envs=n, **self.kwargs)
         if not isinstance(env, VectorEnv) or env.num_envs != n:
-            raise SettingError(f'With "{_NATIVE}", env must return a VectorEnv of num_envs environments, not {env}.')
+            raise SettingError(f'With "{_NATIVE}", env must make a VectorEnv of num_envs environments. Use "sync".')
         _require_new(env, self.setting)
         return env
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rl_lightning.batch import Batch
+from rl_lightning.batch import Batch, Rng
 from rl_lightning.core.collect.collector import Collector, Episode
 from rl_lightning.core.collect.environments import EnvSource
 from rl_lightning.core.collect.facts import EnvFacts
@@ -92,44 +92,57 @@ def play(
 
     With `keep_steps`, each episode comes with its steps.
     """
-    if not episodes:
-        return []
-    env = source.make_vector(copies_for(source, episodes, n_envs))
-    opened, fresh = nullcontext() if source.ready else closing(env), SimpleNamespace(recall=None)
-    with opened, policy.acting(), Recalling(policy, fresh):
-        facts = EnvFacts.of_vector(env)
-        require_same_spaces(policy, facts, "the evaluation environment")
-        limit = max_steps or facts.time_limit or STEPS_WITHOUT_LIMIT
-        collector = Collector(env, policy, "evaluation")
-        rng = None if deterministic else np.random.default_rng(seed)
-        played: list[Episode] = []
+    played: list[Episode] = []
+    rng, fresh = None if deterministic else np.random.default_rng(seed), SimpleNamespace(recall=None)
+    with policy.acting(), Recalling(policy, fresh):
         while len(played) < episodes:
-            wanted = min(env.num_envs, episodes - len(played))
-            collector.reset(seed + len(played))
-            policy.begin(np.ones(env.num_envs, bool))
-            first: dict[int, Episode] = {}
-            kept = [EpisodeMemory(1) for _ in range(wanted if keep_steps else 0)]
-            for time in range(1, limit + 1):
-                action = policy.choose(collector.observation, collector.action_mask, rng)
-                for name, values in policy.annotations().items() if source.shown and source.recorded else ():
-                    env.set_attr(name, values)  # type: ignore[attr-defined]
-                step = collector.step(action)
-                for i in (i for i, memory in enumerate(kept) if not len(memory)):
-                    kept[i].add(Batch(step.take([i]), truncated=step["truncated"][[i]] | (time == limit)))
-                while collector.finished:
-                    episode = collector.finished.pop()
-                    if episode.env < wanted:
-                        first.setdefault(episode.env, episode)
-                if len(first) == wanted:
-                    break
-            else:
-                if max_steps is None:
-                    warn(f"An evaluation episode was cut after {limit} steps. Set eval_max_steps, or a time limit.")
-            cut = collector.running() if len(first) < wanted else []
-            for i in range(wanted):
-                episode = first.get(i) or cut[i]
-                played.append(episode._replace(steps=kept[i].episodes[0]) if keep_steps else episode)
+            env = source.make_vector(copies_for(source, episodes, n_envs))
+            with nullcontext() if source.ready else closing(env):
+                facts = EnvFacts.of_vector(env)
+                require_same_spaces(policy, facts, "the evaluation environment")
+                limit = max_steps or facts.time_limit or STEPS_WITHOUT_LIMIT
+                collector = Collector(env, policy, "evaluation")
+                for turn, first in enumerate(range(len(played), episodes, env.num_envs)):
+                    collector.reset(seed + first)
+                    if collector.carried_on and turn and not source.ready:
+                        break  # a wrapper ignored the seed, so the rest takes new environments
+                    wanted = min(env.num_envs, episodes - first)
+                    ended = _play_once(
+                        policy, collector, wanted, rng, limit, keep_steps, source.shown and source.recorded
+                    )
+                    played += ended
+                    if max_steps is None and _was_cut(collector, ended, limit):
+                        warn(f"An evaluation episode was cut after {limit} steps. Set eval_max_steps, or a time limit.")
     return played
+
+
+def _was_cut(collector: Collector, played: list[Episode], limit: int) -> bool:
+    return any(each.length == limit and collector.lengths[each.env] for each in played)
+
+
+def _play_once(
+    policy: Policy, collector: Collector, wanted: int, rng: Rng, limit: int, keep_steps: bool, annotate: bool
+) -> list[Episode]:
+    """The first episode of the first `wanted` environments."""
+    policy.begin(np.ones(collector.n_envs, bool))
+    first: dict[int, Episode] = {}
+    kept = [EpisodeMemory(1) for _ in range(wanted if keep_steps else 0)]
+    for time in range(1, limit + 1):
+        action = policy.choose(collector.observation, collector.action_mask, rng)
+        for name, values in policy.annotations().items() if annotate else ():
+            collector.env.set_attr(name, values)  # type: ignore[attr-defined]
+        step = collector.step(action)
+        for i in (i for i, memory in enumerate(kept) if not len(memory)):
+            kept[i].add(Batch(step.take([i]), truncated=step["truncated"][[i]] | (time == limit)))
+        while collector.finished:
+            episode = collector.finished.pop()
+            if episode.env < wanted:
+                first.setdefault(episode.env, episode)
+        if len(first) == wanted:
+            break
+    cut = collector.running() if len(first) < wanted else []
+    played = [first.get(i) or cut[i] for i in range(wanted)]
+    return [each._replace(steps=kept[i].episodes[0]) for i, each in enumerate(played)] if keep_steps else played
 
 
 def summarize(episodes: list[Episode]) -> State:

@@ -2,24 +2,22 @@
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from rl_lightning.core.collect import batched_info, native, reading
+from rl_lightning.core.collect import batched_info, reading
 from rl_lightning.core.collect.boundary import Boundary
 from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.reading import InfoReader, Misread, Report
 from rl_lightning.core.collect.scoring import may_change_rewards, task_in
 from rl_lightning.core.collect.vector import Reports, VectorStep
 from rl_lightning.envs.interface import Info
-from rl_lightning.envs.wrappers import layers, name_of, wrapper_attr
-from rl_lightning.errors import SettingError, warn
-from rl_lightning.networks.nesting import entry, map_nested, walk
+from rl_lightning.envs.wrappers import name_of, owner_of, wrapper_attr
+from rl_lightning.networks.nesting import map_nested
 
 _REPORT = "rl_lightning_report"
 _LAST_OBSERVATION = ("final_obs", "final_observation", "terminal_observation")
@@ -40,39 +38,6 @@ class _InnerBoundary(Boundary):
         return {**info, _REPORT: SimpleNamespace(**super()._report(info, terminated, truncated))}
 
 
-def check_ready(env: VectorEnv, setting: str) -> None:
-    """Refuse, or point out, what a user's vector environment would hide from the boundary."""
-    base = env.unwrapped
-    if isinstance(base, SyncVectorEnv) and len({id(each.unwrapped) for each in base.envs}) < base.num_envs:
-        raise SettingError(
-            f"The VectorEnv given as {setting} holds the same environment twice. Make each anew.", setting
-        )
-    changes = native.clips(env)
-    if isinstance(base, AsyncVectorEnv):
-        with closing(base.env_fns[0]()) as one:
-            Boundary(one, one, "environment").reset(seed=0)
-            if base.autoreset_mode is AutoresetMode.SAME_STEP and _reuses_observations(one):
-                raise SettingError(
-                    f"{name_of(one)} writes each observation into the same array, so an AsyncVectorEnv in same-step "
-                    f'mode loses the last of each episode. Give {setting} as a function, with the mode "async".',
-                    setting,
-                )
-            counts = {type(layer).__name__ for layer in layers(one)} & {"Monitor", "RecordEpisodeStatistics"}
-            changes = may_change_rewards(one, task_in(one)) and not counts
-    if changes:
-        warn(
-            f"The VectorEnv given as {setting} may change rewards where the library cannot see it, and its return is "
-            f"then not the task's own. Give {setting} as an id or a function."
-        )
-
-
-def _reuses_observations(env: gym.Env) -> bool:
-    first, second = env.reset()[0], env.step(env.action_space.sample())[0]
-    pairs = [(entry(first, path), entry(second, path)) for path, _ in walk(env.observation_space)]
-    held = [pair for pair in [(first, second), *pairs] if isinstance(pair[0], np.ndarray | list | dict)]
-    return any(one is other or np.may_share_memory(one, other) for one, other in held)
-
-
 class ForeignCopies:
     """`Copies` for any vector environment, in any autoreset mode."""
 
@@ -83,6 +48,7 @@ class ForeignCopies:
         self._of_singles = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(vars(base)["autoreset_mode"] if self._of_singles else declared)
+        self._undeclared, self._resetting = "autoreset_mode" not in env.metadata, np.zeros(n, bool)
         self.resets_next_step = self._mode is AutoresetMode.NEXT_STEP
         self._observations = reading.observation_reader(env.single_observation_space, (n,))
         self._observation = reading.observation_reader(env.single_observation_space)
@@ -127,13 +93,13 @@ class ForeignCopies:
         self.returns += reading.rewards(reward, (self._n,))
         if isinstance(self._base, AsyncVectorEnv):  # in its workers, only a Monitor or the like sees the task
             for i in np.flatnonzero(terminated | truncated).tolist():
-                episode = batched_info.row(info.get("final_info", info), i, ("episode",)).get("episode")
+                episode = self._row(info.get("final_info", info), i, ("episode",)).get("episode")
                 if isinstance(episode, dict) and (total := reading.number(episode.get("r"))) is not None:
                     self._stated_returns[i] = total
         return result
 
     def reset(self, *, seed: int) -> tuple[Any, Reports]:
-        self._steps, self.returns[:] = 0, 0
+        self._steps, self.returns[:], self._resetting = 0, 0, np.zeros(self._n, bool)
         with self._reading():
             observation, info = reading.unpack(self.env.reset(seed=seed), "reset")
             return self._observations(observation), self._with_masks(self._reports(info, range(self._n)), ())
@@ -148,12 +114,19 @@ class ForeignCopies:
             truncated = reading.flags(truncated, shape, "truncated")
             done = terminated | truncated
             ended = done.nonzero()[0].tolist()
-            last = [_final_info(info, i) if self._mode is AutoresetMode.SAME_STEP else _row(info, i) for i in ended]
+            last = [
+                self._final_info(info, i) if self._mode is AutoresetMode.SAME_STEP else self._row(info, i)
+                for i in ended
+            ]
             finals = {i: self._last_report(i, each, terminated[i]) for i, each in zip(ended, last, strict=True)}
             if self.resets_next_step:
-                if ended and (keys := _row(info, ended[0], _LAST_OBSERVATION)):
+                if ended and (keys := self._row(info, ended[0], _LAST_OBSERVATION)):
                     raise Misread(f"info[{min(keys)!r}], though it counts as resetting in the next step", _DECLARE)
-                reports = self._reports(info, (~done).nonzero()[0]) | finals
+                if self._undeclared and not self._metered and reward[self._resetting].any():
+                    raise Misread(
+                        "a reward in the step after an episode's end, which counts as only resetting", _DECLARE
+                    )
+                reports, self._resetting = self._reports(info, (~done).nonzero()[0]) | finals, done
             else:
                 if self._mode is AutoresetMode.SAME_STEP:
                     reports, seen = self._reports(info, range(self._n)), [self._final_obs(info, i) for i in ended]
@@ -167,8 +140,19 @@ class ForeignCopies:
             unneeded = terminated.nonzero()[0].tolist() if self.resets_next_step else ()
             return observation, reward, terminated, truncated, self._with_masks(reports, unneeded)
 
+    def _row(self, info: Any, i: int, keys: Sequence[str] | None = None) -> Info:
+        if isinstance(info, list):  # as `DictInfoToList` gives it
+            return {key: value for key, value in info[i].items() if keys is None or key in keys}
+        return batched_info.row(reading.info_of(info), i, self._n, keys)
+
+    def _final_info(self, info: Any, i: int) -> Info:
+        """Without a "final_info", the info is that of the step, except for the next episode's mask."""
+        if (final := self._row(info, i, ("final_info",)).get("final_info")) is not None:
+            return dict(reading.info_of(final))
+        return {key: value for key, value in self._row(info, i).items() if key not in ("action_mask", "final_obs")}
+
     def _final_obs(self, info: Any, i: int) -> Any:
-        if (final := _row(info, i, ("final_obs",)).get("final_obs")) is None:
+        if (final := self._row(info, i, ("final_obs",)).get("final_obs")) is None:
             raise Misread('no info["final_obs"] for an episode that ended', _DECLARE)
         return self._observation(final)
 
@@ -187,7 +171,7 @@ class ForeignCopies:
         keys = None if self._infos.whole else ("action_mask", _REPORT)
         if keys and isinstance(info, Mapping) and not info.keys() & keys:
             return {}
-        return {int(i): self._report(_row(info, i, keys)) for i in rows}
+        return {int(i): self._report(self._row(info, i, keys)) for i in rows}
 
     def _with_masks(self, reports: Reports, unneeded: Sequence[int]) -> Reports:
         self._asked_masks = callable(self._masks) and not any("action_mask" in each for each in reports.values())
@@ -212,7 +196,7 @@ class ForeignCopies:
         return isinstance(self._base, SyncVectorEnv | AsyncVectorEnv) and all(self._base.call("has_wrapper_attr", name))
 
     def has(self, name: str) -> bool:
-        return self._in_singles(name) or any(hasattr(layer, name) for layer in layers(self.env))
+        return self._in_singles(name) or owner_of(self.env, name) is not None
 
     def carry_out(self, command: Command) -> list[Any]:
         """On each single environment, or else once on the vector."""
@@ -225,16 +209,6 @@ class ForeignCopies:
         if kind == "call":
             return list(base.call(name, *args, **kwargs))
         return list(base.call(f"{kind}_wrapper_attr", name, *args))
-
-
-def _row(info: Any, i: int, keys: Sequence[str] | None = None) -> Info:
-    if isinstance(info, list):  # as `DictInfoToList` gives it
-        return {key: value for key, value in info[i].items() if keys is None or key in keys}
-    return batched_info.row(reading.info_of(info), i, keys)
-
-
-def _final_info(info: Any, i: int) -> Info:
-    return dict(reading.info_of(_row(info, i, ("final_info",)).get("final_info")))
 
 
 def _take(observation: Any, i: int) -> Any:

@@ -1,11 +1,14 @@
 """Reads what `reset` and `step` return. What has one meaning is copied into its proper form; the rest is refused."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from torch import is_tensor
 
 from rl_lightning.envs.interface import Info
 from rl_lightning.errors import SettingError, TrainingError
@@ -52,16 +55,25 @@ def copied(value: Any) -> Any:
     """A value that shares no array or container with the original. Other objects may not be copyable, and stay."""
     if isinstance(value, dict):
         return {key: copied(item) for key, item in value.items()}
-    if type(value) in (list, tuple, set):
+    if type(value) in (list, tuple, set, deque):
         return type(value)(map(copied, value))
+    if is_tensor(value):
+        return value.detach().clone()
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _numbers(raw: Any, shape: tuple[int, ...]) -> np.ndarray | None:
     """An array of this shape, if `raw` holds real numbers and differs from it only in dimensions of length 1."""
     try:
-        array = np.asarray(raw)
-        array = np.array(array.tolist()) if array.dtype.kind == "O" else array
+        array = np.asarray(
+            (raw.double() if raw.is_floating_point() else raw).numpy(force=True) if is_tensor(raw) else raw
+        )
+        if array.dtype.kind == "O":
+            array = (
+                array.astype(float)
+                if all(isinstance(each, Number) for each in array.flat)
+                else np.array(array.tolist())
+            )
     except (TypeError, ValueError, RuntimeError):
         return None
     fits = array.shape == shape or [n for n in array.shape if n != 1] == [n for n in shape if n != 1]

@@ -59,6 +59,7 @@ class EpisodeRestorer(gym.Wrapper):
             state = streams.random_state()
             self._start["streams"] = state | {"torch": state["torch"].numpy()}  # a pipe would share a tensor's memory
         self._observation, info = self.env.reset(seed=seed, options=options)
+        self._start["continues"] = bool(info.get("continues"))  # then the game began before this episode did
         self._actions, self._calls, self._commands, self._return = [], [], {}, 0.0
         return self._observation, info
 
@@ -81,7 +82,7 @@ class EpisodeRestorer(gym.Wrapper):
         return self._observation
 
     def carry_out(self, command: Command) -> Any:
-        result = command.apply(self.env)
+        result = self.get_wrapper_attr("apply_beneath")(command)
         if command.kind != "get":
             self._commands[command.number] = len(self._actions)
         return result
@@ -125,7 +126,7 @@ class EpisodeRestorer(gym.Wrapper):
     def _replay(self, snapshot: State) -> State | None:
         # Format 1 always has "deleted". Its first files list their edits there, and have no "calls".
         calls = snapshot.get("calls") or [(time, "delete", [cell]) for time, cell in snapshot["deleted"]]
-        if any(name not in self._edits for _, name, _ in calls):
+        if snapshot.get("continues") or any(name not in self._edits for _, name, _ in calls):
             return None
         times = snapshot.get("commands", {})
         self._catch_up(times, -1)

@@ -1,6 +1,8 @@
 """The task's own return, beneath whatever wrappers do to its rewards and episodes."""
 
+import copy
 import itertools
+import operator
 from typing import Any
 
 import gymnasium as gym
@@ -44,39 +46,73 @@ def may_change_rewards(env: gym.Env | gym.vector.VectorEnv, task: gym.Env | gym.
 
 
 class TaskMeter:
-    """Adds up a task's rewards, as Stable-Baselines3's `Monitor` does.
+    """Adds up a task's rewards, as Stable-Baselines3's `Monitor` does."""
 
-    It replaces the task's `step` and `reset`. As a wrapper of its own, it would hide the task's attributes from the
-    wrapper above, and miss the steps of one that calls `unwrapped`.
-    """
-
-    def __init__(self, task: gym.Env) -> None:
-        self._step, self._reset = task.step, task.reset
-        vars(task).update(step=self.step, reset=self.reset)
+    def __init__(self) -> None:
         self._rewards: float | None = 0.0  # `None` once one was no number, so that a wrapper must make it one
         self._stepped = False
         self.over = True  # whether the task's own episode has ended
         self.awaits_reset = False  # only the library's reset starts a new count, and none in the middle of a step
 
     @classmethod
-    def on(cls, task: gym.Env) -> "TaskMeter":
-        present = getattr(task.step, "__self__", None)
-        return present if isinstance(present, cls) else cls(task)
+    def between(cls, env: gym.Env, task: gym.Env) -> "TaskMeter | None":
+        """A meter directly above the task, if wrappers may change its rewards."""
+        wrappers = (layer for layer in layers(env) if isinstance(layer, gym.Wrapper))
+        above: Any = next((each for each in wrappers if next(layers(each.env)) is task), None)
+        if above is None or not may_change_rewards(env, task):
+            return None
+        if type(above.env) is not _Metered:
+            above.env = _Metered(task, cls())
+        return above.env._meter_of_task
 
     @property
     def total(self) -> float | None:
         """The return so far, if it is known."""
         return self._rewards if self._stepped else None
 
-    def reset(self, *args: Any, **kwargs: Any) -> Any:
+    def note_reset(self) -> None:
         if self.awaits_reset:
             self._rewards, self.awaits_reset = 0.0, False
         self.over = False
-        return self._reset(*args, **kwargs)
 
-    def step(self, *args: Any, **kwargs: Any) -> Any:
-        result = self._step(*args, **kwargs)
+    def note_step(self, result: Any) -> None:
         reward, self._stepped = number(result[1]), True
         self._rewards = None if reward is None or self._rewards is None else self._rewards + reward
         self.over = any(map(number, result[2:-1]))
+
+
+class _Metered:
+    """Stands in for the task. A `Wrapper` would hide the task's attributes and class from the wrapper above it."""
+
+    def __init__(self, task: gym.Env, meter: TaskMeter) -> None:
+        vars(self).update(_stands_for=task, _meter_of_task=meter)
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        self._meter_of_task.note_reset()
+        return self._stands_for.reset(*args, **kwargs)
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        self._meter_of_task.note_step(result := self._stands_for.step(*args, **kwargs))
         return result
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._stands_for)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stands_for, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._stands_for, name, value)
+
+    def __repr__(self) -> str:
+        return str(self._stands_for)
+
+    def __copy__(self) -> gym.Env:  # a copy, as for looking ahead, is the task's and is not counted
+        return copy.copy(self._stands_for)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> gym.Env:
+        return copy.deepcopy(self._stands_for, memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return operator.getitem, ([self._stands_for], 0)

@@ -68,7 +68,7 @@ class OwnCopies:
         return self.call("task_return_so_far")
 
     def has(self, name: str) -> bool:
-        return all(self.call("has_wrapper_attr", name))
+        return all(self.call("has_beneath", name))
 
     def carry_out(self, command: Command) -> list[Any]:
         return list(self.call("carry_out", command))
