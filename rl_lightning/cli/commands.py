@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
 from jsonargparse import Namespace
@@ -208,7 +209,9 @@ class CLI:
     def _changes(self) -> str:
         """A sentence, with a leading space, on the settings that differ from the checkpoint's."""
         saved, now = checkpoints.record_of(self.request.checkpoint or {})["settings"], self.model.hparams
-        changed = [f"{key} {old!s:.60} to {now[key]!s:.60}" for key, old in saved.items() if now.get(key, old) != old]
+        changed = [
+            f"{key} {old!s:.60} to {now[key]!s:.60}" for key, old in saved.items() if _differs(old, now.get(key, old))
+        ]
         return f" Changed from here on: {'; '.join(changed)}." if changed else ""
 
     def test(self) -> None:
@@ -228,6 +231,13 @@ class CLI:
 
     def predict(self) -> None:
         predict.predict(self.model, self.options)
+
+
+def _differs(old: Any, new: Any) -> bool:
+    """An argument that a part has gained since, and that the parser has filled in as `None`, is no change."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return any(_differs(old.get(key), new.get(key)) for key in old.keys() | new.keys())
+    return bool(np.any(old != new))
 
 
 def _names_foreign_code(options: Settings) -> bool:

@@ -139,9 +139,7 @@ def test_loaded_agent_acts_alike_and_evaluation_changes_nothing(name):
     agent.observation_space.seed(0)
     observations = [agent.observation_space.sample() for _ in range(20)]
     masks = np.ones((20, agent.action_space.n)) if CASES[name].needs_mask else None
-    np.testing.assert_array_equal(
-        loaded.act(observations, action_mask=masks), agent.act(observations, action_mask=masks)
-    )
+    np.testing.assert_equal(loaded.act(observations, action_mask=masks), agent.act(observations, action_mask=masks))
     single = {"action_mask": None if masks is None else masks[0], "episode_start": True, "deterministic": False}
     assert agent.action_space.contains(loaded.act(observations[0], **single))
     assert loaded.evaluate(3, seed=1) == agent.evaluate(3, seed=1)

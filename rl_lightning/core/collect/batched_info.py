@@ -8,18 +8,22 @@ from gymnasium.vector import VectorEnv
 
 from rl_lightning.envs.interface import Info
 
+_LISTS = (list, tuple)
+
 
 def row(info: Info, i: int, n: int, keys: Sequence[str] | None = None) -> Info:
     """What one of `n` environments gave, under some keys or all."""
     found = {}
-    for key in info if keys is None else (key for key in keys if key in info):
+    for key in info if keys is None else keys:
+        if key not in info or (keys is None and str(key).startswith("_") and key[1:] in info):
+            continue
         value, given = info[key], info.get(f"_{key}")
-        if (str(key).startswith("_") and key[1:] in info) or (given is not None and not given[i]):
+        if given is not None and not given[i]:
             continue
         if isinstance(value, dict):
             found[key] = row(value, i, n)
         else:
-            has_rows = (isinstance(value, list | tuple) or np.ndim(value)) and len(value) == n
+            has_rows = (getattr(value, "ndim", 0) or isinstance(value, _LISTS)) and len(value) == n
             found[key] = value[i] if has_rows else value
     return found
 

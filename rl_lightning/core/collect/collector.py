@@ -177,9 +177,12 @@ class Collector:
         )
 
     def _finish(self, i: int, report: Report) -> None:
-        self._unfinished[i] = self._episode(i, report)
-        if not report.get("unfinished"):
-            self.finished.append(self._unfinished.pop(i))
+        episode = self._episode(i, report)
+        if report.get("unfinished"):
+            self._unfinished[i] = episode
+        else:
+            self.finished.append(episode)
+            self._unfinished.pop(i, None)
         self.returns[i], self.lengths[i] = 0, 0
 
     def running(self) -> list[Episode]:

@@ -20,6 +20,7 @@ from rl_lightning.envs.wrappers import name_of, owner_of, wrapper_attr
 from rl_lightning.networks.nesting import map_nested
 
 _REPORT = "rl_lightning_report"
+_READ = (*reading.INFO_KEYS, _REPORT)
 _LAST_OBSERVATION = ("final_obs", "final_observation", "terminal_observation")
 _DECLARE = (
     'A vector environment that resets within the step needs metadata["autoreset_mode"] = AutoresetMode.SAME_STEP, '
@@ -114,11 +115,7 @@ class ForeignCopies:
             truncated = reading.flags(truncated, shape, "truncated")
             done = terminated | truncated
             ended = done.nonzero()[0].tolist()
-            last = [
-                self._final_info(info, i) if self._mode is AutoresetMode.SAME_STEP else self._row(info, i)
-                for i in ended
-            ]
-            finals = {i: self._last_report(i, each, terminated[i]) for i, each in zip(ended, last, strict=True)}
+            finals = self._last_reports(info, ended, terminated)
             if self.resets_next_step:
                 if ended and (keys := self._row(info, ended[0], _LAST_OBSERVATION)):
                     raise Misread(f"info[{min(keys)!r}], though it counts as resetting in the next step", _DECLARE)
@@ -141,15 +138,22 @@ class ForeignCopies:
             return observation, reward, terminated, truncated, self._with_masks(reports, unneeded)
 
     def _row(self, info: Any, i: int, keys: Sequence[str] | None = None) -> Info:
-        if isinstance(info, list):  # as `DictInfoToList` gives it
+        if type(info) is list:  # as `DictInfoToList` gives it
             return {key: value for key, value in info[i].items() if keys is None or key in keys}
         return batched_info.row(reading.info_of(info), i, self._n, keys)
 
-    def _final_info(self, info: Any, i: int) -> Info:
-        """Without a "final_info", the info is that of the step, except for the next episode's mask."""
+    def _last_info(self, info: Any, i: int) -> Info:
+        """In same-step mode without a "final_info", it is that of the step, except for the next episode's mask."""
+        keys = None if self._infos.whole else _READ
+        if self._mode is not AutoresetMode.SAME_STEP:
+            return self._row(info, i, keys)
+        if isinstance(info, dict) and isinstance(info.get("final_info"), dict):
+            return self._row(info["final_info"], i, keys)
         if (final := self._row(info, i, ("final_info",)).get("final_info")) is not None:
             return dict(reading.info_of(final))
-        return {key: value for key, value in self._row(info, i).items() if key not in ("action_mask", "final_obs")}
+        return {
+            key: value for key, value in self._row(info, i, keys).items() if key not in ("action_mask", "final_obs")
+        }
 
     def _final_obs(self, info: Any, i: int) -> Any:
         if (final := self._row(info, i, ("final_obs",)).get("final_obs")) is None:
@@ -160,12 +164,13 @@ class ForeignCopies:
         inner = info.pop(_REPORT, None)
         return {**(vars(inner) if inner else {}), **self._infos.report(info, terminated, truncated)}
 
-    def _last_report(self, i: int, info: Info, terminated: bool) -> Report:
-        report = self._report(info, terminated, not terminated)
-        if i in self._stated_returns or self._metered:
-            report.setdefault("task_return", self._stated_returns.pop(i, float(self.returns[i])))
-        self.returns[i] = 0
-        return report
+    def _last_reports(self, info: Any, ended: list[int], terminated: np.ndarray) -> Reports:
+        reports = {i: self._report(self._last_info(info, i), terminated[i], True) if info else {} for i in ended}
+        if self._stand_ins:
+            for i in ended if self._metered else list(self._stated_returns):
+                reports[i].setdefault("task_return", self._stated_returns.pop(i, float(self.returns[i])))
+            self.returns[ended] = 0
+        return reports
 
     def _reports(self, info: Any, rows: Any) -> Reports:
         keys = None if self._infos.whole else ("action_mask", _REPORT)

@@ -24,6 +24,7 @@ from rl_lightning.networks.actions import actions_of
 #   info              a copy of the whole info, if it was asked for
 Report = dict[str, Any]
 INFO_KEYS = ("action_mask", "is_success", "success", "metrics")  # "success" is that of Gymnasium-Robotics' mazes
+_FEW = 32  # values, which Python tests sooner than NumPy does
 SCALARS = (float, int, np.floating, np.integer, np.bool_)
 
 OLD_INTERFACE = (
@@ -53,17 +54,19 @@ def shown(value: Any) -> str:
 
 def copied(value: Any) -> Any:
     """A value that shares no array or container with the original. Other objects may not be copyable, and stay."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
     if isinstance(value, dict):
         return {key: copied(item) for key, item in value.items()}
     if type(value) in (list, tuple, set, deque):
         return type(value)(map(copied, value))
-    if is_tensor(value):
-        return value.detach().clone()
-    return value.copy() if isinstance(value, np.ndarray) else value
+    return value.detach().clone() if is_tensor(value) else value
 
 
 def _numbers(raw: Any, shape: tuple[int, ...]) -> np.ndarray | None:
     """An array of this shape, if `raw` holds real numbers and differs from it only in dimensions of length 1."""
+    if type(raw) is np.ndarray and raw.shape == shape and raw.dtype.kind in "biuf":
+        return raw
     try:
         array = np.asarray(
             (raw.double() if raw.is_floating_point() else raw).numpy(force=True) if is_tensor(raw) else raw
@@ -118,7 +121,7 @@ def info_of(raw: Any) -> Info:
     return dict(raw or {})
 
 
-def _range_test(space: spaces.Space) -> Callable[[np.ndarray], bool] | None:
+def _range_test(space: spaces.Space, batched: bool) -> Callable[[np.ndarray], bool] | None:
     """Whether an array of the space's dtype lies in it. A Box's bounds are not tested: many are only estimates."""
     if isinstance(space, spaces.MultiBinary):
         return lambda array: bool(array.view(np.uint8).max(initial=0) <= 1)
@@ -126,11 +129,14 @@ def _range_test(space: spaces.Space) -> Callable[[np.ndarray], bool] | None:
         return None
     lowest = np.asarray(space.start, np.int64)
     sizes = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.uint64)
+    if not batched and sizes.size <= _FEW:
+        ranges = [range(low, low + n) for low, n in zip(lowest.ravel().tolist(), sizes.ravel().tolist(), strict=True)]
+        return lambda array: all(map(range.__contains__, ranges, array.ravel().tolist()))
     return lambda array: not np.count_nonzero((array - lowest).astype(np.uint64) >= sizes)  # negatives wrap round
 
 
 def _leaf_reader(space: spaces.Space, where: str, batch: tuple[int, ...]) -> Callable[[Any], Any]:
-    shape, dtype, in_range = (*batch, *(space.shape or ())), np.dtype(space.dtype), _range_test(space)
+    shape, dtype, in_range = (*batch, *(space.shape or ())), np.dtype(space.dtype), _range_test(space, bool(batch))
     remedy = "Correct the observation, or declare the observation_space that it belongs to."
 
     def read(raw: Any) -> np.ndarray:
