@@ -1,7 +1,7 @@
 """Wrappers that need no function as an argument, so that YAML and checkpoints can name them."""
 
-import inspect
-import itertools
+import copy
+import operator
 from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
@@ -14,18 +14,50 @@ from rl_lightning.envs.interface import Info
 from rl_lightning.errors import SettingError
 
 
+class StandIn:
+    """Takes an environment's place. Unlike a wrapper, it hides neither its attributes nor its class."""
+
+    _stands_for: gym.Env
+
+    def __init__(self, env: gym.Env) -> None:
+        vars(self)["_stands_for"] = env
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._stands_for)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stands_for, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._stands_for, name, value)
+
+    def __repr__(self) -> str:
+        return str(self._stands_for)
+
+    def __copy__(self) -> gym.Env:  # a copy, as for looking ahead, is one of the environment alone
+        return copy.copy(self._stands_for)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> gym.Env:
+        return copy.deepcopy(self._stands_for, memo)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return operator.getitem, ([self._stands_for], 0)
+
+
 def layers(env: gym.Env | gym.vector.VectorEnv) -> Iterator[Any]:
     """An environment's wrappers from the outside in, and then the environment itself."""
-    yield (env := vars(env).get("_stands_for", env))  # see `TaskMeter`
+    yield (env := env._stands_for if isinstance(env, StandIn) else env)
     if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
         yield from layers(env.env)
 
 
 def owner_of(env: gym.Env | gym.vector.VectorEnv, name: str) -> Any:
     """The outermost layer that holds an attribute, or `None`. A wrapper that only forwards it does not hold it."""
-    absent, stack = object(), list(layers(env))
-    holders = (layer for layer in stack if inspect.getattr_static(layer, name, absent) is not absent)
-    return next(itertools.chain(holders, (layer for layer in stack[::-1] if hasattr(layer, name))), None)
+    # `vars` comes last, since Python reads an object's attributes more slowly once it has been asked for them.
+    having = [layer for layer in layers(env) if hasattr(type(layer), name) or hasattr(layer, name)]
+    holding = (layer for layer in having[:-1] if hasattr(type(layer), name) or name in vars(layer))
+    return next(holding, having[-1] if having else None)
 
 
 def wrapper_attr(env: gym.Env | gym.vector.VectorEnv, name: str) -> Any:

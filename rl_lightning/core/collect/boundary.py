@@ -1,6 +1,5 @@
 """The wrapper through which each environment is stepped. Nothing that crosses it is shared, or misread."""
 
-import math
 import re
 import traceback
 from typing import Any
@@ -10,12 +9,10 @@ import numpy as np
 
 from rl_lightning.core.collect import reading
 from rl_lightning.core.collect.commands import Command
-from rl_lightning.core.collect.reading import InfoReader, Misread, Report
+from rl_lightning.core.collect.reading import INDEX, InfoReader, Misread, Report
 from rl_lightning.core.collect.scoring import TaskMeter, with_goals
 from rl_lightning.envs.interface import Info, Options, ResetResult, StepResult
 from rl_lightning.envs.wrappers import name_of, owner_of
-
-_INDEX = np.int64  # of a Discrete action, which cannot be edited
 
 
 class Boundary(gym.Wrapper):
@@ -28,7 +25,7 @@ class Boundary(gym.Wrapper):
         """`task` is the layer of `env` whose rewards are the score. Errors call the environment `who`."""
         super().__init__(env)
         self._who, self._steps = who, 0
-        self._cap = math.inf
+        self._cap: int | None = None
         self._observation = reading.observation_reader(env.observation_space)
         self._shape, self._dtype = env.observation_space.shape, env.observation_space.dtype
         self._plain = np.ndarray if isinstance(env.observation_space, gym.spaces.Box) else None
@@ -55,7 +52,7 @@ class Boundary(gym.Wrapper):
     def step(self, action: Any) -> StepResult[Any]:
         self._steps += 1
         try:
-            result = self.env.step(action if type(action) is _INDEX else reading.copied(action))
+            result = self.env.step(action if type(action) is INDEX else reading.copied(action))
             try:
                 observation, reward, terminated, truncated, info = result
             except (TypeError, ValueError):
@@ -64,15 +61,18 @@ class Boundary(gym.Wrapper):
                 reward = float(reward if isinstance(reward, reading.SCALARS) else reading.rewards(reward, ()))
             if type(terminated) is not bool or type(truncated) is not bool:
                 terminated, truncated = _flag(terminated, "terminated"), _flag(truncated, "truncated")
-            if self._steps >= self._cap and not terminated:
+            if self._cap and self._steps >= self._cap and not terminated:
                 truncated = True
             if type(info) is not dict:
                 info = reading.info_of(info)
             if terminated or truncated or self._reports_always:
                 observation = self._observation(observation)
                 return observation, reward, terminated, truncated, self._report(info, terminated, truncated)
-            plain = type(observation) is self._plain
-            if not (plain and observation.dtype is self._dtype and observation.shape == self._shape):
+            if not (
+                type(observation) is self._plain
+                and observation.dtype is self._dtype
+                and observation.shape == self._shape
+            ):
                 observation = self._observation(observation)
             return observation, reward, False, False, self._report(info, False, False) if "action_mask" in info else {}
         except (Misread, ValueError) as error:
@@ -121,7 +121,7 @@ class Boundary(gym.Wrapper):
         return command.apply(self.env)
 
     def cap_episodes(self, steps: int | None) -> None:
-        self._cap = steps or math.inf
+        self._cap = steps
 
     def report_whole_info(self) -> None:
         self._infos.whole = self._reports_always = True

@@ -25,6 +25,7 @@ from rl_lightning.networks.actions import actions_of
 Report = dict[str, Any]
 INFO_KEYS = ("action_mask", "is_success", "success", "metrics")  # "success" is that of Gymnasium-Robotics' mazes
 _FEW = 32  # values, which Python tests sooner than NumPy does
+INDEX = np.int64  # of a Discrete action, which needs no copy
 SCALARS = (float, int, np.floating, np.integer, np.bool_)
 
 OLD_INTERFACE = (

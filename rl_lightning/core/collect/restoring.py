@@ -8,7 +8,7 @@ import numpy as np
 
 from rl_lightning.core.collect import streams
 from rl_lightning.core.collect.commands import Command
-from rl_lightning.core.collect.reading import copied
+from rl_lightning.core.collect.reading import INDEX, copied
 from rl_lightning.networks.actions import actions_of
 from rl_lightning.networks.nesting import flatten, map_nested
 from rl_lightning.state import State
@@ -64,7 +64,7 @@ class EpisodeRestorer(gym.Wrapper):
         return self._observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, State]:
-        self._actions.append(action if type(action) is np.int64 else copied(action))
+        self._actions.append(action if type(action) is INDEX else copied(action))
         result = self.env.step(action)
         self._observation = result[0]
         self._return += result[1]  # type: ignore[operator]

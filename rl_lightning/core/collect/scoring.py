@@ -1,14 +1,12 @@
 """The task's own return, beneath whatever wrappers do to its rewards and episodes."""
 
-import copy
 import itertools
-import operator
 from typing import Any
 
 import gymnasium as gym
 
 from rl_lightning.core.collect.reading import number
-from rl_lightning.envs.wrappers import layers
+from rl_lightning.envs.wrappers import StandIn, layers
 
 _WRAPPERS, _VECTOR = gym.wrappers, gym.vector
 # The `step` methods that are known to pass rewards on as they are.
@@ -81,11 +79,10 @@ class TaskMeter:
         self.over = any(map(number, result[2:-1]))
 
 
-class _Metered:
-    """Stands in for the task. A `Wrapper` would hide the task's attributes and class from the wrapper above it."""
-
+class _Metered(StandIn):
     def __init__(self, task: gym.Env, meter: TaskMeter) -> None:
-        vars(self).update(_stands_for=task, _meter_of_task=meter)
+        super().__init__(task)
+        vars(self)["_meter_of_task"] = meter
 
     def reset(self, *args: Any, **kwargs: Any) -> Any:
         self._meter_of_task.note_reset()
@@ -94,25 +91,3 @@ class _Metered:
     def step(self, *args: Any, **kwargs: Any) -> Any:
         self._meter_of_task.note_step(result := self._stands_for.step(*args, **kwargs))
         return result
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._stands_for)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stands_for, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._stands_for, name, value)
-
-    def __repr__(self) -> str:
-        return str(self._stands_for)
-
-    def __copy__(self) -> gym.Env:  # a copy, as for looking ahead, is the task's and is not counted
-        return copy.copy(self._stands_for)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> gym.Env:
-        return copy.deepcopy(self._stands_for, memo)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return operator.getitem, ([self._stands_for], 0)

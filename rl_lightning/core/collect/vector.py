@@ -82,7 +82,6 @@ class LeanSyncVectorEnv(OwnCopies, SyncVectorEnv):
 
     def __init__(self, envs: list[gym.Env]) -> None:
         super().__init__([lambda env=env: env for env in envs], autoreset_mode=AutoresetMode.SAME_STEP)
-        self._steps = [env.step for env in self.envs]
         space = self.single_observation_space
         self._shape, self._dtype = None if space.shape is None else (self.num_envs, *space.shape), space.dtype
         self._nested_actions = self.single_action_space.shape is None
@@ -94,12 +93,12 @@ class LeanSyncVectorEnv(OwnCopies, SyncVectorEnv):
         observations: Any = [None] * n if self._shape is None else np.empty(self._shape, self._dtype)
         rewards, terminations, truncations = np.empty(n), np.zeros(n, bool), np.zeros(n, bool)
         reports: Reports = {}
-        for i, step in enumerate(self._steps):
-            observation, rewards[i], terminated, truncated, report = step(actions[i])
+        for i, env in enumerate(self.envs):
+            observation, rewards[i], terminated, truncated, report = env.step(actions[i])
             if terminated or truncated:
                 terminations[i], truncations[i] = terminated, truncated
                 final = {"final_obs": observation, "final_info": report}
-                observation, report = self.envs[i].reset()
+                observation, report = env.reset()
                 reports[i] = final | report
             elif report:
                 reports[i] = report
