@@ -20,7 +20,11 @@ class EnvPool(VectorEnv):
     """A pool takes its seed when it is made, so a seeded reset makes a new one."""
 
     def __init__(self, make: Callable[[int], Any]) -> None:
-        self._make, self.pool = make, make(0)
+        self._make = make
+        self._open(0)
+
+    def _open(self, seed: int) -> None:
+        self.pool = self._make(seed % (2**31 - 2**20))  # each copy adds its number, within int32
         with warnings.catch_warnings(action="ignore"):  # Gymnasium's, on the precision of the pool's bounds
             for name in ("num_envs", "metadata", "single_observation_space", "single_action_space"):
                 setattr(self, name, getattr(self.pool, name))
@@ -28,7 +32,7 @@ class EnvPool(VectorEnv):
     def reset(self, *, seed: Any = None, options: Options | None = None) -> Any:
         if seed is not None:
             self.pool.close()
-            self.pool = self._make(seed % (2**31 - self.num_envs))
+            self._open(seed)
         return self.pool.reset(options=options)
 
     def step(self, actions: Any) -> Any:
