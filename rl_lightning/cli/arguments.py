@@ -165,11 +165,12 @@ def evaluation_overrides(request: Request, chosen: Settings) -> Settings:
     saved = checkpoints.record_of(request.checkpoint or {})["settings"]
 
     def given(name: str, key: str | None = None) -> bool:
-        """Whether a setting, or one entry of it, was typed, or else changed by a file."""
+        """Whether a setting, or one entry of it, was typed or changed by a file. An unsaved one had to be typed."""
+        if settings.is_unsaved(saved.get(name)) and not name.startswith("eval_"):
+            return False
         now, before = (each.get(name) if key is None else (each.get(name) or {}).get(key) for each in (chosen, saved))
-        if key is not None:
-            return f"model.{name}.{key}" in request.entries or str(now) != str(before)
-        return request.has_typed(f"model.{name}") or _named(now) != _named(before)
+        typed = request.has_typed(f"model.{name}") if key is None else f"model.{name}.{key}" in request.entries
+        return typed or ("config" in request.typed and str(_named(now)) != str(_named(before)))
 
     own, changes = chosen.get("eval_env_kwargs") or {}, Settings()
     if given("wrappers") and not given("eval_wrappers") and chosen.get("eval_wrappers") is not None:

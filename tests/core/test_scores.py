@@ -232,6 +232,12 @@ def test_what_is_typed_counts_in_test(trained, typed, length, capsys):
     assert f"eval/length  {length}.00" in capsys.readouterr().out
 
 
+def test_an_environment_that_had_to_be_given_again_leaves_the_saved_eval_env(capsys):
+    path = saved(fit(rl.A2C(lambda: toys.Count(3), eval_env=SIX, **SHORT)))
+    main(["test", f"--ckpt_path={path}", "--trust", "--model.env={class_path: tests.toys.Count}"])
+    assert "eval/length  6.00" in capsys.readouterr().out
+
+
 def test_load_says_when_evaluation_keeps_a_saved_value(caplog):
     path = saved(fit(rl.A2C(toys.Count, env_kwargs={"length": 3}, eval_env_kwargs={"length": 5}, **SHORT)))
     assert rl.load(path, trust=True, env_kwargs={"length": 7}).evaluate(1)["length"] == 5

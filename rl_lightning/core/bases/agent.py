@@ -181,9 +181,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
 
     def _lay_out(self, finds_channels: bool) -> None:
         """Build the networks again, if those of a checkpoint read a grid in another way."""
-        grids = any(isinstance(getattr(module, "layout", None), Layout) for module in self.modules())
+        layouts = (getattr(module, "layout", None) for module in self.modules())
+        affected = any(isinstance(each, Layout) and (each.channels_last or finds_channels) for each in layouts)
         changed, self.finds_channels = finds_channels != self.finds_channels, finds_channels
-        if changed and grids:
+        if changed and affected:
             self._build_again()
 
     def _build_again(self) -> None:
