@@ -141,7 +141,7 @@ class _Checkup:
                 rows = values if key not in ranges else np.concatenate([values, ranges[key]])
                 ranges[key] = np.stack([rows.min(0), rows.max(0)])
             if memory is not None and steps <= _FEWEST_STEPS:
-                memory.add(step)
+                memory.add(Batch(step, info=collector.infos))
             enough = len(collector.finished) >= self._episodes and steps >= _FEWEST_STEPS
             if enough or steps == _MOST_STEPS or time.monotonic() > deadline:
                 break

@@ -12,6 +12,7 @@ from rl_lightning.cli import main
 from tests import odd, toys
 from tests.core.test_boundary import Global, Licensed
 from tests.helpers import fit, saved
+from tests.memory.test_goal_rules import Effort
 
 GRADIENT = ["PPO", "A2C", "REINFORCE"]
 
@@ -85,6 +86,13 @@ def test_its_verdict_on_resuming_is_what_a_run_finds(env, mode, caplog):
     path = saved(fit(rl.A2C(env, vectorization_mode=mode, total_timesteps=100, eval_episodes=0), max_steps=13))
     fit(rl.load(path, trust=True))
     assert verdict == ("not exactly" not in caplog.text)
+
+
+def test_hindsight_is_tried_with_each_steps_info(caplog):
+    assert "Hindsight: possible" in rl.check_env(Effort).facts
+    assert not caplog.text
+    needy = type("Needy", (Effort,), {"effort": lambda self, info: 0 if info is self.info else info["absent"]})
+    assert any("'absent'" in note for note in rl.check_env(needy).notes)
 
 
 def test_the_command_takes_ids_classes_and_configs_and_its_status_tells(capsys):
