@@ -8,7 +8,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -111,8 +111,7 @@ class _Checkup:
 
     @contextmanager
     def _training(self) -> Iterator[Collector]:
-        env = self.source.make_vector(1, restorable=True)
-        with nullcontext() if self.source.ready else closing(env):
+        with self.source.owning(self.source.make_vector(1, restorable=True)) as env:
             yield Collector(env, self.policy)
 
     def _step(self, collector: Collector) -> Batch:

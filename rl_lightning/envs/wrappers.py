@@ -62,11 +62,13 @@ def owner_of(env: gym.Env | gym.vector.VectorEnv, name: str) -> Any:
 
 def wrapper_attr(env: gym.Env | gym.vector.VectorEnv, name: str) -> Any:
     """The attribute of the outermost wrapper that has it, or `None`."""
-    if isinstance(env, gym.Env):
-        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-    return next(
-        (getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None
-    )  # vectors lack that lookup
+    owner = owner_of(env, name)
+    return None if owner is None else getattr(owner, name)
+
+
+def first_copy(vector: gym.vector.VectorEnv) -> Any:
+    """A vector's first environment, if that is in this process; or else the vector itself."""
+    return getattr(vector.unwrapped, "envs", [vector])[0]
 
 
 def name_of(env: gym.Env | gym.vector.VectorEnv) -> str:

@@ -96,9 +96,8 @@ class Demonstrations:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Demonstrations":
-        fields: dict[str, Any] = {
-            name: arrays[name] for name in arrays if not name.startswith(("observation/", "action/"))
-        }
+        prefixes = tuple(f"{field}/" for field in _NESTED)
+        fields: dict[str, Any] = {name: arrays[name] for name in arrays if not name.startswith(prefixes)}
         if (version := fields.pop("format_version", np.array(1)).tolist()) not in range(1, FORMAT_VERSION + 1):
             raise SettingError(
                 f"The demonstrations have format {version!r}, and this release reads 1 to {FORMAT_VERSION}. "

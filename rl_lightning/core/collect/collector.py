@@ -14,6 +14,7 @@ from rl_lightning.core.collect.foreign import ForeignCopies
 from rl_lightning.core.collect.reading import Misread, Report, copied, moment
 from rl_lightning.core.collect.vector import Copies, LeanSyncVectorEnv, PatientAsyncVectorEnv, Reports
 from rl_lightning.envs.interface import Info
+from rl_lightning.envs.wrappers import first_copy
 from rl_lightning.errors import TrainingError
 from rl_lightning.networks import Policy
 from rl_lightning.networks.observations import advance_window, start_window
@@ -58,9 +59,8 @@ class Collector:
         self.returns = np.zeros(self.n_envs)
         self.lengths = np.zeros(self.n_envs, np.int64)
         self._resetting = np.zeros(self.n_envs, bool)  # in next-step mode: the coming step only resets
-        self._unfinished: dict[
-            int, Episode
-        ] = {}  # ended by a wrapper, as at the loss of a life, while the task goes on
+        # Episodes that a wrapper ended, as at the loss of a life, while the task goes on.
+        self._unfinished: dict[int, Episode] = {}
         self.carried_on = False  # whether a wrapper has answered a reset itself, and so kept a game going
         self.recall: Any = None  # what the policy remembers of these episodes, while it acts in others
         self.watchers: list[Callable[[Batch], None]] = []
@@ -108,10 +108,8 @@ class Collector:
         current = following = self._own(raw, starting)
         last = reports  # those of the step itself, where `reports` has those of the resets that followed
         if ended and not self.resets_next_step:
-            following, last = (
-                self._with_final(current, reports, ended),
-                reports | {i: reports[i]["final_info"] for i in ended},
-            )
+            following = self._with_final(current, reports, ended)
+            last = reports | {i: reports[i]["final_info"] for i in ended}
         if self._history is not None:
             following = advance_window(self.observation, following)
             current = advance_window(self.observation, current, starting)
@@ -143,8 +141,7 @@ class Collector:
     def carry_out(self, command: Command) -> list[Any]:
         """Each environment's result. Masks that come from a method are asked for again, since they may have changed."""
         if not self.copies.has(command.name):
-            first = getattr(self.env.unwrapped, "envs", [self.env])[0]
-            raise command.unknown(self.copies.name, dir(first.unwrapped))
+            raise command.unknown(self.copies.name, dir(first_copy(self.env).unwrapped))
         results = self.copies.carry_out(command)
         if self.action_mask is not None and command.kind != "get":
             renewed = {
@@ -169,12 +166,9 @@ class Collector:
         total, length = float(self.returns[i]), int(self.lengths[i])
         if (earlier := self._unfinished.get(i)) is not None:
             total, length = total + earlier.received, length + earlier.length
-        own, outcome = report.get("task_return"), (report.get("success"), report.get("metrics", {}))
-        return (
-            Episode(i, total, length, *outcome)
-            if own is None
-            else Episode(i, float(own), length, *outcome, None, total)
-        )
+        episode = Episode(i, total, length, report.get("success"), report.get("metrics", {}))
+        own = report.get("task_return")
+        return episode if own is None else episode._replace(total_reward=float(own), wrapped_reward=total)
 
     def _finish(self, i: int, report: Report) -> None:
         episode = self._episode(i, report)

@@ -6,7 +6,7 @@ import re
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -38,10 +38,14 @@ Wrapper = Callable[[gym.Env], gym.Env]
 Made = TypeVar("Made")
 
 
+class _SameInstance(SettingError):
+    pass
+
+
 def _require_new(env: Any, setting: str) -> None:
     inner = getattr(env, "unwrapped", env)
     if id(inner) in _made:
-        raise SettingError(
+        raise _SameInstance(
             f"{setting} returned the same {type(inner).__name__} again. Training and evaluation step copies of their "
             "own, so make the environment inside the function, as in lambda: MyEnv().",
             setting,
@@ -161,9 +165,8 @@ class EnvSource:
         else:
             factory = parts.factory("env", self.env)
             env, names_task = factory(**self.kwargs), inspect.isclass(getattr(factory, "func", factory))
-        if not (team := hasattr(env, "possible_agents")) and (
-            isinstance(env, VectorEnv) or not isinstance(env, gym.Env)
-        ):
+        team = hasattr(env, "possible_agents")  # PettingZoo's
+        if not team and (isinstance(env, VectorEnv) or not isinstance(env, gym.Env)):
             raise SettingError(f"env must return a gymnasium.Env, not a {type(env).__name__}.{_not_an_env(env)}")
         _require_new(env, self.setting)
         env = TeamEnv(env) if team else env
@@ -218,13 +221,17 @@ class EnvSource:
                 copies.extend(opened.enter_context(make(i)) for i in range(1, n))
                 vector = LeanSyncVectorEnv(copies)
             except Exception as error:
-                if len(copies) == n or "returned the same" in str(error):
+                if len(copies) == n or isinstance(error, _SameInstance):
                     raise
                 setting = "n_envs" if restorable else "eval_n_envs"
                 failure = f"Only {len(copies)} of {n} copies of the environment could be opened ({error!r})."
                 raise SettingError(f"{failure} Lower {setting}.", setting) from error
             opened.pop_all()
         return vector
+
+    def owning(self, env: VectorEnv) -> AbstractContextManager[VectorEnv]:
+        """Closes what `make_vector` gave, unless that is the user's own."""
+        return nullcontext(env) if self.ready else closing(env)
 
     def inspect(self) -> EnvFacts:
         """What can be learned of the environment without stepping it."""

@@ -1,6 +1,6 @@
 """Plays episodes with a policy, on environments of its own, and leaves training's random streams alone."""
 
-from contextlib import closing, nullcontext
+from contextlib import closing
 from itertools import zip_longest
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -97,7 +97,7 @@ def play(
     with policy.acting(), Recalling(policy, fresh):
         while len(played) < episodes:
             env = source.make_vector(copies_for(source, episodes, n_envs))
-            with nullcontext() if source.ready else closing(env):
+            with source.owning(env):
                 facts = EnvFacts.of_vector(env)
                 require_same_spaces(policy, facts, "the evaluation environment")
                 limit = max_steps or facts.time_limit or STEPS_WITHOUT_LIMIT

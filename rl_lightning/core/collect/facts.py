@@ -6,11 +6,11 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from rl_lightning.core.collect import native
-from rl_lightning.envs.wrappers import layers
+from rl_lightning.envs.wrappers import first_copy, layers
 
 
-def _time_limit(env: gym.Env | None) -> int | None:
-    limits = (each for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit)) if env else ()
+def _time_limit(env: gym.Env | VectorEnv) -> int | None:
+    limits = (each for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit))
     return next((each._max_episode_steps for each in limits), None)
 
 
@@ -40,6 +40,6 @@ class EnvFacts:
 
     @classmethod
     def of_vector(cls, env: VectorEnv) -> "EnvFacts":
-        first = getattr(env.unwrapped, "envs", [None])[0]
+        first = first_copy(env)
         limit = native.time_limit(env) or _time_limit(first)
-        return cls(env.single_observation_space, env.single_action_space, limit, layout=_layout(first or env))
+        return cls(env.single_observation_space, env.single_action_space, limit, layout=_layout(first))

@@ -16,7 +16,7 @@ from rl_lightning.core.collect.reading import InfoReader, Misread, Report
 from rl_lightning.core.collect.scoring import may_change_rewards, task_in
 from rl_lightning.core.collect.vector import Reports, VectorStep
 from rl_lightning.envs.interface import Info
-from rl_lightning.envs.wrappers import name_of, owner_of, wrapper_attr
+from rl_lightning.envs.wrappers import first_copy, name_of, owner_of, wrapper_attr
 from rl_lightning.networks.nesting import map_nested
 
 _REPORT = "rl_lightning_report"
@@ -44,11 +44,11 @@ class ForeignCopies:
 
     def __init__(self, env: VectorEnv, label: str) -> None:
         self.env, self._who, self._steps = env, f"{label} environment", 0
-        self.name = name_of(getattr(env.unwrapped, "envs", [env])[0])
+        self.name = name_of(first_copy(env))
         self._base, self._n = base, n = env.unwrapped, env.num_envs
-        self._of_singles = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
+        of_singles = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(vars(base)["autoreset_mode"] if self._of_singles else declared)
+        self._mode = AutoresetMode(vars(base)["autoreset_mode"] if of_singles else declared)
         self._undeclared, self._resetting = "autoreset_mode" not in env.metadata, np.zeros(n, bool)
         self.resets_next_step = self._mode is AutoresetMode.NEXT_STEP
         self._observations = reading.observation_reader(env.single_observation_space, (n,))
@@ -63,7 +63,7 @@ class ForeignCopies:
         # What stands in for the vector's own attributes while the library steps it.
         self._stand_ins: dict[str, Any] = {}
         self._inner: list[_InnerBoundary] = []
-        if self._of_singles:
+        if of_singles:
             self._stand_ins["_add_info"] = functools.partial(batched_info.add_whole, base)
         if isinstance(base, SyncVectorEnv):
             self._inner = [_InnerBoundary(one, task_in(one), f"{self._who} {i}") for i, one in enumerate(base.envs)]

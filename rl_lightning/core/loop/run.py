@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -133,8 +133,7 @@ class Run:
         agent, saved, self._opened = self.agent, self._saved, ExitStack()
         self.seed = self.ranks.gather(self.seed)[0]
         env = agent.source.make_vector(agent.n_envs, True, agent.env_edits, [self.seed, self.ranks.rank])
-        if not agent.source.ready:
-            self._opened.enter_context(closing(env))
+        self._opened.enter_context(agent.source.owning(env))
         self._opened.enter_context(agent.policy.acting())
         self.collector = Collector(env, agent.policy)
         self.rng = np.random.default_rng([self.seed, self.ranks.rank, self.num_timesteps])
