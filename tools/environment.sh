@@ -1,7 +1,7 @@
 # Sourced by the other tools. `prepare EXTRAS` makes .venv on first use, and installs again when the requirements change.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
-optional=atari,box2d,dm-control,envpool,highway,minari,minatar,minigrid,mujoco,onnx,pettingzoo,popgym,robotics,video
+optional=atari,box2d,dm-control,envpool,highway,minari,minatar,minigrid,mujoco,onnx,pettingzoo,popgym,postgresql,robotics,s3,video
 
 prepare() {
   local extras=$1 stamp=$venv/.installed-${1:-plain} wanted

@@ -11,7 +11,7 @@ import jinja2
 from rl_lightning import __version__
 from rl_lightning.cli.report import plots, tables
 from rl_lightning.cli.report.comparison import Comparison, Group
-from rl_lightning.files import check_output, replacing, shown
+from rl_lightning.files import Location, check_output, replacing, shown
 
 _GROUP_COLUMNS = [
     *("task", "group", "metric", "runs", "fewest_steps", "most_steps"),
@@ -22,7 +22,7 @@ _CURVE_COLUMNS = ["task", "group", "metric", "run", "seed", "step", "value"]
 _MARKS = '<meta name="generator" content="rl_lightning', ",".join(_GROUP_COLUMNS), ",".join(_CURVE_COLUMNS)
 
 
-def check_outputs(output: str | Path, overwrite: bool) -> list[Path]:
+def check_outputs(output: str | Path, overwrite: bool) -> list[Location]:
     """The page, the groups' CSV and the curves'. An earlier report may be replaced, and anything else is kept."""
     page = check_output(output, (".html",), overwrite=True)
     paths = [page, page.with_suffix(".csv"), page.with_name(f"{page.stem}-curves.csv")]
@@ -65,7 +65,7 @@ def _csv_files(comparison: Comparison) -> tuple[bytes, bytes]:
     return tables.as_csv(_GROUP_COLUMNS, summaries), tables.as_csv(_CURVE_COLUMNS, points)
 
 
-def publish(comparison: Comparison, paths: list[Path]) -> None:
+def publish(comparison: Comparison, paths: list[Location]) -> None:
     """Print a table for each task, and write the files of `check_outputs`."""
     sections = []
     for task in dict.fromkeys(group.task for group in comparison.groups):

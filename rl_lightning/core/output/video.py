@@ -4,7 +4,6 @@ import io
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from lightning.pytorch.loggers import TensorBoardLogger
@@ -14,7 +13,7 @@ from rl_lightning import checks
 from rl_lightning.core.collect import EnvSource, Episode
 from rl_lightning.core.output.camera import filmed
 from rl_lightning.errors import require_extra
-from rl_lightning.files import FilePath, check_output, replacing
+from rl_lightning.files import FilePath, Location, check_output, replacing
 
 ENDINGS = (".mp4", ".gif")
 _MOST_GIF_FPS = 25  # browsers slow quicker ones down
@@ -70,7 +69,7 @@ class Film:
                 container.mux(stream.encode(av.VideoFrame.from_image(frame)))
             container.mux(stream.encode())
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Location) -> None:
         """In the format that the name ends in."""
         with replacing(path) as file:
             (self.write_gif if path.suffix.lower() == ".gif" else self.write_mp4)(file)
@@ -84,7 +83,7 @@ class Film:
         board.experiment.file_writer.add_summary(Summary(value=[Summary.Value(tag=name, image=image)]), step)
 
 
-def check_video_output(output: FilePath, overwrite: bool) -> Path:
+def check_video_output(output: FilePath, overwrite: bool) -> Location:
     """`check_output`, and that the format can be written."""
     path = check_output(output, ENDINGS, overwrite)
     if path.suffix.lower() == ".mp4":
