@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias, cast
+from typing import TYPE_CHECKING, BinaryIO, Literal, TypeAlias, TypeGuard, Union, cast
 
 from rl_lightning.errors import Error, SettingError
 
@@ -15,17 +15,17 @@ if TYPE_CHECKING:
     from upath import UPath
 
 FilePath = str | os.PathLike[str]
-Location: TypeAlias = "Path | UPath"  # both have the methods of a path
+Location: TypeAlias = Union[Path, "UPath"]  # both have the methods of a path
 
 _ABANDONED_SECONDS = 3600
 
 
-def is_url(path: "FilePath | Location") -> bool:
+def is_url(path: FilePath | Location) -> bool:
     """Whether a path is an fsspec URL that does not name this machine's files."""
     return "://" in str(path) and not str(path).startswith("file://")
 
 
-def locate(path: "FilePath | Location") -> Location:
+def locate(path: FilePath | Location) -> Location:
     """An absolute path, or what an fsspec URL names. The text of the latter may lack the URL's host."""
     if not is_url(path):
         return Path(str(path).removeprefix("file://")).expanduser().absolute()
@@ -39,6 +39,16 @@ def locate(path: "FilePath | Location") -> Location:
     except (ImportError, OSError, ValueError) as error:
         raise SettingError(f"Cannot open {str(path).partition('://')[0]}:// URLs: {error}") from None
     return found
+
+
+def address_of(path: FilePath) -> str:
+    """An absolute path, or a whole URL."""
+    return str(path).rstrip("/") if is_url(path) else str(locate(path))
+
+
+def is_file_error(error: BaseException | None) -> TypeGuard[Exception]:
+    """Whether the system or a store has failed. S3's client has errors of its own for credentials and connections."""
+    return isinstance(error, OSError) or type(error).__module__.startswith(("botocore.", "aiobotocore."))
 
 
 def reason(error: BaseException) -> str:
@@ -62,7 +72,7 @@ def shown(path: Location) -> str:
     return str(path.relative_to(Path.cwd()) if isinstance(path, Path) and path.is_relative_to(Path.cwd()) else path)
 
 
-def check_output(output: "FilePath | Location", endings: tuple[str, ...], overwrite: bool) -> Location:
+def check_output(output: FilePath | Location, endings: tuple[str, ...], overwrite: bool) -> Location:
     """The path of a file that is yet to be computed, once it is clear that it may and can be written."""
     path = locate(output)
     if not path.name.lower().endswith(endings) or path.is_dir():
@@ -76,36 +86,82 @@ def check_output(output: "FilePath | Location", endings: tuple[str, ...], overwr
     return path
 
 
+def create(path: Location, mode: Literal["wb", "xb"] = "wb") -> BinaryIO:
+    """Open a file for writing, and make its folders if it needs any. Making them beforehand would make a bucket too."""
+    try:
+        return cast(BinaryIO, path.open(mode))
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return cast(BinaryIO, path.open(mode))
+
+
+@contextmanager
+def explaining(attempt: str, advice: str = "") -> Iterator[None]:
+    """Turn a failure of the system or a store into a `SettingError`."""
+    try:
+        yield
+    except Exception as error:
+        if not is_file_error(error):
+            raise
+        raise SettingError(f"Cannot {attempt}: {reason(error)}. {advice}".strip()) from None
+
+
+class Draft:
+    """A sibling file, which takes the target's place once it is complete. If it cannot, `failure` is raised."""
+
+    def __init__(self, target: Location, failure: type[Error]) -> None:
+        self.target, self._failure = target, failure
+        self._path = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")  # two writers never share one
+        self._file: BinaryIO | None = None
+
+    @contextmanager
+    def writing(self) -> Iterator[BinaryIO]:
+        with self._guarded():
+            if isinstance(self.target, Path):
+                _remove_abandoned(self.target)
+            self._file = create(self._path)
+            yield self._file
+            self._file.flush()
+
+    def sync(self) -> None:
+        """Wait until the disk or the store has the data, which can take far longer than writing them."""
+        assert self._file is not None
+        with self._guarded(), self._file:
+            if isinstance(self._path, Path):
+                os.fsync(self._file.fileno())
+
+    def rename(self) -> None:
+        with self._guarded():
+            if isinstance(self._path, Path):
+                self._path.replace(str(self.target))
+            else:
+                self._path.fs.mv(self._path.path, cast("UPath", self.target).path)
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            for clean_up in (getattr(self._file, "close", bool), self._path.unlink):
+                with suppress(Exception):
+                    clean_up()
+            cause = error.__context__ if isinstance(error, RuntimeError) else error  # torch hides it
+            if not is_file_error(cause):
+                raise
+            intact = ""
+            with suppress(Exception):
+                intact = " The earlier file is intact." if self.target.is_file() else ""
+            raise self._failure(f"Cannot write {self.target}: {reason(cause)}.{intact}") from error
+
+
 @contextmanager
 def replacing(target: Location, failure: type[Error] = SettingError) -> Iterator[BinaryIO]:
-    """A sibling file, which takes the target's place once it is complete. If it cannot, `failure` is raised."""
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")  # two writers never share one
-    try:
-        if isinstance(target, Path):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            _remove_abandoned(target)
-        else:
-            target.fs.makedirs(target.parent.path, exist_ok=True)
-        with partial.open("wb") as file:
-            yield cast(BinaryIO, file)
-            if isinstance(partial, Path):
-                file.flush()
-                os.fsync(file.fileno())
-        if isinstance(partial, Path):
-            partial.replace(str(target))
-        else:
-            partial.fs.mv(partial.path, cast("UPath", target).path)
-    except (OSError, RuntimeError) as error:  # torch hides the former behind the latter
-        cause = error if isinstance(error, OSError) else error.__context__
-        if not isinstance(cause, OSError):
-            raise
-        intact = ""
-        with suppress(OSError):
-            intact = " The earlier file is intact." if target.is_file() else ""
-        raise failure(f"Cannot write {target}: {reason(cause)}.{intact}") from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+    """A file that is written as a `Draft`."""
+    draft = Draft(target, failure)
+    with draft.writing() as file:
+        yield file
+    draft.sync()
+    draft.rename()
 
 
 def _remove_abandoned(target: Path) -> None:

@@ -57,3 +57,12 @@ class Ranks:
         elif self.size > 1:
             dist.gather_object(value, values if self.rank == 0 else None)
         return values
+
+    def send(self, values: np.ndarray, rank: int) -> None:
+        """Send an array to a rank that calls `receive`."""
+        dist.send(torch.tensor(values, device=self.device), rank)
+
+    def receive(self, size: int, dtype: torch.dtype, rank: int) -> np.ndarray:
+        tensor = torch.empty(size, dtype=dtype, device=self.device)
+        dist.recv(tensor, rank)
+        return tensor.numpy(force=True)

@@ -10,6 +10,7 @@ from inspect import Parameter
 from typing import Annotated, Any, Literal, NamedTuple, NoReturn, TypeVar, Union, get_args, get_origin
 
 import gymnasium as gym
+import numpy as np
 
 from rl_lightning import checks
 from rl_lightning.errors import SettingError, suggest
@@ -198,3 +199,12 @@ def with_defaults(parent: type, **changed: Any) -> Callable[[Constructor], Const
     docs = "\n".join(inspect.getdoc(vars(base).get("__init__")) or "" for base in parent.__mro__)
     help = "".join(entry for name in changed for entry in re.findall(rf"\n {{4}}{name}: .*(?:\n {{8}}.*)*", docs)[:1])
     return lambda init: _with_settings(lambda *args, **kwargs: init(*args, **changed | kwargs), init, added, help)
+
+
+def differ(old: Any, new: Any) -> bool:
+    """Whether two recorded settings differ. An argument that the parser has filled in as `None` is no difference."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return any(differ(old.get(key), new.get(key)) for key in old.keys() | new.keys())
+    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        return len(old) != len(new) or any(map(differ, old, new))
+    return not np.array_equal(old, new) if np.ndarray in (type(old), type(new)) else bool(old != new)

@@ -1,5 +1,7 @@
 """How a part of an agent gets into a checkpoint."""
 
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -8,6 +10,22 @@ from rl_lightning.trust import Untrusted
 
 # Named numbers, text, arrays and tensors, also in lists and dictionaries: all that a checkpoint can hold.
 State = dict[str, Any]
+
+
+@dataclass(eq=False)
+class Pieces:
+    """An array that a checkpoint stores piece by piece, because joining the pieces would take too much RAM."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[], Iterable[np.ndarray]]  # its elements in order, in arrays of any shape
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        flat = [np.empty(0, self.dtype), *(piece.flatten() for piece in self.read())]
+        return np.concatenate(flat, dtype=dtype).reshape(self.shape)
+
+    def __reduce__(self) -> Any:
+        return np.asarray(self).__reduce__()
 
 
 def is_plain(value: Any) -> bool:

@@ -35,6 +35,24 @@ class Guess(gym.Env):
         return self._show(), reward, ended, False, {"is_success": reward > 0} if ended else {}
 
 
+class Pictures(gym.Env):
+    """Random pictures of 4 KB, in episodes of three steps."""
+
+    observation_space, action_space = spaces.Box(0, 255, (64, 64), np.uint8), spaces.Discrete(2)
+
+    def _show(self):
+        return self.np_random.integers(256, size=(64, 64), dtype=np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self._show(), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self._show(), float(action), self.steps == 3, False, {}
+
+
 def guess_expert(observation):
     return int(observation[0] > 0)
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,8 @@ from typing import Any
 import yaml
 
 from rl_lightning import parts, settings, trust
-from rl_lightning.cli import config_files, presets
+from rl_lightning.cli import appends, config_files, presets
+from rl_lightning.cli.folders import Folder, stamp_of
 from rl_lightning.core.store import checkpoints
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.settings import Settings
@@ -33,6 +35,10 @@ class Request:
     entries: set[str] = field(default_factory=set)  # those, and the keys of a typed dictionary, as "model.env_kwargs.g"
     named: set[str] = field(default_factory=set)  # the text of the user's own options and files
     beyond_text: Settings = field(default_factory=dict)  # saved settings that the parser cannot carry
+    given: list[str] = field(default_factory=list)  # the options, as they were typed
+    saved: Settings = field(default_factory=dict)  # the checkpoint's config. The first of `args` comes from it
+    stamp: Any = None  # of the checkpoint's file, before it was read
+    appended: appends.Appended = field(default_factory=dict)  # by this command and the run's earlier ones
 
     def mark(self, value: Any) -> Any:
         """Parsed settings, in which all text that the user did not give counts as the checkpoint's."""
@@ -41,6 +47,11 @@ class Request:
     def _is_named(self, text: str) -> bool:
         found = trust.imported(text)  # the parser may spell a path differently
         return text in self.named or (found is not None and any(found is trust.imported(each) for each in self.named))
+
+    def earlier(self, name: str, default: Any) -> Any:
+        """What the run's last command noted in the checkpoint."""
+        config = self.checkpoint and self.checkpoint[checkpoints.KEY]["config"]
+        return (config or {}).get("command", {}).get(name, default)
 
     def has_typed(self, setting: str) -> bool:
         """Whether a setting such as "model.memory" was typed, or one inside it."""
@@ -76,9 +87,9 @@ def without_default_rates(init_args: Settings) -> None:
             value.get("init_args", {}).pop("lr", None)
 
 
-def _as_option(config: Settings) -> str:
+def as_option(config: Settings) -> str:
     _refuse_own_rate(config)
-    return f"--config={json.dumps(config_files.tidy(config), default=str)}"
+    return f"--config={json.dumps(config_files.tidy(config), default=str, ensure_ascii=False)}"
 
 
 def _for_command(config: Settings, command: str) -> Settings:
@@ -88,33 +99,39 @@ def _for_command(config: Settings, command: str) -> Settings:
 
 def prepare(command: str, options: list[str]) -> Request:
     pairs = pairs_of(options)
-    request = Request(command, typed={name.removeprefix("--") for name, _ in pairs})
-    path, folder, files = None, None, []
+    request = Request(command, given=options, typed={name.removeprefix("--") for name, _ in pairs})
+    path, folder, files, added = None, None, [], list[tuple[str, str]]()
     # Files come first wherever they stand, so that a typed option always wins; the algorithm comes before its settings.
     for name, value in sorted(pairs, key=lambda pair: pair[0] != "--model"):
         if name == "--config" and value is not None:
             config = config_files.read(presets.find(value))
-            request.named.update(texts(config))
+            request.named.update(_texts_within_limits(config))
+            added += appends.found_in(config)
             path, folder = path or config.get("ckpt_path"), folder or config.get("run_folder")
-            files.append(_as_option(_for_command(config, command) | {k: config[k] for k in config if k == "ckpt_path"}))
+            files.append(as_option(_for_command(config, command) | {k: config[k] for k in config if k == "ckpt_path"}))
         else:
             _refuse_own_rate(config_files.inline(value) if name.endswith("optimizer") else None, name)
-            request.named.update(texts(inline := config_files.inline(value)))
+            request.named.update(_texts_within_limits(inline := config_files.inline(value, name)))
+            added += appends.found_in(inline, name.removeprefix("--"))
             key = config_files.without_init_args(name.removeprefix("--"))
             request.entries.update([key, *(f"{key}.{entry}" for entry in (inline if isinstance(inline, dict) else ()))])
-            if value and value.endswith((".yaml", ".yml", ".json")) and Path(value).is_file():  # the parser reads these
-                request.named.update(texts(config_files.inline(Path(value).read_text(errors="replace"))))
             path, folder = value if name == "--ckpt_path" else path, value if name == "--run_folder" else folder
             if name == "--model.reward" and re.fullmatch(r"preset:.*|.*\.ckpt", value or ""):
                 value = json.dumps({"class_path": "rl_lightning.FrozenReward", "init_args": {"model": value}})
             request.args.append(name if value is None else f"{name}={config_files.tidy(value, name)}")
-    if command == "fit" and folder and (last := Path(str(folder)).expanduser() / "checkpoints/last.ckpt").is_file():
-        path = str(last)
+    for key, entry in added:
+        request.appended.setdefault(key, []).append(entry)
+    if again := command == "fit" and folder and stamp_of(last := Folder(str(folder)).checkpoint("last")) is not None:
+        path = last
         request.args.append(f"--ckpt_path={path}")
     if path is not None:
-        request.checkpoint = checkpoints.read(path)
+        request.stamp, request.checkpoint = stamp_of(str(path)), checkpoints.read(str(path))
         request.untrusted = None if "trust" in request.typed else str(path)
-        files.insert(0, _as_option(_for_command(_saved_config(request, path), command)))
+        request.saved = _for_command(_saved_config(request, path), command)
+        # Where the file does not say what was appended, a command on the run's folder is taken to be the same one.
+        base, earlier = copy.deepcopy(request.saved), request.earlier("appended", request.appended if again else {})
+        request.appended = appends.undo(base, earlier, request.appended)
+        files.insert(0, as_option(base))
     elif command == "test" and not any("help" in name or name in ("-h", "print_config") for name in request.typed):
         raise SettingError("test needs --ckpt_path, such as lightning_logs/version_0/checkpoints/best.ckpt.")
     elif command == "predict" and not files and "model" not in request.typed:
@@ -194,6 +211,17 @@ def _survives_as_text(value: Any, exact: bool) -> bool:
         return json.loads(json.dumps(value)) == value or not exact
     except TypeError:
         return False
+
+
+def _texts_within_limits(value: Any, seen: tuple[str, ...] = ()) -> Iterator[str]:
+    """`texts`, also of the files that they name. The parser reads both as YAML, with no limits of its own."""
+    for text in texts(value):
+        yield text
+        if text.endswith((".yaml", ".yml", ".json")) and os.path.isfile(text) and text not in seen:
+            inner = config_files.inline(config_files.text_of(Path(text)), text)
+            yield from _texts_within_limits(inner, (*seen, text))
+        else:
+            config_files.inline(text)
 
 
 def texts(value: Any) -> Iterator[str]:

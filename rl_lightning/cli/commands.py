@@ -5,26 +5,41 @@ import logging
 import os
 import re
 import warnings
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 import yaml
 from jsonargparse import Namespace
 from lightning.pytorch import Callback, Trainer, seed_everything
 from lightning.pytorch.callbacks import ProgressBar as LightningProgressBar
-from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from rl_lightning import checks, parts, settings, trust
-from rl_lightning.cli import arguments, config_files, mistakes, predict, prerequisites, presets, run_folder
+from rl_lightning.cli import (
+    arguments,
+    config_files,
+    mistakes,
+    predict,
+    prerequisites,
+    presets,
+    run_folder,
+    trackers,
+)
+from rl_lightning.cli.changes import Changes
+from rl_lightning.cli.folders import Folder, stamp_of
 from rl_lightning.cli.parser import gated, parser_of
+from rl_lightning.cli.workers import waiting_for_workers
 from rl_lightning.core.bases.agent import Agent
+from rl_lightning.core.loop import lifecycle
+from rl_lightning.core.loop.lightning_internals import starts_workers
 from rl_lightning.core.loop.progress import ProgressBar
+from rl_lightning.core.loop.slurm import JobNote
+from rl_lightning.core.loop.trainer_checks import check_trainer, refuse_log_model
 from rl_lightning.core.store import checkpoints
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import SettingError, about
+from rl_lightning.files import address_of, is_url, locate, shown
 from rl_lightning.settings import Settings
 
 
@@ -33,22 +48,46 @@ def _launched_processes() -> int:
     return int(os.environ.get("WORLD_SIZE" if "TORCHELASTIC_RUN_ID" in os.environ else "SLURM_STEP_NUM_TASKS", 1))
 
 
+class _StartAgain(Exception):
+    """The run is further than the command knew. Its arguments are options to add."""
+
+
 class CLI:
     """Runs a command: LightningCLI's options, with presets, resuming from a checkpoint alone, and a run folder."""
 
     def __init__(self, request: arguments.Request) -> None:
         self.request, self.parser = request, parser_of(request.command)
         with gated(request):
-            config = self._parse()
-            self.options: Settings = yaml.safe_load(self.parser.dump(config, skip_unset=False, format="yaml"))
+            self._config = self._parse()
+            self.options = self.parser.plain(self._config)
+        self._made: dict[str, str] = request.mark(request.earlier("presets", {}))  # each `preset:` and its checkpoint
+        if request.command == "fit":
+            self._find_requeued_run()
         self._prepare_process()
         self.model = self._make_agent()
         if request.command != "fit" and self.options["deterministic"] is None:
             self.options["deterministic"] = self.model.eval_deterministic
-        config.pop("model")
-        with gated(request):
-            self.trainer_options: Settings = dict(self.parser.instantiate(config)["trainer"].items(branches=False))
+        self._read_trainer_options()
         getattr(self, request.command)()
+
+    def _read_trainer_options(self) -> None:
+        config = self._config.clone()
+        config.pop("model")
+        with gated(self.request):
+            self.trainer_options: Settings = dict(self.parser.instantiate(config)["trainer"].items(branches=False))
+        if str(root := self.trainer_options["default_root_dir"]).startswith("file://"):
+            self.trainer_options["default_root_dir"] = address_of(root)
+
+    @property
+    def _root(self) -> str:
+        return self.options["trainer"]["default_root_dir"] or "."
+
+    def _find_requeued_run(self) -> None:
+        """Without a --run_folder, a job that SLURM starts again has only its note to go by."""
+        self._note = None if self.options["run_folder"] else JobNote(self._root, self.request.given)
+        last = self._note and self._note.read()
+        if last and last != address_of(self.options["ckpt_path"] or ".") and stamp_of(last) is not None:
+            raise _StartAgain(f"--ckpt_path={last}")
 
     def _parse(self) -> Namespace:
         args = self.request.args
@@ -90,7 +129,9 @@ class CLI:
         model = request.mark(self.options["model"])
         cls = trust.import_path(model["class_path"])
         if request.command == "fit" and prerequisites.needs_any(model):
-            threads, model = torch.get_num_threads(), prerequisites.fulfil(model, self._train_first, {})
+            if request.checkpoint is None:
+                self._rehearse(cls, model)
+            threads, model = torch.get_num_threads(), prerequisites.fulfil(model, self._train_first, self._made)
             torch.set_num_threads(threads)
             self._prepare_process()
         self.options["model"] = plain = checkpoints.encode(model) | {"class_path": parts.path_of(cls)}
@@ -108,16 +149,33 @@ class CLI:
             plain["init_args"][name] = agent.hparams[name]
         return agent
 
+    def _rehearse(self, cls: type[Agent], model: Settings) -> None:
+        """Refuse wrong settings before a prerequisite is trained for them. Those that name one are left out."""
+        chosen = {**model.get("init_args", {}), **model.get("dict_kwargs", {})}
+        waiting = [name for name in chosen if prerequisites.needs_any(chosen[name])]
+        self._read_trainer_options()
+        check_trainer(self._make_trainer(logger=False, enable_checkpointing=True))
+        for name in (name for name in waiting if parts.is_spec(chosen[name])):
+            with about(name):
+                parts.factory(name, chosen[name])()  # a part checks its settings, and opens no file yet
+        try:
+            self.model = cls(**{name: value for name, value in chosen.items() if name not in waiting})
+            self.model.run.trusted = "trust" in self.request.typed
+            self.prepare_fit()
+        except SettingError as error:
+            if not any(name in str(error) for name in waiting):
+                raise
+
     def _train_first(self, preset: str) -> str:
         presets.find(preset)
         if _launched_processes() > 1:
             raise SettingError(f"Under torchrun or srun, train {preset} first, and give the path of its best.ckpt.")
         print(f"First training {preset}, which this run needs.", flush=True)
-        root, seed = self.options["trainer"]["default_root_dir"] or ".", self.options["seed_everything"]
-        options = [f"--config={preset}", f"--seed_everything={seed}", f"--trainer.default_root_dir={root}"]
+        seed = self.options["seed_everything"]
+        options = [f"--config={preset}", f"--seed_everything={seed}", f"--trainer.default_root_dir={self._root}"]
         if folder := self.options["run_folder"]:
-            options.append(f"--run_folder={Path(folder, 'first', run_folder.folder_name(preset))}")
-        return str(CLI(arguments.prepare("fit", options)).folder.result)
+            options.append(f"--run_folder={folder.rstrip('/')}/first/{run_folder.folder_name(preset)}")
+        return _start("fit", options, CLI).folder.result
 
     def _make_trainer(self, *extra: Callback, **overrides: Any) -> Trainer:
         given = self.trainer_options["callbacks"] or []
@@ -140,33 +198,40 @@ class CLI:
         self.trainer = trainer = self._make_trainer(*bar, folder, logger=logger, enable_checkpointing=True)
         self._check_options()
         agent.prepare_fit(trainer)
+        if is_url(options["run_folder"] or options["ckpt_path"] or self._root):
+            refuse_log_model(trainer)
         agent.run.require_resumable()
 
     def fit(self) -> None:
         self.prepare_fit()
         agent, options, trainer, folder = self.model, self.options, self.trainer, self.folder
         ckpt_path, chosen = options.pop("ckpt_path"), options.pop("run_folder")
-        if ckpt_path and agent.finished:
-            folder.folder = Path(ckpt_path).expanduser().absolute().parent.parent
-            option = agent.budget_setting if "." in agent.budget_setting else f"model.{agent.budget_setting}"
-            print(f"The budget is spent after {agent.num_timesteps:,} steps. Raise --{option} to train on.")
+        ckpt_path, leads = ckpt_path and address_of(ckpt_path), trainer.is_global_zero
+        leads &= getattr(rank_zero_only, "rank", 0) == 0  # which is known before the launch
+        changes = ckpt_path and Changes(self.parser, self.request, options, agent)
+        if changes and agent.finished:
+            folder.place = Folder.of(ckpt_path)
+            print(changes.on_finished())
             return
         del options["trust"]
         options["format_version"] = config_files.FORMAT_VERSION
         folder.resume_options = " --trust" if _names_foreign_code(options) else ""
-        folder.config_text = yaml.safe_dump(options, sort_keys=False)
+        folder.config_text = yaml.safe_dump(options, sort_keys=False, allow_unicode=True)
         agent.run.config = {key: value for key, value in options.items() if key != "model"}
-        if trainer.is_global_zero and getattr(rank_zero_only, "rank", 0) == 0:  # the latter is known before launch
-            self._open_folder(folder, ckpt_path, chosen)
+        agent.run.config["command"] = {"appended": self.request.appended, "presets": self._made}
         try:
-            trainer.fit(agent, ckpt_path=ckpt_path and Path(ckpt_path).expanduser())
+            if leads:
+                self._open_folder(ckpt_path, chosen)
+            if leads and changes:
+                print(changes.on_resuming(shown(locate(ckpt_path))), flush=True)
+            self._add_loggers(leads)
+            self._hand_over(ckpt_path)
+            with waiting_for_workers(trainer):
+                trainer.fit(agent, ckpt_path=ckpt_path)
         except MisconfigurationException as error:
             raise SettingError(f"trainer: {error}") from None
         finally:
-            if trainer.is_global_zero:
-                folder.discard_if_unused()
-        if trainer.is_global_zero:
-            print(folder.summary(trainer, agent))
+            folder.place.close()
 
     def _check_options(self) -> None:
         monitor, saved = self.options["monitor"], self.model.run.config
@@ -187,32 +252,38 @@ class CLI:
                 "For another seed, start a new run with --model.init_from."
             )
 
-    def _open_folder(self, folder: run_folder.RunFolder, ckpt_path: str | None, chosen: str | None) -> None:
-        steps, elsewhere = self.model.num_timesteps, "trainer.default_root_dir" in self.request.typed
-        root = Path(self.trainer.default_root_dir).absolute()
-        old = run_folder.to_continue(Path(ckpt_path).expanduser().absolute(), steps) if ckpt_path else None
-        if chosen:
-            folder.open_at(Path(chosen).expanduser().absolute())
-        elif old is None or (elsewhere and root.resolve() not in old.resolve().parents):
-            folder.open_at(run_folder.claim(root))
-        else:
-            folder.folder, folder.is_new = old, False
-        if ckpt_path:
-            print(f"Going on from step {steps:,} of {ckpt_path}.{self._changes()}", flush=True)
+    def _open_folder(self, ckpt_path: str | None, chosen: str | None) -> None:
+        root, elsewhere = address_of(self._root), "trainer.default_root_dir" in self.request.typed
+        old = Folder.to_continue(ckpt_path, self.model.num_timesteps) if ckpt_path and not chosen else None
+        if old and elsewhere and not os.path.realpath(old.address).startswith(os.path.join(os.path.realpath(root), "")):
+            old = None
+        self.folder.place = place = Folder(chosen) if chosen else old or Folder.claim(root)
+        place.open(resumes=old is not None)
+        last = place.checkpoint("last")
+        if (chosen or last == ckpt_path) and stamp_of(last) not in (None, self.request.stamp):
+            raise _StartAgain  # the folder's last holder saved after this command had looked
+        if self._note is not None and last != ckpt_path:
+            self._note.write(last, requeued=False)
+        self.folder.note = self._note
+
+    def _add_loggers(self, leads: bool) -> None:
+        """Every rank gets a TensorBoard logger, which some callbacks insist on. Only rank 0's writes."""
+        place, trainer = self.folder.place, self.trainer
+        if leads and not place.is_new:
+            saved = (self.request.checkpoint or {}).get("callbacks", {}).get(self.folder.state_key, {})
+            trackers.continue_runs(trainer.loggers, saved.get("run_ids", {}))
         if self.trainer_options["logger"] is not False:
             # purge_step hides what a killed run logged after its last checkpoint.
-            path, purge = folder.folder, steps + 1 if any(folder.folder.glob("events.*")) else None
-            place = path.parent.parent, path.parent.name, path.name
-            board = TensorBoardLogger(*place, default_hp_metric=False, purge_step=purge)
-            self.trainer.loggers = [board, *self.trainer.loggers]
+            purge = self.model.num_timesteps + 1 if leads and any(place.path.glob("events.*")) else None
+            trainer.loggers = [trackers.board_in(place.address, purge), *trainer.loggers]
 
-    def _changes(self) -> str:
-        """A sentence, with a leading space, on the settings that differ from the checkpoint's."""
-        saved, now = checkpoints.record_of(self.request.checkpoint or {})["settings"], self.model.hparams
-        changed = [
-            f"{key} {old!s:.60} to {now[key]!s:.60}" for key, old in saved.items() if _differs(old, now.get(key, old))
-        ]
-        return f" Changed from here on: {'; '.join(changed)}." if changed else ""
+    def _hand_over(self, ckpt_path: str | None) -> None:
+        """Leave the checkpoint to the Trainer, which then need not read it again, and keep none of it mapped."""
+        if ckpt_path and self.request.checkpoint is not None:
+            if (plugin := lifecycle.save_atomically(self.trainer)) and not starts_workers(self.trainer):
+                plugin.opened[ckpt_path] = self.request.checkpoint
+            self.request.checkpoint = None
+            self.model.run.drop_saved()
 
     def test(self) -> None:
         agent, options = self.model, self.options
@@ -221,9 +292,7 @@ class CLI:
         agent.test_options = {"episodes": episodes, "seed": seed, "deterministic": options["deterministic"]}
         logger = self.trainer_options["logger"] or False
         if agent.draws_in_test and self.trainer_options["logger"] in (None, True):
-            folder = Path(options["ckpt_path"]).expanduser().absolute().parent
-            folder = folder.parent if folder.name == "checkpoints" else folder
-            logger = TensorBoardLogger(folder, "", "test", default_hp_metric=False)
+            logger = trackers.board_in(f"{Folder.of(options['ckpt_path']).address}/test")
         self.trainer = self._make_trainer(logger=logger, enable_progress_bar=False, enable_checkpointing=False)
         self.trainer.test(agent, verbose=False)
         if self.trainer.is_global_zero:
@@ -233,13 +302,6 @@ class CLI:
         predict.predict(self.model, self.options)
 
 
-def _differs(old: Any, new: Any) -> bool:
-    """An argument that a part has gained since, and that the parser has filled in as `None`, is no change."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return any(_differs(old.get(key), new.get(key)) for key in old.keys() | new.keys())
-    return bool(np.any(old != new))
-
-
 def _names_foreign_code(options: Settings) -> bool:
     """Whether a resume will ask for --trust. By now, all that the options name has been imported."""
     ids = [options["model"].get("init_args", {}).get(name) for name in ("env", "eval_env")]
@@ -247,9 +309,18 @@ def _names_foreign_code(options: Settings) -> bool:
     return any(isinstance(name, str) and ":" in name for name in ids) or not all(map(trust.is_own, paths))
 
 
+def _start(command: str, options: list[str], cli: type[CLI]) -> CLI:
+    more: tuple[str, ...] = ()
+    while True:
+        try:
+            return cli(replace(arguments.prepare(command, [*options, *more]), given=options))
+        except _StartAgain as again:
+            more += again.args
+
+
 def run(command: str, options: list[str], cli: type[CLI] = CLI) -> None:
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)  # their notes on devices and services bury the run's own
     warnings.filterwarnings("ignore", "GPU available but not used")
     with arguments.naming_lines(options):
-        cli(arguments.prepare(command, options))
+        _start(command, options, cli)

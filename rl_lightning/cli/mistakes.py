@@ -82,7 +82,7 @@ def _as_option(entries: list[tuple[list[str], Any]]) -> str:
         for key in above:
             place = place.setdefault(key, {})
         place[name] = value
-    return f"--config={json.dumps(config)}"
+    return f"--config={json.dumps(config, ensure_ascii=False)}"
 
 
 def _class_named(name: str) -> type | None:

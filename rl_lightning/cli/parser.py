@@ -11,6 +11,7 @@ from unittest.mock import patch
 import gymnasium as gym
 import jsonargparse._util
 import lightning.pytorch as pl
+import yaml
 from jsonargparse import Namespace
 from jsonargparse.typing import register_type
 from lightning.pytorch.cli import LightningArgumentParser
@@ -59,6 +60,10 @@ class Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise SettingError(message)
 
+    def plain(self, config: Namespace) -> settings.Settings:
+        """A parsed config as plain values."""
+        return yaml.safe_load(self.dump(config, skip_unset=False, format="yaml"))
+
     def format_help(self, *formatter: HelpFormatter | None) -> str:
         """Without the lists of known subclasses, which run to hundreds of torch's modules."""
         return re.sub(r",\s+known\s+subclasses:[^)]*\)", ")", super().format_help(*formatter))
@@ -71,7 +76,7 @@ def parser_of(command: str) -> Parser:
     add = parser.add_argument
     add("-c", "--config", action="config", help="A preset's name, or a YAML file.")
     add("--seed_everything", type=bool | int, default=0, help="The seed. True draws one, and false seeds nothing.")
-    add("--ckpt_path", type=str | None, help="A checkpoint. Typed options win over its saved ones.")
+    add("--ckpt_path", type=str | None, help="A checkpoint's path or URL. Typed options win over its saved ones.")
     add("--trust", action="store_true", help="Let the checkpoint name code to import and run.")
     add("--threads", type=int | None, help="Threads of torch on each rank. Default: its own choice.")
     if command == "fit":

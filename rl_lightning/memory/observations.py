@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from rl_lightning.errors import SettingError
-from rl_lightning.state import State
+from rl_lightning.state import Pieces, State
 
 Stored = np.ndarray | torch.Tensor  # a tensor if there is a device
 
 # From this size, finding an observation's frames costs less than keeping it twice.
 _LARGE_BYTES = 1024
+_PIECE_ELEMENTS = 2**21
 
 
 def to_numpy(array: Stored) -> np.ndarray:
@@ -34,6 +35,20 @@ class _Store:
 
     def native(self, array: np.ndarray) -> Any:
         return array if self.device is None else torch.from_numpy(array).to(self.device)
+
+    def saved(self, array: Stored) -> np.ndarray | Pieces:
+        """An array's contents, without a copy of it in RAM."""
+        if isinstance(array, np.ndarray) or array.is_cpu or not len(array):
+            return to_numpy(array)
+        parts = array.flatten().split(_PIECE_ELEMENTS)
+        return Pieces(tuple(array.shape), to_numpy(array[:0]).dtype, lambda: map(to_numpy, parts))
+
+    def restore(self, array: Stored, saved: np.ndarray | Pieces) -> None:
+        source = np.asarray(saved)
+        if isinstance(array, np.ndarray):
+            array[: len(source)] = source
+        else:
+            array[: len(source)].copy_(torch.from_numpy(source))
 
     def take(self, array: Stored, index: np.ndarray) -> Stored:
         return array.take(index, 0) if isinstance(array, np.ndarray) else array[self.native(index)]
@@ -59,11 +74,11 @@ class Pairs(_Store):
 
     def state_dict(self, count: int) -> State:
         filled = count * self.n_envs
-        return {"before": to_numpy(self._before[:filled]), "after": to_numpy(self._after[:filled])}
+        return {"before": self.saved(self._before[:filled]), "after": self.saved(self._after[:filled])}
 
     def load_state_dict(self, state: State) -> None:
-        self._before[: len(state["before"])] = self.native(state["before"])
-        self._after[: len(state["after"])] = self.native(state["after"])
+        self.restore(self._before, state["before"])
+        self.restore(self._after, state["after"])
 
 
 class Frames(_Store):
@@ -114,14 +129,17 @@ class Frames(_Store):
         return stacks.reshape(len(slots), *self.shape)
 
     def state_dict(self, count: int) -> State:
-        ring = {"frames": to_numpy(self._frames[: count * self.n_envs]), "age": self._age[: count * self.n_envs]}
-        beside = {"whole_at": list(self._whole), "whole": np.array(list(self._whole.values()))}
+        ring = {"frames": self.saved(self._frames[: count * self.n_envs]), "age": self._age[: count * self.n_envs]}
+        stacks = list(self._whole.values())
+        whole = Pieces((len(stacks), *self._stacked[1:]), self._last.dtype, lambda: stacks)
+        beside = {"whole_at": list(self._whole), "whole": whole}
         return {**ring, **beside, "last": self._last, "next_age": self._next_age}
 
     def load_state_dict(self, state: State) -> None:
-        self._frames[: len(state["frames"])] = self.native(state["frames"])
+        self.restore(self._frames, state["frames"])
         self._age[: len(state["age"])] = state["age"]
-        self._whole = {at: np.array(stack) for at, stack in zip(state["whole_at"], state["whole"], strict=True)}
+        stacks = zip(state["whole_at"], np.asarray(state["whole"]), strict=True)
+        self._whole = {at: np.array(stack) for at, stack in stacks}
         self._last[:], self._next_age[:] = state["last"], state["next_age"]
 
 

@@ -1,6 +1,5 @@
 """How well a scorer tells demonstrated pairs from others: figures, histograms, and the report of a test."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.errors import SettingError
-from rl_lightning.files import replacing
+from rl_lightning.files import Location, locate, replacing, shown
 from rl_lightning.memory import Demonstrations
 from rl_lightning.rewards.formulas import COMBINATIONS, Combination
 from rl_lightning.rewards.inputs import random_actions
@@ -79,7 +78,7 @@ def table(panels: dict[str, Scores]) -> str:
     return "\n".join(f"{first:20}" + "".join(f"{cell:>13}" for cell in cells) for first, *cells in rows)
 
 
-def draw(panels: dict[str, Scores], path: Path) -> "Figure":
+def draw(panels: dict[str, Scores], path: Location) -> "Figure":
     """Save overlaid histograms, a plot for each panel, and return the matplotlib figure."""
     from matplotlib.figure import Figure  # slow to import
 
@@ -107,9 +106,9 @@ def report(panels: dict[str, Scores], episodes: int, step: int, boards: list[Ten
     own = next(iter(panels.values()))
     text = f"{len(own.expert):,} pairs of {episodes:,} episodes, after {step:,} steps of training\n{table(panels)}"
     for board in boards:
-        path = Path(board.log_dir, "scores.png")
+        path = locate(board.log_dir) / "scores.png"
         board.experiment.add_figure("eval/scores", draw(panels, path), step)
         for name, values in own._asdict().items():
             board.experiment.add_histogram(f"eval/scores_{name}", values, step)
-        text += f"\nHistograms: {path}, and in TensorBoard"
+        text += f"\nHistograms: {shown(path)}, and in TensorBoard"
     return text

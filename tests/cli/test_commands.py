@@ -103,7 +103,8 @@ def test_the_printed_command_goes_on_after_a_limit(limit, capsys):
     assert rl.load(LAST).num_timesteps > steps
 
 
-def test_help_explains_an_algorithm_briefly(capsys):
+def test_help_explains_an_algorithm_briefly(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["rl"])  # whose length indents the usage
     with pytest.raises(SystemExit):
         run("fit --model.help PPO")
     output = capsys.readouterr().out

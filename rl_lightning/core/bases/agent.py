@@ -430,6 +430,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     def check_fit(self, trainer: pl.Trainer) -> None:
         """Refuse what would fail later, before a step is taken or a folder made."""
         trainer_checks.check_trainer(trainer)
+        trainer_checks.check_callbacks(trainer, self.hparams)
         evaluation.require_same_spaces(self.policy, self.source.check(), "env")
         if self.eval_episodes:
             evaluation.require_same_spaces(self.policy, self.eval_source().check(), "eval_env")
@@ -460,7 +461,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     def _write_scalars(self, scalars: dict[str, float]) -> None:
         if self.run.best_was_wrapped and best_scores.differ(scalars):
             self.run.best_was_wrapped = False
-            best_scores.forget(self.trainer)
+            best_scores.forget_wrapped(self.trainer)
         statistics.write(self.trainer, scalars, self.num_timesteps)
 
     def log_evaluation(self, scores: dict[str, float]) -> None:
@@ -480,10 +481,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
 
     @pl.LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: pl.Trainer | None) -> None:
-        # The only hook that runs before the Trainer settles its epoch limit.
+        # No hook runs as early as this.
         pl.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
         if trainer is not None:
-            lightning_internals.lift_epoch_limit(trainer)
+            lifecycle.attach(trainer)
 
     def prepare_fit(self, trainer: pl.Trainer) -> None:
         """Call `check_fit`, once for each `fit`. The command line does so before it writes anything."""
@@ -597,7 +598,7 @@ def load(path: FilePath, *, device: str | torch.device = "cpu", trust: bool = Fa
     """The agent in a checkpoint. It acts without an environment, and `Trainer.fit` resumes its run.
 
     Args:
-        path: A checkpoint file.
+        path: A checkpoint file, or its fsspec URL.
         device: Where the networks go.
         trust: Allow the file to name code outside this package, torch and Gymnasium, which is imported and run.
         **overrides: Settings that replace saved ones, or that a file cannot hold, such as an `env` function.

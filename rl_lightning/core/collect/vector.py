@@ -112,6 +112,8 @@ def _make_in_worker(make: Callable[[int], gym.Env], i: int, trainer: int, entrop
     if os.getpid() != trainer:  # Gymnasium also makes one in the trainer's process, for its spaces
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_GRACE_SECONDS))
+        if hasattr(signal, "SIGUSR1") and signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL:
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # SLURM's notice
         seed_streams(*entropy, i)
     return make(i)
 
@@ -124,6 +126,7 @@ class PatientAsyncVectorEnv(OwnCopies, AsyncVectorEnv):
         makers = [functools.partial(_make_in_worker, make, i, os.getpid(), entropy) for i in range(n)]
         with self._noticing_deaths():
             super().__init__(makers, autoreset_mode=AutoresetMode.SAME_STEP)
+            self.task = self.name  # which a worker that hangs could not tell
         atexit.register(self.close)
 
     def step(self, actions: Any) -> VectorStep:

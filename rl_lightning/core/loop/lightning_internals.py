@@ -1,10 +1,17 @@
 """All contact with what Lightning keeps private. `tests/conformance` fails if a release of Lightning moves it."""
 
+import functools
 import warnings
+from collections.abc import Callable
+from typing import Any
+from unittest.mock import patch
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint, StochasticWeightAveraging
+from lightning.pytorch.loggers import Logger, MLFlowLogger, WandbLogger
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 
+from rl_lightning.errors import warn
 from rl_lightning.state import State
 
 # Advice that does not apply to an environment-backed dataset, and that users cannot act on.
@@ -73,3 +80,53 @@ def bring_last_checkpoints_up_to_date(trainer: Trainer) -> None:
 def saves_by_time(trainer: Trainer) -> bool:
     """Whether a `ModelCheckpoint` has a `train_time_interval`, which Lightning ignores under manual optimisation."""
     return any(getattr(callback, "_train_time_interval", None) for callback in trainer.checkpoint_callbacks)
+
+
+def replace_hpc_checkpoints(trainer: Trainer, find: Callable[[Trainer], str | None]) -> None:
+    """Under SLURM and without a `ckpt_path`, Lightning loads any job's `hpc_ckpt_N.ckpt`. Make it ask `find`."""
+    vars(trainer._checkpoint_connector)["_parse_ckpt_path"] = functools.partial(_parse_ckpt_path, trainer, find)
+
+
+def _parse_ckpt_path(
+    trainer: Trainer, find: Callable[[Trainer], str | None], stage: Any, path: Any, **how: bool
+) -> Any:
+    connector = trainer._checkpoint_connector
+    if path is None and (path := find(trainer)) is not None and trainer.is_global_zero:
+        warn(f"The requeued job resumes from {path}.")
+    with patch.object(SLURMEnvironment, "detect", staticmethod(bool)):
+        return type(connector)._parse_ckpt_path(connector, stage, path, **how)
+
+
+def handle_requeue_signal(trainer: Trainer, handler: Callable[..., None] | None) -> None:
+    """Replace Lightning's handler, which saves in the middle of a round and into a folder that all jobs share."""
+    vars(trainer._signal_connector).pop("_slurm_sigusr_handler_fn", None)
+    if handler is not None:
+        vars(trainer._signal_connector)["_slurm_sigusr_handler_fn"] = handler
+
+
+def starts_workers(trainer: Trainer) -> bool:
+    """Whether every rank is a child of this process, as under `ddp_fork` and `ddp_spawn`."""
+    return getattr(trainer.strategy, "_start_method", "popen") != "popen"
+
+
+def averaging_rates(callback: StochasticWeightAveraging) -> list[float]:
+    return callback._swa_lrs if isinstance(callback._swa_lrs, list) else [callback._swa_lrs]
+
+
+def logs_models(logger: Logger) -> bool:
+    return bool(getattr(logger, "_log_model", False))
+
+
+def continue_run(logger: Logger, run_id: str) -> bool:
+    """Point an MLflow or W&B logger at an earlier run, unless the user has named another. Returns whether it is."""
+    if isinstance(logger, MLFlowLogger):
+        logger._run_id = logger._run_id or run_id
+        return logger._run_id == run_id
+    assert isinstance(logger, WandbLogger)
+    logger._id = logger._wandb_init["id"] = logger._id or run_id
+    return logger._id == run_id
+
+
+def mlflow_client(logger: MLFlowLogger) -> Any:
+    """The logger's client, for which its `experiment` would start a run."""
+    return logger._mlflow_client

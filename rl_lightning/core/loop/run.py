@@ -1,5 +1,6 @@
 """A run: everything about an agent's training that is not a weight, and how it is saved and resumed."""
 
+import copy
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -131,7 +132,10 @@ class Run:
         if self.collector is not None:
             return self.collector
         agent, saved, self._opened = self.agent, self._saved, ExitStack()
-        self.seed = self.ranks.gather(self.seed)[0]
+        seeds, steps = zip(*self.ranks.gather((self.seed, self.num_timesteps)), strict=True)
+        if len(set(steps)) > 1:
+            raise CheckpointError(f"The ranks would start from the steps {steps}. All must read the same checkpoint.")
+        self.seed = seeds[0]
         env = agent.source.make_vector(agent.n_envs, True, agent.env_edits, [self.seed, self.ranks.rank])
         self._opened.enter_context(agent.source.owning(env))
         self._opened.enter_context(agent.policy.acting())
@@ -168,9 +172,11 @@ class Run:
 
     def _resume(self, collector: Collector, state: State, env_seed: int) -> tuple[list[str], bool]:
         notes, refill = [], False
+        # A memory copies what it is given. Any other part might keep it, and with it the file's mapping.
+        saved, state = state["parts"], copy.deepcopy({**state, "parts": None})
         for name, part in self.stateful().items():
-            if name in state["parts"]:
-                part.load_state_dict(state["parts"][name])
+            if name in saved:
+                part.load_state_dict(saved[name] if isinstance(part, Memory) else copy.deepcopy(saved[name]))
             elif isinstance(part, Memory) and self.agent.memory_lasts and not part.count:
                 notes.append("the checkpoint holds no memory, so it is filled again")
                 refill = True
@@ -195,7 +201,7 @@ class Run:
         return notes, refill
 
     def _load_curriculum(self, state: State, keep_waiting: bool) -> None:
-        saved = state.get("commands", [])
+        saved = copy.deepcopy(state.get("commands", []))
         self.curriculum.load(saved if self.trusted else trust.mark(saved, "The checkpoint"), keep_waiting)
 
     def close(self, keep: bool) -> None:
@@ -227,16 +233,15 @@ class Run:
         return {name: getattr(self, name) for name in _COUNTERS} | {"config": self.config, "training": training}
 
     def _training_state(self, memory: bool) -> State | None:
+        """With this rank's state alone. The others' join it while the file is written."""
         if self.collector is not None:
-            state, shared = self._rank_state(self.collector, memory), self._shared_state()
-        elif self._saved is not None and self.ranks.rank < len(self._saved["ranks"]):
-            state, shared = self._saved["ranks"][self.ranks.rank], self._saved
-            held = {name: part for name, part in self.stateful().items() if isinstance(part, Memory) and part.count}
-            if memory:
-                state = {**state, "parts": state["parts"] | {name: part.state_dict() for name, part in held.items()}}
-        else:
-            return self._saved
-        return {**shared, "ranks": self.ranks.gather(state, everywhere=False)}
+            return {**self._shared_state(), "ranks": [self._rank_state(self.collector, memory)]}
+        if self._saved is None:
+            return None
+        states = self._saved["ranks"][self.ranks.rank :][:1]  # none, if the saved run had fewer ranks
+        held = {name: part for name, part in self.stateful().items() if isinstance(part, Memory) and part.count}
+        parts = {name: part.state_dict() for name, part in held.items() if memory}
+        return {**self._saved, "ranks": [{**state, "parts": state["parts"] | parts} for state in states]}
 
     def adopt(self, record: State) -> None:
         """Make a `record` the point from which the next `open` resumes."""
@@ -247,6 +252,10 @@ class Run:
             setattr(self, name, record[name])
         self.config, self._saved = self.config or record["config"], record["training"]
         self._load_curriculum(self._saved["ranks"][0] if self._saved else {}, keep_waiting=False)
+
+    def drop_saved(self) -> None:
+        """Let go of a checkpoint that the Trainer is about to load again."""
+        self._saved = None
 
     def require_resumable(self) -> None:
         """Refuse to resume from a checkpoint that has only weights, or whose memory does not fit."""

@@ -1,20 +1,31 @@
 """Refuses, before the first step, what an agent cannot do on a given Trainer and machine."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, SpikeDetection, StochasticWeightAveraging
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.loop.lightning_internals import saves_by_time
+from rl_lightning.core.loop import lightning_internals
 from rl_lightning.errors import SettingError
+from rl_lightning.files import is_url
 from rl_lightning.memory import Memory
 from rl_lightning.networks import Policy
 
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+_REFUSED = {
+    LearningRateFinder: "Tuner.lr_find and LearningRateFinder judge a rate by the loss, which says little where the "
+    "data follow the policy. Use rl-lightning sweep --search learning_rate=1e-5:1e-2:log.",
+    BatchSizeFinder: "Tuner.scale_batch_size and BatchSizeFinder cannot resize an agent's batches. Set batch_size.",
+    SpikeDetection: "SpikeDetection needs one loss for each batch of the Trainer, and a round has many. An agent stops "
+    "by itself at a loss that is not finite, and max_grad_norm limits a spike.",
+}
 
 
 def check_trainer(trainer: Trainer) -> None:
@@ -39,11 +50,37 @@ def check_trainer(trainer: Trainer) -> None:
             "Evaluation is spaced in environment steps. Set the agent's epoch_timesteps, and leave the Trainer's "
             "val_check_interval and check_val_every_n_epoch."
         )
-    if saves_by_time(trainer):
+    if lightning_internals.saves_by_time(trainer):
         raise SettingError(
             "Lightning ignores ModelCheckpoint's train_time_interval under manual optimisation. "
             "Use every_n_epochs, or every_n_train_steps, which counts rounds."
         )
+
+
+def check_callbacks(trainer: Trainer, chosen: Mapping[str, Any]) -> None:
+    """Refuse those of Lightning's callbacks and loggers that would fail later, or do nothing. `chosen` are settings."""
+    callbacks = vars(trainer)["callbacks"]
+    for callback in list(callbacks):
+        if advice := next((text for kind, text in _REFUSED.items() if isinstance(callback, kind)), None):
+            if isinstance(callback, LearningRateFinder | BatchSizeFinder):
+                callbacks.remove(callback)  # which the Tuner does only after a success
+            raise SettingError(advice)
+        if isinstance(callback, StochasticWeightAveraging):
+            rates = set(lightning_internals.averaging_rates(callback))
+            if chosen.get("lr_scheduler") is not None or [*rates] != [chosen.get("learning_rate")]:
+                raise SettingError(
+                    "StochasticWeightAveraging cannot change an agent's learning rate. Give swa_lrs and a constant "
+                    "learning_rate the same value, or use EMAWeightAveraging."
+                )
+    savers = [each for each in trainer.checkpoint_callbacks if hasattr(each, "dirpath")]
+    if any(is_url(getattr(each, "dirpath", None) or trainer.default_root_dir) for each in savers):
+        refuse_log_model(trainer)
+
+
+def refuse_log_model(trainer: Trainer) -> None:
+    """For a run whose checkpoints are in a bucket, where Lightning's loggers would find none and say nothing."""
+    for logger in filter(lightning_internals.logs_models, trainer.loggers):
+        raise SettingError(f"{type(logger).__name__}'s log_model takes only local checkpoints. Leave it out.")
 
 
 def check_memories(memories: list[Memory], policy: Policy, n_envs: int, trainer: Trainer) -> None:

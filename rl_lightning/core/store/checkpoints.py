@@ -1,28 +1,53 @@
-"""Checkpoint files: plain values and tensors only, versioned, written atomically."""
+"""What a checkpoint holds, which is plain values and tensors with a version, and how one is read."""
 
+import copy
+import os
 import pickle
+import tempfile
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from rl_lightning.errors import CheckpointError
-from rl_lightning.files import FilePath, replacing
-from rl_lightning.state import State
+from rl_lightning.core.store import archive
+from rl_lightning.errors import CheckpointError, Error
+from rl_lightning.files import FilePath, Location, locate, reason, shown
+from rl_lightning.state import Pieces, State
 from rl_lightning.trust import Untrusted
 
 KEY = "rl_lightning"
 FORMAT_VERSION = 2
 # What format 1 implies. Its best scores counted wrapped rewards, and its convolutions did not look for the channels.
 _FORMAT_1 = {"best_was_wrapped": True, "finds_channels": False}
+_LARGE_BYTES = 50 * 2**20
+_checked: deque[tuple[int, ...]] = deque(maxlen=8)  # large files whose checksums held, since a command reads some twice
+
+
+class Mapped(list[State]):
+    """The ranks' states, whose arrays lie in the mapped `file`. They are all that stays mapped of a checkpoint."""
+
+    alive: "WeakValueDictionary[int, Mapped]" = WeakValueDictionary()
+
+    def __init__(self, states: Iterable[State], file: os.stat_result | None) -> None:
+        super().__init__(states)
+        self.file = file
+        Mapped.alive[id(self)] = self
+
+    def __reduce__(self) -> Any:
+        return list, (list(self),)
 
 
 def encode(value: Any) -> Any:
     """The value with NumPy's arrays as tagged tensors, which `weights_only=True` accepts. Nothing big is copied."""
     if isinstance(value, np.ndarray):
         return {"ndarray": torch.from_numpy(np.require(value, requirements=["C", "W"]))}
+    if isinstance(value, Pieces):
+        return {"ndarray": value}
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Untrusted):
@@ -33,6 +58,8 @@ def encode(value: Any) -> Any:
 
 
 def decode(value: Any) -> Any:
+    if isinstance(value, Mapped):
+        return Mapped(map(decode, value), value.file)
     if isinstance(value, dict):
         if len(value) == 1 and isinstance(value.get("ndarray"), torch.Tensor):
             return value["ndarray"].numpy(force=True)
@@ -53,34 +80,61 @@ def record_of(checkpoint: State, name: str = "The file") -> State:
     return (_FORMAT_1 if version == 1 else {}) | decode(checkpoint[KEY])
 
 
-def read(path: FilePath) -> State:
-    """Open a checkpoint. Its tensors are mapped, so a large memory costs nothing until it is used."""
-    file = Path(path).expanduser()
-    if not file.is_file():
-        near = [*file.glob("*.ckpt"), *file.glob("checkpoints/*.ckpt")]
-        hint = f" Did you mean {max(near)}?" if near else ""
-        raise CheckpointError(f"There is no checkpoint file at {path}.{hint}")
+def read(path: FilePath | Location, weights_only: bool = True) -> State:
+    """Open a checkpoint, once its checksums hold. Its ranks' states stay mapped, and take no RAM until used."""
+    found = locate(path)
+    name = str(path) if isinstance(found, Path) else str(found)  # the latter has no password
     try:
-        checkpoint = torch.load(file, map_location="cpu", weights_only=True, mmap=True)
+        if not found.is_file():
+            found.stat()  # a store's refusal must not pass for a missing file
+            near = [*found.glob("*.ckpt"), *found.glob("checkpoints/*.ckpt")]
+            hint = f" Did you mean {max(map(shown, near))}?" if near else ""
+            raise CheckpointError(f"There is no checkpoint file at {name}.{hint}")
+        if isinstance(found, Path):
+            return _read_file(found, name, weights_only)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            found.fs.get_file(found.path, str(file := Path(folder, "download.ckpt")))
+            return _read_file(file, name, weights_only)
+    except FileNotFoundError:
+        raise CheckpointError(f"There is no checkpoint file at {name}.") from None
     except pickle.UnpicklingError:
-        raise CheckpointError(f"{path} holds more than plain values and tensors, so it is not opened.") from None
-    except Exception:
-        raise CheckpointError(f"{path} is damaged, cut short, or not a checkpoint.") from None
-    record_of(checkpoint, str(path))
+        raise CheckpointError(f"{name} holds more than plain values and tensors, so it is not opened.") from None
+    except Error:
+        raise
+    except Exception as error:
+        cause = "there is not enough memory" if isinstance(error, MemoryError) else reason(error).partition("\n")[0]
+        raise CheckpointError(f"Cannot read {name}: {cause}.") from error
+
+
+def _read_file(path: Path, name: str, weights_only: bool) -> State:
+    while True:
+        with path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            identity = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if identity not in _checked and not archive.is_whole(file):
+                raise CheckpointError(f"{name} is damaged, cut short, or not a checkpoint.")
+            if status.st_size > _LARGE_BYTES:
+                _checked.append(identity)
+            try:
+                checkpoint = torch.load(path, map_location="cpu", weights_only=weights_only, mmap=True)
+            except Exception:
+                if os.path.samestat(status, path.stat()):
+                    raise
+            if os.path.samestat(status, path.stat()):  # or else a run has just replaced it
+                break
+    record_of(checkpoint, name)
+    training = checkpoint[KEY].get("training") or {}
+    ranks = training.pop("ranks", None)
+    checkpoint = copy.deepcopy(checkpoint)
+    if ranks is not None:
+        checkpoint[KEY]["training"]["ranks"] = Mapped(ranks, status)
     return checkpoint
 
 
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """Streams to a sibling file and renames it, so that a crash or a full disk leaves the old checkpoint whole."""
-
-    def save_checkpoint(self, checkpoint: State, path: str | Path, storage_options: Any = None) -> None:
-        if "://" in str(path):
-            super().save_checkpoint(checkpoint, path, storage_options)
-            return
-        with replacing(Path(path), CheckpointError) as file:
-            torch.save(checkpoint, file)
-
-    def load_checkpoint(self, path: str | Path, map_location: Any = None, weights_only: bool | None = None) -> State:
-        if "://" in str(path) or weights_only is False:
-            return super().load_checkpoint(path, "cpu", weights_only is not False)  # type: ignore[arg-type]
-        return read(path)
+def unmap(path: Path) -> None:
+    """Copy into RAM what this process still has mapped of a file that is about to be replaced or removed."""
+    with suppress(OSError):
+        status = path.stat()
+        for states in list(Mapped.alive.values()):
+            if states.file is not None and os.path.samestat(states.file, status):
+                states[:], states.file = copy.deepcopy(list(states)), None

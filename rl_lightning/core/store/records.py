@@ -40,6 +40,9 @@ def save(checkpoint: State, agent: Recorded, settings: Settings, run: State) -> 
     """Add to Lightning's checkpoint what builds the agent again, and the state of its run."""
     if "optimizer_states" in checkpoint:
         checkpoint["optimizer_states"] = checkpoints.encode(checkpoint["optimizer_states"])  # a rate may be NumPy's
+    # Weight averaging puts its copy's state there, whose counters and statistics are those of the run's start.
+    current = checkpoint.get("current_model_state", {})
+    checkpoint["state_dict"].update({name: current[name] for name in current if name.endswith("_extra_state")})
     try:
         class_path = parts.path_of(type(agent))
     except parts.NotStorable:

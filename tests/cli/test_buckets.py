@@ -1,0 +1,156 @@
+"""Runs whose folder is an fsspec URL: in memory, and on an S3 server that the tests start."""
+
+import json
+import os
+import signal
+import threading
+import uuid
+from pathlib import Path
+
+import fsspec
+import pytest
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import rl_lightning as rl
+from rl_lightning.cli import locks, main
+from rl_lightning.cli.folders import Folder
+from rl_lightning.core.store import archive
+from rl_lightning.files import locate
+from tests.cli.common import TINY, final, tiny, unbroken
+from tests.conformance.cases import make
+from tests.helpers import assert_same, finish, fit, saved, start, weights
+
+pytestmark = pytest.mark.xdist_group("buckets")
+
+
+@pytest.fixture(scope="module")
+def s3():
+    pytest.importorskip("s3fs")
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            patch.setenv(name, "test")
+        yield
+    server.stop()
+
+
+def new_bucket(protocol):
+    url = f"{protocol}://{uuid.uuid4().hex}"
+    fsspec.filesystem(protocol).mkdir(url)
+    return url
+
+
+@pytest.fixture(params=["memory", "s3"])
+def bucket(request):
+    if request.param == "s3":
+        request.getfixturevalue("s3")
+    return new_bucket(request.param)
+
+
+def test_a_run_folder_in_a_bucket_resumes_exactly_and_nothing_lands_here(bucket, capsys):
+    folder = f"{bucket}/my run 🚀"
+    for limit in (1, 3, -1):
+        tiny(f"--trainer.max_epochs={limit}", folder=folder)
+    assert f"Last checkpoint: {folder}/checkpoints/last.ckpt" in capsys.readouterr().out
+    main(["test", "--ckpt_path", f"{folder}/checkpoints/best.ckpt"])
+    assert "return" in capsys.readouterr().out
+    assert os.listdir() == []
+    assert_same(final(folder), unbroken())
+    Path("events").mkdir()
+    for file in locate(folder).glob("events.*"):
+        Path("events", file.name).write_bytes(file.read_bytes())
+    assert [each.step for each in EventAccumulator("events").Reload().Scalars("eval/return")] == [100, 200, 300, 400]
+    left = {file.name for file in locate(folder).rglob("*") if not file.name.startswith("events.")}
+    assert left == {"config.yaml", "hparams.yaml", "checkpoints", ".keep", "best.ckpt", "last.ckpt"}
+
+
+def test_versions_under_a_root_and_the_printed_command(bucket, capsys):
+    for _ in range(2):
+        tiny(f"--trainer.default_root_dir={bucket}/", "--trainer.max_epochs=1", folder=None)
+    command = capsys.readouterr().out.rpartition("rl-lightning ")[2].splitlines()[0]
+    assert f"{bucket}/lightning_logs/version_1/checkpoints/last.ckpt" in command
+    main(command.split())
+    folders = sorted(locate(f"{bucket}/lightning_logs").iterdir(), key=str)
+    assert [final(folder)["_extra_state"] for folder in folders] == [100, 400]
+    assert os.listdir() == []
+
+
+def test_from_python_a_signal_saves_there_and_every_way_to_load_takes_the_url(bucket):
+    stop = LambdaCallback(
+        on_train_batch_start=lambda t, *_: t.global_step == 30 and signal.raise_signal(signal.SIGTERM)
+    )
+    with pytest.raises(SystemExit, match="143"):
+        fit(make("DQN"), default_root_dir=bucket, callbacks=[stop, ModelCheckpoint()])
+    (path,) = map(str, locate(f"{bucket}/checkpoints").glob("interrupted-*.ckpt"))
+    whole = weights(fit(make("DQN")))
+    assert_same(weights(fit(rl.load(path))), whole)
+    assert_same(weights(fit(make("DQN"), path)), whole)
+    assert_same(make("DQN", init_from=path).policy.state_dict(), rl.load(path).policy.state_dict())
+    assert os.listdir() == []
+
+
+def test_a_failed_upload_leaves_the_earlier_file_and_bad_files_are_named(bucket, monkeypatch):
+    def half(checkpoint, file):
+        file.write(b"half")
+        raise ConnectionError("The line went dead")
+
+    agent = fit(make("PPO"), max_steps=1)
+    before = locate(saved(agent, f"{bucket}/a.ckpt")).read_bytes()
+    monkeypatch.setattr(archive, "write", half)
+    with pytest.raises(rl.CheckpointError, match="went dead. The earlier file is intact"):
+        saved(agent, f"{bucket}/a.ckpt")
+    assert [file.read_bytes() for file in locate(bucket).iterdir()] == [before]
+    locate(f"{bucket}/cut.ckpt").write_bytes(before[:5000])
+    for name, message in {"/cut.ckpt": "damaged", "/absent.ckpt": "no checkpoint", "": "Did you mean"}.items():
+        with pytest.raises(rl.CheckpointError, match=message):
+            rl.load(bucket + name)
+
+
+def test_two_ranks_train_and_resume_on_s3(s3):
+    folder = f"{new_bucket('s3')}/run"
+    command = ["-m", "rl_lightning", *TINY, f"--run_folder={folder}", "--trainer.devices=2"]
+    finish(start(*command, "--trainer.max_epochs=1"))
+    output = finish(start(*command, "--trainer.max_epochs=-1", "--trainer.strategy=ddp_fork"))
+    assert ("not exactly" in output, final(folder)["_extra_state"], os.listdir()) == (False, 400, [])
+
+
+@pytest.mark.parametrize(("folder", "message"), [("s3://absent/run", "bucket does not exist"), ("s4://b/run", "s4://")])
+def test_a_wrong_url_is_one_line_and_makes_nothing(folder, message, s3, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        tiny(folder=folder)
+    assert message in capsys.readouterr().err
+    assert (fsspec.filesystem("s3").exists("absent"), os.listdir()) == (False, [])
+
+
+def test_a_file_url_is_a_local_folder():
+    tiny(f"--trainer.default_root_dir=file://{Path.cwd()}/here", folder=None)
+    assert final(f"file://{Path.cwd()}/here/lightning_logs/version_0")["_extra_state"] == 400
+    assert os.listdir() == ["here"]
+
+
+def test_a_lease_is_refused_while_it_beats_and_taken_over_when_it_stops(bucket, monkeypatch, capsys):
+    monkeypatch.setattr(locks, "BEAT_SECONDS", 0.05)
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "node7")
+        holder = Folder(f"{bucket}/run")
+        holder.open()
+    with pytest.raises(SystemExit, match="1"):
+        tiny(folder=holder.address)
+    assert f"is in use by process {os.getpid()} on node7" in capsys.readouterr().err
+    paused = threading.Event()
+    monkeypatch.setattr(holder._lock, "_sign", paused.set)
+    assert paused.wait(30)
+    monkeypatch.setattr(locks, "SILENCE_SECONDS", 0.2)
+    successor = Folder(holder.address)
+    successor.open()
+    with pytest.raises(locks.FolderInUse):
+        holder.require_held()
+    holder.close()
+    assert json.loads((successor.path / ".holder").read_bytes())["host"] != "node7"
+    successor.close()
+    assert not (successor.path / ".holder").exists()
