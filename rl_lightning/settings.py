@@ -31,7 +31,7 @@ Positive = Annotated[float, checks.positive]
 NonNegative = Annotated[float, checks.non_negative]
 Fraction = Annotated[float, checks.fraction]
 Interval = Annotated[tuple[float, float], checks.interval]
-Widths = Annotated[list[int], checks.list_of(checks.count)]
+Widths = list[Count]  # a rule on the whole list would hide it from the parser, and so its `+=`
 Keywords = Annotated[Settings, checks.mapping]
 # A number, or [start, end] over the budget.
 NumberSchedule = Annotated[float | tuple[float, float], checks.schedule(checks.number)]
@@ -79,11 +79,18 @@ def options(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
 
 
+def _stated_rule(kinds: tuple[Any, ...]) -> checks.Rule | None:
+    return next((r for kind in kinds for r in getattr(kind, "__metadata__", ()) if isinstance(r, checks.Rule)), None)
+
+
 def _rule(parameter: Parameter, implied: bool) -> checks.Rule | None:
-    """The rule in an annotation. With `implied`, `bool` and `Literal` are rules too."""
+    """The rule in an annotation. With `implied`, `bool`, `Literal` and `list` are rules too."""
     kinds = options(parameter.annotation)
     words = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
-    rule = next((r for kind in kinds for r in getattr(kind, "__metadata__", ()) if isinstance(r, checks.Rule)), None)
+    rule, (first, *others) = _stated_rule(kinds), kinds
+    if get_origin(first) is list and others in ([], [type(None)]):
+        entries = _stated_rule(get_args(first))
+        rule = checks.list_of(entries or (lambda _, entry: entry)) if entries or implied else None
     if rule is None and implied and all(kind in (bool, type(None)) or get_origin(kind) is Literal for kind in kinds):
         rule = checks.one_of(*[True, False] * (bool in kinds), *words) if words else checks.flag
     if rule is None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import filelock
 import psutil
+from fsspec import url_to_fs
 
 from rl_lightning.core.loop import slurm
 from rl_lightning.errors import Error, warn
@@ -57,8 +58,9 @@ class FolderLock:
             file.write(json.dumps(self._own | {"beat": time.time()}).encode())
 
     def _holder(self) -> dict[str, Any]:
+        store, path = url_to_fs(f"{self.address}/.holder", use_listings_cache=False)
         with suppress(FileNotFoundError, ValueError):
-            return json.loads((locate(self.address) / ".holder").read_bytes())
+            return json.loads(store.cat_file(path))  # in one request, since the file keeps changing
         return {}
 
     def _remove(self, name: str) -> None:

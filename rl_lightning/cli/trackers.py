@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fsspec import url_to_fs
 from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
 from lightning.pytorch.loggers.logger import rank_zero_experiment
 from lightning.pytorch.utilities import rank_zero_only
@@ -24,6 +25,15 @@ class BucketBoard(TensorBoardLogger):
         super().__init__(address, "", "", default_hp_metric=False)
         self._purge_step = purge_step
         self._staging: str | None = None
+
+    @property
+    def _fs(self) -> Any:
+        """The parent keeps the one that it was made with, which a forked rank cannot use."""
+        return url_to_fs(self.save_dir, use_listings_cache=False)[0]
+
+    @_fs.setter
+    def _fs(self, unused: Any) -> None:
+        pass
 
     @property
     @rank_zero_experiment

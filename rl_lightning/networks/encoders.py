@@ -166,7 +166,7 @@ class PerKey(nn.Module):
         self,
         observation_space: spaces.Space,
         encoders: dict[str, EncoderFactory] | None = None,
-        keys: Annotated[list[str], checks.list_of(lambda _, key: str(key))] | None = None,
+        keys: list[Annotated[str, checks.Rule(lambda _, key: str(key))]] | None = None,
     ) -> None:
         """
         Args:

@@ -323,3 +323,12 @@ def test_the_wheel_runs_a_preset_outside_the_checkout(tmp_path):
         "-m", "rl_lightning", "fit", "--config=ppo/cartpole", "--model.total_timesteps=256", env=env
     )
     assert Path("site/rl_lightning/py.typed").exists()
+
+
+@pytest.mark.parametrize("cls", [*algorithms(), rl.GAIL], ids=lambda cls: cls.__name__)
+def test_every_list_among_the_settings_takes_plus_equals(cls):
+    parser = ArgumentParser()
+    parser.add_class_arguments(cls)
+    lists = {name for name, each in settings.parameters(cls.__mro__).items() if "list[" in str(each.parameter)}
+    assert lists
+    assert {f"--{name}+" for name in lists} <= parser._option_string_actions.keys()

@@ -36,7 +36,7 @@ def test_torch_reads_what_is_written_in_pieces(seed, monkeypatch):
     rng, given, wanted = np.random.default_rng(seed), {}, {}
     for i, dtype in enumerate(DTYPES):
         tensor = torch.tensor(rng.integers(9, size=rng.integers(6, size=rng.integers(4)))).to(dtype)
-        given[f"t{i}"] = wanted[f"t{i}"] = [tensor, tensor.permute(*range(tensor.ndim)[::-1]), tensor.flatten()[1::2]]
+        given[f"t{i}"] = wanted[f"t{i}"] = [tensor, tensor.transpose(0, -1), tensor.flatten()[1::2]]
         array = rng.normal(size=(rng.integers(40), 3)).astype(rng.choice(["f8", "f2", "i1"]))
         parts = np.array_split(array, rng.integers(1, 5))
         given[f"p{i}"], wanted[f"p{i}"] = Pieces(array.shape, array.dtype, parts.copy), torch.tensor(array)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import lightning.pytorch as pl
 import numpy as np
@@ -43,8 +43,6 @@ _LOGS_PER_EPOCH = 10
 # Training's own evaluations take seeds from here up, so that the small seeds users pick give fresh episodes.
 _FIRST_VALIDATION_SEED = 2**30
 
-Wrappers = Annotated[list[Wrapper], checks.list_of(lambda name, wrapper: wrapper)]
-
 
 class Agent(pl.LightningModule, metaclass=AgentMeta):
     """An algorithm that alternates collecting and learning, in cycles.
@@ -77,7 +75,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         env: EnvChoice | None = None,
         *,
         env_kwargs: Keywords | None = None,
-        wrappers: Wrappers | None = None,
+        wrappers: list[Wrapper] | None = None,
         n_envs: Count | None = None,
         vectorization_mode: Literal["sync", "async", "vector_entry_point"] = "sync",
         total_timesteps: Count = 100_000,
@@ -87,7 +85,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         eval_episodes: Whole = 10,
         eval_env: EnvChoice | None = None,
         eval_env_kwargs: Keywords | None = None,
-        eval_wrappers: Wrappers | None = None,
+        eval_wrappers: list[Wrapper] | None = None,
         eval_n_envs: Count | None = None,
         eval_max_steps: Count | None = None,
         eval_deterministic: bool = True,

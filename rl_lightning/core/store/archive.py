@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 
+from rl_lightning.errors import quietly
 from rl_lightning.state import Pieces, State
 
 _PIECE_BYTES = 4 * 2**20
@@ -74,8 +75,9 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, _Record):
             return "storage", torch.UntypedStorage, value.key, "cpu", value.nbytes
         if isinstance(value, torch.TypedStorage):  # of a quantised tensor, or of a subclass
-            record = self._record(torch.empty(0, dtype=torch.uint8, device=value.device).set_(value.untyped()))
-            return "storage", getattr(torch, value.pickle_storage_type()), record.key, "cpu", value.size()
+            with quietly():  # torch still pickles through this class, and warns whoever touches it
+                record = self._record(torch.empty(0, dtype=torch.uint8, device=value.device).set_(value.untyped()))
+                return "storage", getattr(torch, value.pickle_storage_type()), record.key, "cpu", value.size()
         return None
 
 

@@ -93,7 +93,9 @@ def read(path: FilePath | Location, weights_only: bool = True) -> State:
         if isinstance(found, Path):
             return _read_file(found, name, weights_only)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            found.fs.get_file(found.path, str(file := Path(folder, "download.ckpt")))
+            file, version = Path(folder, "download.ckpt"), None
+            while version != (version := found.fs.ukey(found.path)):  # a run may replace it during the download
+                found.fs.get_file(found.path, str(file))
             return _read_file(file, name, weights_only)
     except FileNotFoundError:
         raise CheckpointError(f"There is no checkpoint file at {name}.") from None
