@@ -72,7 +72,7 @@ AVERAGERS = {"ema": lambda: callbacks.EMAWeightAveraging(decay=0.9), "equal": ca
 def test_averaged_weights_are_saved_with_the_runs_counters_and_resume_exactly(name, kind):
     saver = callbacks.ModelCheckpoint(".", "{epoch}", save_top_k=-1)
     whole = fit(make(name), callbacks=[AVERAGERS[kind](), saver])
-    assert_same(weights(rl.load("epoch=2.ckpt")), weights(whole))
+    assert_same(weights(rl.load("epoch=2.ckpt", trust=True)), weights(whole))
     assert_same(weights(fit(make(name), "epoch=0.ckpt", callbacks=[AVERAGERS[kind]()])), weights(whole))
 
 

@@ -1,33 +1,23 @@
 """Kills, a full disk, a cut checkpoint, failing environments and ranks. Each run must end as an unbroken one does."""
 
 import argparse
-import hashlib
+import functools
 import multiprocessing
 import os
 import random
 import resource
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import gymnasium as gym
 import psutil
 
+from benchmarks.cluster_faults import clusters
 from benchmarks.common import ONE_THREAD, keep, print_table
-
-HANG_SECONDS = 120
-SMALL = {
-    "dqn/cartpole": "total_timesteps=3072 epoch_timesteps=512 gradient_steps=32 net_arch=[64] memory.prioritized=true",
-    "ppo/cartpole": "total_timesteps=4096 epoch_timesteps=512 n_epochs=4 normalize_observations=true",
-    "sac/pendulum": "total_timesteps=400 epoch_timesteps=70 batch_size=32",
-    "cmae/pass": "total_timesteps=120_000 epoch_timesteps=20_000",
-    "teleporter/diamonds4": "total_timesteps=4096 epoch_timesteps=1024 n_envs=32 learning_starts=1024",
-}
-_FORKS = multiprocessing.get_context("forkserver")  # a command then starts without its imports
+from benchmarks.fault_runs import FORKS, SMALL, Run, survivors
 
 
 class Fragile(gym.Wrapper):
@@ -41,80 +31,8 @@ class Fragile(gym.Wrapper):
         return self.env.step(action)
 
 
-def _fit(folder: Path, options: list[str], prepare: Callable[[], None] | None) -> None:
-    from rl_lightning.cli import main
-
-    os.chdir(folder)
-    multiprocessing.set_start_method(None, force=True)  # as in a command's own process
-    with open("log", "w") as log:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
-    if prepare:
-        prepare()
-    main(options)
-
-
 def _small_files_only() -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-
-
-class Run:
-    """One command, which can be given again in its folder."""
-
-    def __init__(self, root: Path, preset: str, *more: str) -> None:
-        self.folder = Path(tempfile.mkdtemp(dir=root))
-        settings = [f"--model.{each}" for each in [*SMALL[preset].split(), "eval_episodes=2"]]
-        self.options = ["fit", f"--config={preset}", "--seed_everything=1", "--run_folder=run", *settings, *more]
-        self.checkpoints = self.folder / "run/checkpoints"
-        self.last = self.checkpoints / "last.ckpt"
-
-    def start(self, prepare: Callable[[], None] | None = None) -> psutil.Process:
-        if any("devices" in each for each in self.options):  # Lightning starts the other ranks by this command line
-            with (self.folder / "log").open("w") as log:
-                command = [sys.executable, "-m", "rl_lightning", *self.options]
-                process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
-            self.status = process.poll
-        else:
-            process = _FORKS.Process(target=_fit, args=(self.folder, self.options, prepare))
-            process.start()
-            self.status = lambda: process.exitcode
-        self.process = psutil.Process(process.pid)
-        return self.process
-
-    def wait_for(self, condition: Callable[[], bool]) -> None:
-        """Or for the command's end."""
-        deadline = time.monotonic() + HANG_SECONDS
-        while self.status() is None and not condition():
-            if time.monotonic() > deadline:
-                for process in (*self.process.children(recursive=True), self.process):
-                    process.kill()
-                raise SystemExit(f"{' '.join(self.options)} hangs:\n{self.log[-2000:]}")
-            time.sleep(0.0005)
-
-    def finish(self) -> int:
-        self.wait_for(lambda: False)
-        return self.status()
-
-    @property
-    def log(self) -> str:
-        return (self.folder / "log").read_text()
-
-    def saving(self) -> bool:
-        return any(self.checkpoints.glob(".*.partial"))
-
-    def weights(self) -> str:
-        """Runs to the end, and digests the weights. Every checkpoint that it finds must open."""
-        from rl_lightning import load
-        from rl_lightning.batch import map_leaves
-
-        for path in self.checkpoints.glob("*.ckpt"):
-            load(path, trust=True)
-        self.start()
-        if self.finish():
-            raise SystemExit(f"{' '.join(self.options)} failed:\n{self.log[-2000:]}")
-        digest = hashlib.sha256()
-        map_leaves(lambda leaf: digest.update(leaf.numpy().tobytes()), load(self.last, trust=True).state_dict())
-        return digest.hexdigest()
 
 
 def kills(root: Path, count: int) -> Iterator[dict]:
@@ -146,10 +64,17 @@ def kills(root: Path, count: int) -> Iterator[dict]:
             }
 
 
+def _full_disk() -> None:
+    from rl_lightning import files
+
+    create = files.create
+    files.create = lambda path, *mode: open("/dev/full", "wb") if ".ckpt" in path.name else create(path, *mode)  # noqa: SIM115
+
+
 def _no_space(run: Run) -> None:
-    while True:
-        with suppress(FileExistsError):
-            return (run.checkpoints / ".last.ckpt.partial").symlink_to("/dev/full")
+    run.process.terminate()
+    run.finish()
+    run.start(_full_disk)
 
 
 def _cut(run: Run) -> None:
@@ -191,34 +116,26 @@ def others(root: Path) -> Iterator[dict]:
         children = run.process.children(recursive=True)
         cause(run)
         start, status = time.monotonic(), run.finish()
-        while (left := [each for each in children if _runs(each)]) and time.monotonic() < start + HANG_SECONDS:
-            time.sleep(0.05)
-        for process in left:
-            process.kill()
-        row = {"fault": name, "status": status, "seconds": time.monotonic() - start, "left": len(left)}
+        row = {"fault": name, "status": status, "left": survivors(children), "seconds": time.monotonic() - start}
         row["reported"] = status != 0 and message in run.log
         for trigger in ("raise", "die"):
             (run.folder / trigger).unlink(missing_ok=True)
         yield row | {"resumed": run.last.exists(), "same": run.weights() == unbroken[more]}
 
 
-def _runs(process: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--only", nargs="+", choices=["kills", "others", "clusters", "sweeps"])
 
 
 def run(options: argparse.Namespace) -> bool:
     os.environ.update(ONE_THREAD)
-    _FORKS.set_forkserver_preload(["rl_lightning.cli.commands", "torch._dynamo", "torch.utils.tensorboard", __name__])
+    FORKS.set_forkserver_preload(["rl_lightning.cli.commands", "torch._dynamo", "torch.utils.tensorboard", __name__])
     groups: dict[str, list[dict]] = {}
     with tempfile.TemporaryDirectory() as root:
-        for part in (kills(Path(root), options.kills), others(Path(root))):
-            for row in part:
+        parts = {"kills": functools.partial(kills, count=options.kills), "others": others, "clusters": clusters}
+        for part in options.only or parts:
+            for row in parts[part](Path(root)):
                 groups.setdefault(row["fault"], []).append(keep(options.out / "faults.jsonl", row))
     rows = []
     for name, runs in groups.items():

@@ -129,6 +129,10 @@ class PatientAsyncVectorEnv(OwnCopies, AsyncVectorEnv):
             self.task = self.name  # which a worker that hangs could not tell
         atexit.register(self.close)
 
+    def reset(self, **kwargs: Any) -> tuple[Any, Reports]:
+        with self._noticing_deaths():
+            return super().reset(**kwargs)
+
     def step(self, actions: Any) -> VectorStep:
         with self._noticing_deaths():
             return super().step(actions)

@@ -16,7 +16,7 @@ import torch
 
 from rl_lightning.core.store import archive
 from rl_lightning.errors import CheckpointError, Error
-from rl_lightning.files import FilePath, Location, locate, reason, shown
+from rl_lightning.files import FilePath, Location, is_url, locate, reason, shown
 from rl_lightning.state import Pieces, State
 from rl_lightning.trust import Untrusted
 
@@ -80,10 +80,20 @@ def record_of(checkpoint: State, name: str = "The file") -> State:
     return (_FORMAT_1 if version == 1 else {}) | decode(checkpoint[KEY])
 
 
-def read(path: FilePath | Location, weights_only: bool = True) -> State:
+def read(path: FilePath | Location) -> State:
+    """An agent's checkpoint."""
+    checkpoint = read_any(path)
+    record_of(checkpoint, _name(path))
+    return checkpoint
+
+
+def _name(path: FilePath | Location) -> str:
+    return str(locate(path) if is_url(path) else path)  # without a URL's password
+
+
+def read_any(path: FilePath | Location, weights_only: bool = True) -> State:
     """Open a checkpoint, once its checksums hold. Its ranks' states stay mapped, and take no RAM until used."""
-    found = locate(path)
-    name = str(path) if isinstance(found, Path) else str(found)  # the latter has no password
+    found, name = locate(path), _name(path)
     try:
         if not found.is_file():
             found.stat()  # a store's refusal must not pass for a missing file
@@ -124,9 +134,9 @@ def _read_file(path: Path, name: str, weights_only: bool) -> State:
                     raise
             if os.path.samestat(status, path.stat()):  # or else a run has just replaced it
                 break
-    record_of(checkpoint, name)
-    training = checkpoint[KEY].get("training") or {}
-    ranks = training.pop("ranks", None)
+    ranks = None
+    with suppress(AttributeError, LookupError, TypeError):
+        ranks = checkpoint[KEY]["training"].pop("ranks")
     checkpoint = copy.deepcopy(checkpoint)
     if ranks is not None:
         checkpoint[KEY]["training"]["ranks"] = Mapped(ranks, status)

@@ -68,7 +68,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
     def load_checkpoint(self, path: FilePath, map_location: Any = None, weights_only: bool | None = None) -> State:
         self.wait()
-        return self.opened.pop(str(path), None) or checkpoints.read(path, weights_only is not False)
+        return self.opened.pop(str(path), None) or checkpoints.read_any(path, weights_only is not False)
 
     def _later(self, name: str, *steps: Callable[[], None]) -> None:
         def take_steps() -> None:
