@@ -136,6 +136,7 @@ class Draft:
                 self._path.replace(str(self.target))
             else:
                 self._path.fs.mv(self._path.path, cast("UPath", self.target).path)
+        self._path = self.target  # which a later `sync` that fails removes
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

@@ -4,7 +4,9 @@ import difflib
 import logging
 import os
 import re
+import signal
 import warnings
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +34,7 @@ from rl_lightning.cli.folders import Folder, stamp_of
 from rl_lightning.cli.parser import gated, parser_of
 from rl_lightning.cli.workers import waiting_for_workers
 from rl_lightning.core.bases.agent import Agent
+from rl_lightning.core.collect.watchdog import Watchdog
 from rl_lightning.core.loop import lifecycle
 from rl_lightning.core.loop.lightning_internals import starts_workers
 from rl_lightning.core.loop.progress import ProgressBar
@@ -50,6 +53,14 @@ def _launched_processes() -> int:
 
 class _StartAgain(Exception):
     """The run is further than the command knew. Its arguments are options to add."""
+
+
+class _EndsOnSigterm(Callback):
+    """A test has nothing to save, and Lightning's handler would let it go on."""
+
+    def on_test_start(self, *args: Any) -> None:
+        with suppress(ValueError):  # outside the main thread
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 class CLI:
@@ -117,6 +128,8 @@ class CLI:
 
     def _prepare_process(self) -> None:
         seed, threads = self.options["seed_everything"], self.options["threads"]
+        if seed is True and self.request.command == "fit":  # the same command again keeps the seed that it drew
+            seed = self.request.saved.get("seed_everything", True)
         if seed is not False:
             self.options["seed_everything"] = seed_everything(None if seed is True else seed, workers=True)
         if threads is not None:
@@ -293,7 +306,9 @@ class CLI:
         logger = self.trainer_options["logger"] or False
         if agent.draws_in_test and self.trainer_options["logger"] in (None, True):
             logger = trackers.board_in(f"{Folder.of(options['ckpt_path']).address}/test")
-        self.trainer = self._make_trainer(logger=logger, enable_progress_bar=False, enable_checkpointing=False)
+        self.trainer = self._make_trainer(
+            _EndsOnSigterm(), logger=logger, enable_progress_bar=False, enable_checkpointing=False
+        )
         self.trainer.test(agent, verbose=False)
         if self.trainer.is_global_zero:
             print(agent.test_report())
@@ -322,5 +337,5 @@ def run(command: str, options: list[str], cli: type[CLI] = CLI) -> None:
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)  # their notes on devices and services bury the run's own
     warnings.filterwarnings("ignore", "GPU available but not used")
-    with arguments.naming_lines(options):
+    with arguments.naming_lines(options), closing(Watchdog()):
         _start(command, options, cli)

@@ -152,6 +152,13 @@ def test_another_monitor_keeps_the_earlier_best():
     assert Path("run/checkpoints/best-eval_return-100.ckpt").read_bytes() == best
 
 
+def test_a_drawn_seed_is_kept(monkeypatch):
+    for drawn, epochs in ((5, 1), (6, -1)):
+        monkeypatch.setenv("PL_GLOBAL_SEED", str(drawn))
+        tiny("--seed_everything=true", f"--trainer.max_epochs={epochs}")
+    assert (config()["seed_everything"], final()["_extra_state"]) == (5, 400)
+
+
 def test_an_overshot_budget_is_said_once(caplog):
     for _ in range(2):
         tiny("--model.total_timesteps=250", "--model.train_freq=100")

@@ -13,11 +13,12 @@ import pytest
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 
 import rl_lightning as rl
+from rl_lightning.cli import main
 from rl_lightning.core.collect import watchdog
 from tests import toys
 from tests.cli.common import LAST, TINY
 from tests.conformance.cases import make
-from tests.helpers import finish, fit, start
+from tests.helpers import finish, fit, saved, start
 
 
 class Stalls(toys.Guess):
@@ -129,3 +130,11 @@ def test_a_second_sigterm_ends_the_command_and_its_workers(mode):
     assert "It was waiting for training environment 0 of CartPole-v1" in finish(process, 143, timeout=60)
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(workers, 3)[1])
     assert rl.load(LAST, trust=True).num_timesteps >= 100
+
+
+def test_a_test_names_the_environment_and_leaves_sigterm_to_the_system(lines, monkeypatch):
+    path, handlers = saved(fit(make("PPO", env=Stalls), max_steps=1)), []
+    monkeypatch.setattr(Stalls, "close", lambda env: handlers.append(signal.getsignal(signal.SIGTERM)), raising=False)
+    main(["test", "--ckpt_path", path, "--trust", '--model.env_kwargs={"method": "step"}'])
+    assert "evaluation environment 1 of Stalls" in lines[0]
+    assert handlers[-1] == signal.SIG_DFL

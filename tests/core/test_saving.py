@@ -185,7 +185,7 @@ def test_training_goes_on_while_the_disk_works_and_the_earlier_file_stays_until_
     if error:
         with pytest.raises(rl.CheckpointError, match="quota"):
             plugin.teardown()
-        assert torch.load("old") == {"step": 1}
+        assert [(path, torch.load(path)) for path in os.listdir()] == [("old", {"step": 1})]
     else:
         plugin.teardown()
         assert [(path, torch.load(path)) for path in os.listdir()] == [(name, {"step": 2})]

@@ -6,9 +6,11 @@ import time
 import traceback
 from collections.abc import Callable
 from types import FrameType
+from typing import ClassVar
 
 from rl_lightning.core.collect import boundary, environments, evaluation, foreign, vector
 from rl_lightning.errors import warn
+from rl_lightning.parts import is_spec
 
 PATIENCE_SECONDS = 60.0
 _LOOKS = 60  # within that time
@@ -40,14 +42,18 @@ def _describe(stack: list[FrameType]) -> str:
         if isinstance(owner, foreign.ForeignCopies):
             return f"the {role} vector of {owner.name}, {where}"
         if isinstance(owner, environments.EnvSource):
-            return f"a new {getattr(owner.env, '__name__', owner.env)}, {where}"
+            name = owner.env["class_path"] if is_spec(owner.env) else getattr(owner.env, "__name__", owner.env)
+            return f"a new {name}, {where}"
     return f"a {role} environment, {where}"
 
 
 class Watchdog:
-    """Watches the thread that makes it, until `stop`. It is less patient once the run is `stopping`."""
+    """Watches the thread that makes it, until `close`. It is less patient once the run is `stopping`."""
 
-    def __init__(self, stopping: Callable[[], bool]) -> None:
+    running: ClassVar[list["Watchdog"]] = []  # only the newest speaks
+
+    def __init__(self, stopping: Callable[[], bool] = bool) -> None:
+        Watchdog.running.append(self)
         self._watched, self._stopping, self._over = threading.get_ident(), stopping, threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
@@ -56,7 +62,7 @@ class Watchdog:
         call, since, looks, said = None, 0.0, 0, set[bool]()
         while not self._over.wait(PATIENCE_SECONDS / _LOOKS):
             found, stopping = _call_in(_stack(self._watched)), self._stopping()
-            if found is None or found is not call:
+            if found is None or found is not call or self is not Watchdog.running[-1]:
                 call, since, looks, said = found, time.monotonic(), 0, set()
             looks += 1
             if looks > (_LOOKS_WHEN_STOPPING if stopping else _LOOKS) and stopping not in said:
@@ -70,6 +76,7 @@ class Watchdog:
         stack = _stack(self._watched)
         return _describe(stack) if _call_in(stack) else ""
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._over.set()
         self._thread.join()
+        Watchdog.running.remove(self)

@@ -148,7 +148,7 @@ class Lifecycle(pl.Callback):
     def _stop_watching(self) -> None:
         self._requests.release()
         if self._watchdog is not None:
-            self._watchdog.stop()
+            self._watchdog.close()
         self._watchdog = None
 
 
