@@ -1,10 +1,12 @@
 """Groups runs by their settings, and names each group by what sets it apart."""
 
+import csv
 import hashlib
 import json
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,15 +16,17 @@ from rl_lightning.cli import config_files
 from rl_lightning.cli.report import logs
 from rl_lightning.cli.report.statistics import Estimate, steps_to
 from rl_lightning.errors import SettingError, suggest
+from rl_lightning.files import Location, is_url, reason
 
 # The Trainer's settings that change what is learned, with their defaults, and the agent's that do not.
 _OF_THE_TRAINER = {"precision": "32-true", "devices": 1, "num_nodes": 1}
+_UNREADABLE = (OSError, ValueError, TypeError, RecursionError, csv.Error)
 _WITHOUT_EFFECT = ("save_memory", "round_timesteps", "eval_video_interval")
 
 
 @dataclass
 class Run:
-    folder: Path
+    folder: Location
     seed: int | None
     curve: logs.Curve
 
@@ -62,7 +66,7 @@ class Comparison:
     notes: list[str]
 
 
-def _flat(value: Any, name: str, within: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
+def _flat(value: Any, name: str, within: tuple[Location, ...]) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict):
         for key, item in value.items():
             inner = name if key in ("class_path", "init_args", "dict_kwargs") else f"{name}.{key}".lstrip(".")
@@ -73,17 +77,22 @@ def _flat(value: Any, name: str, within: tuple[Path, ...]) -> Iterator[tuple[str
         yield name, json.dumps(config_files.tidy(value), default=str, ensure_ascii=False, separators=(",", ":"))
 
 
-def _checkpoint_name(path: str, within: tuple[Path, ...]) -> str | None:
+def _checkpoint_name(path: str, within: tuple[Location, ...]) -> str | None:
     """Each seed makes its own clone or reward model first. Those with equal settings count as the same."""
-    folder = Path(path).parent.parent
-    if not path.endswith(".ckpt") or folder in within or not (folder / "config.yaml").is_file():
+    run = within[0]
+    if not path.endswith(".ckpt") or (is_url(path) and not path.startswith(f"{getattr(run, 'protocol', '')}://")):
         return None
-    settings = _settings(logs.config_of(folder) or {}, (*within, folder))
-    fingerprint = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
-    return f"{Path(path).stem} of {settings['algorithm']} {fingerprint}"
+    with suppress(*_UNREADABLE):
+        folder = (run.with_segments(path) if is_url(path) and not isinstance(run, Path) else Path(path)).parent.parent
+        if folder not in within[1:] and (folder / "config.yaml").is_file():
+            settings = _settings(logs.config_of(folder) or {}, (*within, folder))
+            fingerprint = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:6]
+            return f"{Path(path).stem} of {settings['algorithm']} {fingerprint}"
+    return None
 
 
-def _settings(config: logs.Config, within: tuple[Path, ...] = ()) -> dict[str, str]:
+def _settings(config: logs.Config, within: tuple[Location, ...]) -> dict[str, str]:
+    """`within` has the run's folder, and then those of the checkpoints that led here."""
     trainer = {name: (config.get("trainer") or {}).get(name) or usual for name, usual in _OF_THE_TRAINER.items()}
     model = dict(_flat(config.get("model"), "", within))
     algorithm = model.pop("", "Agent").rpartition(".")[2]
@@ -110,27 +119,49 @@ def _name_groups(groups: list[Group]) -> None:
         group.label = ", ".join([own["algorithm"], *(f"{name}={own.get(name, 'null')}" for name in _differing(alike))])
 
 
-def _usual_metric(configs: dict[Path, logs.Config]) -> str:
-    monitors = {config.get("monitor") or "eval/return" for config in configs.values()}
-    metric = str(monitors.pop()) if len(monitors) == 1 else "eval/return"
-    return metric if any(logs.curve_of(folder, metric) for folder in configs) else "train/return"
-
-
-def compare(folders: list[Path], metric: str | None, threshold: float | None) -> Comparison:
-    """Read the runs, and group them. A run that cannot be used is named in a note."""
-    configs, notes = {}, []
+def _curves(folders: Sequence[Location], metric: str) -> dict[Location, logs.Curve | str]:
+    """Or why a run has none."""
+    curves: dict[Location, logs.Curve | str] = {}
     for folder in folders:
         try:
-            configs[folder] = logs.config_of(folder) or {"model": {"init_args": {"folder": str(folder)}}}
+            curves[folder] = logs.curve_of(folder, metric) or f"{folder} has no {metric}."
+        except _UNREADABLE as error:
+            curves[folder] = f"Cannot read the logs of {folder}: {reason(error)}."
+    return curves
+
+
+def _usual_metric(configs: dict[Location, logs.Config]) -> str:
+    monitors = {config.get("monitor") or "eval/return" for config in configs.values()}
+    metric = str(monitors.pop()) if len(monitors) == 1 else "eval/return"
+    return metric if any(isinstance(_curves([each], metric)[each], list) for each in configs) else "train/return"
+
+
+def _scalar_names(folder: Location) -> list[str]:
+    with suppress(*_UNREADABLE):
+        return logs.scalar_names(folder)
+    return []
+
+
+def compare(folders: Sequence[Location], metric: str | None, threshold: float | None) -> Comparison:
+    """Read the runs, and group them. A run that cannot be used is named in a note."""
+    configs, all_settings, notes = {}, {}, []
+    for folder in folders:
+        try:
+            if not (config := logs.config_of(folder)):
+                config = {"model": {"init_args": {"folder": str(folder)}}}
+                notes.append(f"{folder} has no settings that can be read as an agent's, so it is a group of its own.")
+            all_settings[folder], configs[folder] = _settings(config, (folder,)), config
         except SettingError as error:
             notes.append(f"Left out: {error}")
+        except _UNREADABLE as error:
+            notes.append(f"Left out: Cannot read the settings of {folder}: {reason(error):.200}.")
     metric = metric or _usual_metric(configs)
     found: dict[str, Group] = {}
-    for folder, config in configs.items():
-        if not (curve := logs.curve_of(folder, metric)):
-            notes.append(f"Left out: {folder} has no {metric}.")
+    for folder, curve in _curves(list(configs), metric).items():
+        if isinstance(curve, str):
+            notes.append(f"Left out: {curve}")
             continue
-        settings, run = _settings(config), Run(folder, config.get("seed_everything"), curve)
+        settings, run = all_settings[folder], Run(folder, configs[folder].get("seed_everything"), curve)
         group = found.setdefault(json.dumps(settings, sort_keys=True), Group("", "", settings, []))
         twins = [each for each in group.runs if (each.seed, each.curve) == (run.seed, run.curve)]
         if twins and run.seed is not None:
@@ -138,7 +169,7 @@ def compare(folders: list[Path], metric: str | None, threshold: float | None) ->
         else:
             group.runs.append(run)
     if not (groups := list(found.values())):
-        names = sorted({name for folder in configs for name in logs.scalar_names(folder)})
+        names = sorted({name for folder in configs for name in _scalar_names(folder)})
         hint = suggest(metric, names) or (f" They have {', '.join(names)}." if names else "")
         raise SettingError(f"No run has logged {metric}.{hint}" if configs else notes[0])
     _name_groups(groups)

@@ -1,12 +1,10 @@
-"""Finds run folders, and reads their settings and scalars."""
+"""Reads a run's settings and scalars."""
 
 import csv
 import math
-import os
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -15,30 +13,13 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from rl_lightning.cli import config_files
 from rl_lightning.errors import SettingError
-from rl_lightning.files import read_text
+from rl_lightning.files import Location, read_text
 
 Config = dict[str, Any]  # as in config.yaml
 Curve = list[tuple[int, float]]  # environment steps, rising, and a scalar's value there
 
-_EVENTS = "events.out.tfevents.*"
-
-
-def run_folders(paths: list[Path]) -> list[Path]:
-    """The runs at or under some paths. What lies inside a run, such as the runs that it needed first, is no run."""
-    found: dict[Path, Path] = {}
-    for path in map(Path.expanduser, paths):
-        if not path.is_dir():
-            raise SettingError(f"{path} is no folder. Give run folders, such as lightning_logs/version_0.")
-        runs = []
-        for folder, below, _ in os.walk(path):
-            below.sort()
-            if any(Path(folder).glob(_EVENTS)) or Path(folder, "metrics.csv").is_file():
-                runs.append(Path(folder))
-                below.clear()
-        if not runs:
-            raise SettingError(f"{path} holds no run with TensorBoard's events or a CSVLogger's metrics.csv.")
-        found |= {run.resolve(): run for run in runs}
-    return list(found.values())
+EVENTS = "events.out.tfevents."
+_MOST_BYTES, _MOST_VALUES, _MOST_LEVELS = 2**20, 100_000, 50
 
 
 class _HyperParameters(yaml.SafeLoader):
@@ -49,27 +30,59 @@ _HyperParameters.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader
 _HyperParameters.add_multi_constructor("tag:yaml.org,2002:python/", lambda loader, suffix, node: suffix)
 
 
-def config_of(folder: Path) -> Config | None:
+def _bounded_text(file: Location) -> str:
+    """Any program may have written a file of that name. So it is measured first, with its aliases written out."""
+    if file.stat().st_size > _MOST_BYTES:
+        raise SettingError(f"{file} is larger than {_MOST_BYTES // 2**20} MB.")
+    text, count, sizes = read_text(file), 0, {}
+    opened: list[tuple[str | None, int]] = []
+    with suppress(yaml.YAMLError):  # its reader says where
+        for event in yaml.parse(text, yaml.SafeLoader):
+            if isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = opened.pop()
+                sizes[anchor] = count - before
+            elif isinstance(event, yaml.AliasEvent):
+                count += sizes.get(event.anchor, 0)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, count))
+                sizes[event.anchor], count = _MOST_VALUES, count + 1  # an alias inside it would never end
+            elif isinstance(event, yaml.ScalarEvent):
+                sizes[event.anchor] = 1 + len(event.value) // 100
+                count += sizes[event.anchor]
+            if count > _MOST_VALUES or len(opened) > _MOST_LEVELS:
+                raise SettingError(f"{file} holds too many settings, or nests them too deeply.")
+    return text
+
+
+def config_of(folder: Location) -> Config | None:
     """A command's config, or of a run from Python its agent's settings in that form."""
-    if (folder / "config.yaml").is_file():
-        return config_files.read(folder / "config.yaml")
-    with suppress(SettingError, yaml.YAMLError):
-        if isinstance(settings := yaml.load(read_text(folder / "hparams.yaml"), _HyperParameters), dict) and settings:
+    if (file := folder / "config.yaml").is_file():
+        _bounded_text(file)
+        config = config_files.read(file)  # type: ignore[arg-type, unused-ignore]
+        kinds = {"trainer": dict | None, "monitor": str | None, "seed_everything": int | None, "model": dict}
+        if all(isinstance(config.get(name), kind) for name, kind in kinds.items()):
+            return config
+    with suppress(OSError, ValueError, yaml.YAMLError):
+        if (
+            isinstance(settings := yaml.load(_bounded_text(folder / "hparams.yaml"), _HyperParameters), dict)
+            and settings
+        ):
             return {"model": {"class_path": settings.pop("algorithm", None), "init_args": settings}}
     return None
 
 
-def _records(file: Path) -> Iterator[bytes]:
+def _records(file: Location) -> Iterator[bytes]:
     """TensorBoard's own reader checks sums in Python, which takes seconds for each run. A cut record is dropped."""
+    size = file.stat().st_size
     with file.open("rb") as stream:
-        size = os.fstat(stream.fileno()).st_size
         while len(header := stream.read(12)) == 12 and (length := struct.unpack_from("<Q", header)[0]) < size:
             if len(record := stream.read(length + 4)) == length + 4:
                 yield record[:-4]
 
 
-def _points(folder: Path, name: str | None) -> Iterator[tuple[str, int, float]]:
-    files = sorted(folder.glob(_EVENTS), key=lambda file: (file.name.split(".")[3], file.stat().st_mtime_ns))
+def _points(folder: Location, name: str | None) -> Iterator[tuple[str, int, float]]:
+    files = [file for file in folder.iterdir() if file.name.startswith(EVENTS)] if folder.is_dir() else []
+    files.sort(key=lambda file: (file.name.split(".")[3], file.stat().st_mtime, file.name))
     for record in (record for file in files for record in _records(file)):
         if name is None or name.encode() in record:
             with suppress(DecodeError):
@@ -83,11 +96,11 @@ def _points(folder: Path, name: str | None) -> Iterator[tuple[str, int, float]]:
                     yield key, int(row["step"]), float(text)
 
 
-def scalar_names(folder: Path) -> list[str]:
+def scalar_names(folder: Location) -> list[str]:
     return sorted({name for name, _, _ in _points(folder, None)})
 
 
-def curve_of(folder: Path, name: str) -> Curve:
+def curve_of(folder: Location, name: str) -> Curve:
     """One scalar. Where a resumed run went back to its checkpoint, the later points replace the earlier."""
     curve: Curve = []
     for found, step, value in _points(folder, name):

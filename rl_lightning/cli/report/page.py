@@ -71,15 +71,15 @@ def publish(comparison: Comparison, paths: list[Location]) -> None:
     for task in dict.fromkeys(group.task for group in comparison.groups):
         groups = [group for group in comparison.groups if group.task == task]
         header, rows = _table(comparison, groups)
-        print(tables.printable(f"{task}: interquartile mean of {comparison.metric}"))
-        print(tables.markdown(header, rows, aligned=True), end="\n\n")
+        tables.say(tables.printable(f"{task}: interquartile mean of {comparison.metric}"))
+        tables.say(tables.markdown(header, rows, aligned=True) + "\n")
         picture = _picture(comparison, groups[: len(plots.COLOURS)])
         sections.append({"task": task, "groups": groups, "header": header, "rows": rows, "picture": picture})
     for note in comparison.notes:
-        print(tables.printable(note))
+        tables.say(tables.printable(note))
     template = jinja2.Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True)
     html = template.render(comparison=comparison, sections=sections, colours=plots.COLOURS, version=__version__)
     for path, content in zip(paths, (html.encode(errors="replace"), *_csv_files(comparison)), strict=True):
         with replacing(path) as file:
             file.write(content)
-    print(f"Report: {shown(paths[0])}, with {paths[1].name} and {paths[2].name} beside it")
+    tables.say(f"Report: {shown(paths[0])}, with {paths[1].name} and {paths[2].name} beside it")

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import sys
 from collections.abc import Sequence
 
 Cell = str | float | None
@@ -11,7 +12,13 @@ Rows = Sequence[Sequence[Cell]]
 
 def printable(text: Cell) -> str:
     """On one line, and with nothing that steers a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: repr(found[0])[1:-1], str(text))
+
+
+def say(text: str) -> None:
+    """Print, with an escape for each letter that the terminal lacks, such as an emoji."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def markdown(header: Sequence[str], rows: Rows, aligned: bool = False) -> str:
@@ -30,4 +37,4 @@ def as_csv(header: Sequence[str], rows: Rows) -> bytes:
         return f"'{cell}" if is_formula and not re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", str(cell)) else cell
 
     csv.writer(text := io.StringIO()).writerows([map(guarded, row) for row in (header, *rows)])
-    return text.getvalue().encode()
+    return text.getvalue().encode(errors="backslashreplace")
