@@ -30,6 +30,7 @@ def _parser() -> PlainParser:
     parser.add_argument("--gpus", nargs="+", default=[], help="the jobs take these in turn, as CUDA_VISIBLE_DEVICES")
     parser.add_argument("--name", help="of the folder and the study; default: made from the settings")
     parser.add_argument("--storage", help="an Optuna storage URL; default: SQLite in the sweep's folder")
+    parser.add_argument("--no_waiting", action="store_true", help="end without waiting for other commands' trials")
     parser.add_argument("--threshold", type=float, help="for the closing report")
     return parser
 

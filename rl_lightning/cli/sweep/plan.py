@@ -1,11 +1,9 @@
 """What a sweep's options ask for: its runs or its search space, its name, and whether it can work."""
 
 import argparse
-import hashlib
 import itertools
-import json
 import os
-import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,9 @@ from rl_lightning import checks, settings
 from rl_lightning.cli import arguments, commands, config_files, presets
 from rl_lightning.cli.parser import algorithms
 from rl_lightning.cli.run_folder import folder_name
+from rl_lightning.cli.sweep.snapshot import Fixed, digest, fix, stem_of
 from rl_lightning.errors import Error, SettingError
+from rl_lightning.files import is_url, locate
 
 Point = dict[str, str]  # options of `fit` without their dashes, and their values as typed
 
@@ -115,8 +115,12 @@ class Plan:
         pairs = arguments.pairs_of(for_fit)
         for name in (name.lstrip("-") for name, _ in pairs if name.lstrip("-") in _REFUSED):
             raise SettingError(f"A sweep takes no --{name}. {_REFUSED[name]}")
-        self._options = [name if value is None else f"{name}={value}" for name, value in pairs]
-        self._name_and_place(pairs)
+        self._common = [(name, fix(name.lstrip("-"), value)) for name, value in pairs]
+        choices = self.grid or {name: getattr(each, "choices", []) for name, each in self.space.items()}
+        self.values = {name: {value: fix(name, value) for value in values} for name, values in choices.items()}
+        self.configs = [each for name, each in self._common if name == "--config" and each.is_file]
+        self._identify()
+        self._homes = [Path(str(locate(root)), "lightning_logs/sweeps") for root in self._roots()]
 
     def _seeds(self) -> list[int]:
         given = self.given
@@ -127,23 +131,51 @@ class Plan:
             raise checks.refuse("--seeds", " ".join(given.seeds), "whole numbers from 0 to 4294967295")
         return list(dict.fromkeys(map(int, words)))
 
-    def _name_and_place(self, pairs: list[tuple[str, str | None]]) -> None:
+    def _identify(self) -> None:
         """More seeds, trials or values of a grid extend a sweep. Any other change makes another one."""
-        typed = {name: config_files.tidy(config_files.inline(value)) for name, value in pairs}
-        names = [value for name, value in pairs if name == "--config" and value]
-        names += self.grid.get("config", list(getattr(self.space.get("config"), "choices", ())))
-        configs = [config_files.read(presets.find(name)) for name in names]
-        roots = [each["trainer"].get("default_root_dir") for each in configs if isinstance(each.get("trainer"), dict)]
-        root = next(filter(None, [dict(pairs).get("--trainer.default_root_dir"), *reversed(roots)]), ".")
-        self._threads = [] if "--threads" in typed or any("threads" in each for each in configs) else ["--threads=1"]
-        typed = {name: value for name, value in typed.items() if name not in _NO_DIFFERENCE}
-        search = {"space": {k: repr(v) for k, v in self.space.items()}, "seeds": self.seeds} if self.space else None
-        self.fingerprint = _digest([configs, sorted(typed.items()), sorted(self.grid), search])
-        stem = re.sub(r"\.ya?ml$", "", "-".join(Path(names[0]).parts[-2:])) if names else typed.get("--model", "sweep")
-        self.name = self.given.name or f"{folder_name(str(stem))}-{self.fingerprint[:6]}"
-        if self.name != folder_name(self.name):
+        choices = {} if self.grid else self.values
+        configs = [*self.configs, *choices.get("config", {}).values()]
+        files = [each.contents for values in choices.values() for each in values.values() if each.names_further_files]
+        appended = [(name, each.contents) for name, each in self._common if name.endswith("+")]
+        further = [*files, *appended[:-1]]  # which the description lacks
+        self.fingerprint = digest([[each.contents for each in configs], *self.description("contents"), *further])
+        self.name = self.given.name or self.default_name(configs, self.fingerprint)
+        if self.given.name and self.name != folder_name(self.name):
             raise checks.refuse("--name", self.name, "letters, digits, and - _ . between them")
-        self.folder = Path(root).expanduser().absolute() / "lightning_logs/sweeps" / self.name
+
+    def _roots(self) -> list[str]:
+        """Where a new sweep goes; then where it may lie from before a config was added to its grid."""
+
+        def of(configs: Iterable[Fixed]) -> list[str]:
+            trainers = [trainer for each in configs if isinstance(trainer := each.plain.get("trainer"), dict)]
+            return [str(root) for each in reversed(trainers) if (root := each.get("default_root_dir"))]
+
+        typed = [each.typed for name, each in self._common if name == "--trainer.default_root_dir" and each.typed]
+        roots = typed[-1:] or [*of(self.values.get("config", {}).values()), [*of(self.configs), "."][0]]
+        if is_url(roots[0]):
+            raise SettingError(
+                f"A sweep's default_root_dir must be a local or mounted folder, not a URL of {roots[0].split(':')[0]}. "
+                "Copy the sweep there afterwards, where `report` can read it."
+            )
+        return [root for root in roots if not is_url(root)]
+
+    def description(self, form: str) -> list[Any]:
+        """What counts beside the configs. `form` is the attribute of a `Fixed` value that stands for it."""
+        typed = {name: config_files.tidy(getattr(each, form)) for name, each in self._common}
+        search = {"space": {k: repr(v) for k, v in self.space.items()}, "seeds": self.seeds} if self.space else None
+        return [sorted(item for item in typed.items() if item[0] not in _NO_DIFFERENCE), sorted(self.grid), search]
+
+    def default_name(self, configs: list[Fixed], fingerprint: str) -> str:
+        models = ["sweep", *(each.plain for name, each in self._common if name == "--model")]
+        stem = stem_of(str(configs[0].typed)) if configs else folder_name(str(config_files.tidy(models[-1])))
+        return f"{stem}-{fingerprint[:6]}"
+
+    @property
+    def folder(self) -> Path:
+        return self.folder_of(self.name)
+
+    def folder_of(self, name: str) -> Path:
+        return next((home / name for home in self._homes if (home / name).is_dir()), self._homes[0] / name)
 
     def points(self) -> list[Point]:
         return [dict(zip(self.grid, values, strict=True)) for values in itertools.product(*self.grid.values())]
@@ -153,12 +185,20 @@ class Plan:
         """A folder's name that tells a point from all others."""
         text = ",".join(f"{name.removeprefix('model.')}={value}" for name, value in sorted(point.items()))
         plain = folder_name(text)
-        return text if plain == text or not text else f"{plain}-{_digest(text)[:6]}"
+        return text if plain == text or not text else f"{plain}-{digest(text)[:6]}"
 
-    def options(self, point: Point, seed: int) -> list[str]:
-        """Those of one run's `fit`."""
-        varied = [f"--{name}={value}" for name, value in point.items()]
-        return [*self._threads, *self._options, *varied, f"--seed_everything={seed}"]
+    def fixed(self, point: Point) -> list[tuple[str, Fixed]]:
+        """The options of a point's runs. A number that a search drew names no file."""
+        varied = {name: self.values[name].get(text) or Fixed(text, text, text, False) for name, text in point.items()}
+        return [*self._common, *((f"--{name}", each) for name, each in varied.items())]
+
+    def options(self, point: Point, seed: int, copies: bool = False) -> list[str]:
+        """Those of one run's `fit`, with the user's files or with the sweep's copies of them."""
+        fixed = self.fixed(point)
+        pairs = [(name, each.for_run(self.folder) if copies else each.typed) for name, each in fixed]
+        options = [name if value is None else f"{name}={value}" for name, value in pairs]
+        has_threads = any(name == "--config" and each.is_file and "threads" in each.plain for name, each in fixed)
+        return [*([] if has_threads else ["--threads=1"]), *options, f"--seed_everything={seed}"]
 
     def check(self) -> None:
         """Refuse a sweep none of whose runs would start. One that has some bad values only loses those runs."""
@@ -177,7 +217,3 @@ class Plan:
             except Error as error:
                 errors.append(error)
         raise errors[0]
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()

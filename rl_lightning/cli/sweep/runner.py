@@ -1,0 +1,71 @@
+"""The process of one run: a `fit` that shares its prerequisites with the sweep's other runs, and ends with the sweep.
+
+The sweep holds the other end of its standard input, and closes that to stop it. So does the sweep's death.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from filelock import FileLock
+
+from rl_lightning.cli import arguments, commands, presets
+from rl_lightning.cli.run_folder import folder_name
+from rl_lightning.core.loop.signals import StopRequests
+from rl_lightning.errors import Error, SettingError
+from rl_lightning.files import replacing, shown
+
+COPIES = "RL_LIGHTNING_SWEEP_COPIES"  # a variable with the path of each prerequisite's config, as JSON
+_stopping = threading.Event()
+
+
+class _Run(commands.CLI):
+    def _train_first(self, preset: str) -> str:
+        if not (copy := json.loads(os.environ[COPIES]).get(preset)):
+            presets.find(preset)
+            raise SettingError(f"{preset} did not exist when the sweep started.")
+        seed, sweep = self.options["seed_everything"], Path(copy).parents[1]
+        folder = Path(self.options["run_folder"], "first", folder_name(preset))  # where format 1 began it
+        if not folder.is_dir():
+            folder = sweep / "first" / Path(copy).stem / f"seed={seed}"
+        print(f"This run needs {preset}, which is trained once, in {shown(folder)}.", flush=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f"{folder.name}.lock")):
+            note = folder / "result.txt"  # of a run that a limit of the Trainer ended, another `fit` would train on
+            if not note.is_file() or not (folder / note.read_text()).is_file():
+                options = [f"--config={copy}", f"--seed_everything={seed}", f"--run_folder={folder}"]
+                result = _Run(arguments.prepare("fit", [*options, f"--trainer.default_root_dir={sweep}"])).folder.result
+                with replacing(note) as file:
+                    file.write(f"checkpoints/{result.name}".encode())
+        if _stopping.is_set():  # the request came as the prerequisite ended
+            sys.exit(128 + signal.SIGTERM)
+        return str(folder / note.read_text())
+
+
+def _stop_at_the_end_of(pipe: int) -> None:
+    os.read(pipe, 1)
+    _stopping.set()
+    listener = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+    if not (isinstance(listener, StopRequests) and listener.received):  # a second signal would end it without saving
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main() -> None:
+    if "LOCAL_RANK" not in os.environ:  # Lightning starts the other ranks by running this again
+        threading.Thread(target=_stop_at_the_end_of, args=[os.dup(0)], daemon=True).start()
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+    try:
+        commands.run("fit", sys.argv[1:], _Run)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Error as error:
+        print(f"rl-lightning: error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, SettingError) else 1)
+
+
+if __name__ == "__main__":
+    main()
