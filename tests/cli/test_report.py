@@ -1,8 +1,11 @@
 import csv
+import io
 import math
+import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import yaml
@@ -135,3 +138,65 @@ def test_mistakes(options, message, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["report", *options])
     assert message in capsys.readouterr().err
+
+
+def test_linked_runs_count_once_and_circles_end(caplog):
+    for seed, name in enumerate(("given/own", "apart/linked", "apart/many/deep", "unasked")):
+        write_run(name, [seed], None)
+    links = {"a": "../apart/linked", "b": "../apart/linked", "c": "../apart/many", "d": "own", "self": ".", "up": ".."}
+    for name, target in (links | {"loop": "loop", "broken": "absent", "c/back": "../../given"}).items():
+        Path("lightning_logs/given", name).symlink_to(target)
+    main(["report", "lightning_logs/given", "lightning_logs/apart/linked"])
+    assert sorted(row["value"] for row in rows("report-curves.csv")) == ["0.0", "1.0", "2.0"]
+    assert "broken is a link that leads nowhere" in caplog.text
+
+
+FOREIGN = {
+    "no trainer": "trainer: ppo\nmodel: {class_path: PPO}",
+    "no model": "lr: 3",
+    "odd monitor": "model: {}\nmonitor: [a]\nseed_everything: {a: b}",
+    "a list": "- 1",
+    "a bad date": "model: {since: 2020-13-45}",
+    "dates as keys": "model: {a: [{2020-01-01: 1}]}",
+    "a tag": "model: !!python/object/apply:os.getcwd []",
+    "huge": "model: {a: " + "x" * 2**21 + "}",
+    "deep": "model: " + "[" * 2000 + "]" * 2000,
+    "circular": "model: &a {x: *a}",
+    "aliases": "model:"
+    + "".join(f"\n  a{i}: &a{i} [{', '.join([f'*a{i - 1}' if i else 'x'] * 9)}]" for i in range(12)),
+    "merges": "a0: &a0 {x: 1}" + "".join(f"\na{i + 1}: &a{i + 1} {{<<: [*a{i}, *a{i}, *a{i}]}}" for i in range(30)),
+}
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "hparams.yaml"])
+def test_other_programs_settings_spoil_no_report(name, capsys):
+    write_run("own", [7], init_from="lightning_logs/aliases/checkpoints/best.ckpt")
+    for kind, text in FOREIGN.items():
+        (write_run(kind, [1]) / "config.yaml").unlink()
+        Path("lightning_logs", kind, name).write_text(text)
+    main(["report"])
+    assert [(row["runs"], row["final_iqm"]) for row in rows() if row["task"] == "Task-v0"] == [("1", "7")]
+    assert {row["runs"] for row in rows()} == {"1"}
+    told = capsys.readouterr().out + Path("report-curves.csv").read_text()
+    assert all(f"lightning_logs/{kind}" in told for kind in FOREIGN)
+
+
+def test_emoji_in_paths_reach_the_files_also_where_the_terminal_lacks_them(monkeypatch):
+    write_run("🚀 [1]/a", [1], env="🎲-v0")
+    write_run("🚀 [1]/b", [2], env="🎲-v0", note="\ud83d")
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    main(["report", "lightning_logs/🚀 [1]", "--output=📈.html"])
+    assert {row["run"] for row in rows("📈-curves.csv")} == {"lightning_logs/🚀 [1]/a", "lightning_logs/🚀 [1]/b"}
+    assert rb"\U0001f3b2-v0" in terminal.buffer.getvalue()
+
+
+def test_runs_are_read_at_a_url(tmp_path):
+    url = f"memory://{tmp_path.name}"
+    for seed in (0, 1):
+        write_run(f"run{seed}/first/clone", [1], seed, algorithm="BC")
+        write_run(f"run{seed}", [2, 4 + seed], seed, init_from=f"{url}/run{seed}/first/clone/checkpoints/best.ckpt")
+    fsspec.filesystem("memory").put("lightning_logs/", url, recursive=True)
+    Path("lightning_logs").rename("gone")
+    main(["report", url, f"{url}/run0"])
+    assert [(row["group"], row["runs"], row["final_iqm"]) for row in rows()] == [("PPO", "2", "4.5")]
+    assert sorted(path.name for path in Path().iterdir() if path.is_dir()) == ["gone"]

@@ -32,7 +32,7 @@ def expected(release):
 def test_each_formats_version_has_files():
     """After raising one, write a new folder with `python -m tests.formats.write`, and note the versions here."""
     formats = (checkpoints, config_files, demonstrations, rollouts, ledger)
-    assert [each.FORMAT_VERSION for each in formats] == [2, 2, 2, 1, 1]
+    assert [each.FORMAT_VERSION for each in formats] == [2, 2, 2, 1, 2]
     assert torch.load(RELEASES[-1] / "last.ckpt")["rl_lightning"]["format_version"] == checkpoints.FORMAT_VERSION
 
 

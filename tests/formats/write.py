@@ -25,6 +25,7 @@ FIT = [
     *("--model.epoch_timesteps=100", "--model.buffer_size=200", "--model.eval_episodes=1", "--trainer.accelerator=cpu"),
 ]
 SWEEP = ["sweep", *FIT, "--name=stored", "--storage=sqlite:///sweep.db", "--grid=gamma=0.5", "--jobs=1"]
+CONFIG_SWEEP = ["sweep", *FIT[1:], "--jobs=1"]
 
 
 def contents(agent):
@@ -55,14 +56,32 @@ def write(target):
     env = gym.make("rl_lightning/Mouselab-v0", preset="small", cost=0.1)
     meta.write_rollouts(target / "rollouts.csv", env, meta.MetaGreedyPolicy(env), instances=3, repeats=2)
     main(SWEEP)
+    store_study(Path("sweep.db"), target / "sweep.db.gz")
+    write_config_grid(target)
+
+
+def write_configs():
+    for name, gamma in {"a": 0.5, "b": 0.6, "c": 0.7}.items():
+        Path(f"{name}.yaml").write_text(f"model: {{class_path: DQN, init_args: {{gamma: {gamma}}}}}\n")
+
+
+def write_config_grid(target):
+    """A sweep with the name that its settings give it."""
+    write_configs()
+    main([*CONFIG_SWEEP, "--grid=config=a.yaml,b.yaml"])
+    (study,) = Path().glob("lightning_logs/sweeps/*/sweep.db")
+    store_study(study, target / f"config-grid.{study.parent.name}.db.gz")
+
+
+def store_study(file, target):
     import optuna
 
-    storage = optuna.storages.RDBStorage("sqlite:///sweep.db")
+    storage = optuna.storages.RDBStorage(f"sqlite:///{file}")
     with storage.engine.begin() as database:  # which machine ran it is of no use later
         database.exec_driver_sql("DELETE FROM trial_user_attributes WHERE key = 'owner'")
     with storage.engine.connect() as database:
         database.exec_driver_sql("VACUUM")
-    (target / "sweep.db.gz").write_bytes(gzip.compress(Path("sweep.db").read_bytes(), mtime=0))
+    target.write_bytes(gzip.compress(file.read_bytes(), mtime=0))
 
 
 if __name__ == "__main__":

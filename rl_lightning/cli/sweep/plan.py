@@ -98,6 +98,9 @@ class _Rehearsal(commands.CLI):
 
     def fit(self) -> None:
         self.prepare_fit()
+
+    def prepare_fit(self) -> None:
+        super().prepare_fit()
         if self.trainer_options["logger"] is False or not self.folder.saving:
             raise SettingError("A sweep reads its runs' logs and resumes their checkpoints, so leave both on.")
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from rl_lightning.cli import arguments, commands, presets
+from rl_lightning.cli import commands, presets
 from rl_lightning.cli.run_folder import folder_name
 from rl_lightning.core.loop.signals import StopRequests
 from rl_lightning.errors import Error, SettingError
-from rl_lightning.files import replacing, shown
+from rl_lightning.files import shown
 
 COPIES = "RL_LIGHTNING_SWEEP_COPIES"  # a variable with the path of each prerequisite's config, as JSON
 _stopping = threading.Event()
@@ -32,17 +32,17 @@ class _Run(commands.CLI):
         if not folder.is_dir():
             folder = sweep / "first" / Path(copy).stem / f"seed={seed}"
         print(f"This run needs {preset}, which is trained once, in {shown(folder)}.", flush=True)
-        folder.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        best, last, done = folder / "checkpoints/best.ckpt", folder / "checkpoints/last.ckpt", folder / "trained"
         with FileLock(folder.with_name(f"{folder.name}.lock")):
-            note = folder / "result.txt"  # of a run that a limit of the Trainer ended, another `fit` would train on
-            if not note.is_file() or not (folder / note.read_text()).is_file():
+            # Where a limit of the Trainer ended it, another `fit` would train on.
+            if not (done.exists() and (best.exists() or last.exists())):
                 options = [f"--config={copy}", f"--seed_everything={seed}", f"--run_folder={folder}"]
-                result = _Run(arguments.prepare("fit", [*options, f"--trainer.default_root_dir={sweep}"])).folder.result
-                with replacing(note) as file:
-                    file.write(f"checkpoints/{result.name}".encode())
+                commands.run("fit", [*options, f"--trainer.default_root_dir={sweep}"], _Run)
+                done.touch()
         if _stopping.is_set():  # the request came as the prerequisite ended
             sys.exit(128 + signal.SIGTERM)
-        return str(folder / note.read_text())
+        return str(best if best.exists() else last)
 
 
 def _stop_at_the_end_of(pipe: int) -> None:

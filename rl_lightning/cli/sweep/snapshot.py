@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from rl_lightning.cli.run_folder import folder_name
 from rl_lightning.errors import SettingError
 from rl_lightning.files import read_text, replacing
 
+_MOST_BYTES = 2**20
 _WITHOUT_CLASS = ("trainer", "trainer.callbacks", "model", "model.memory", "model.wrappers", "model.eval_wrappers")
 
 
@@ -23,9 +26,8 @@ def digest(value: Any) -> str:
 
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, text: str) -> yaml.ScalarNode:
-        """In quotes where it would be read as something else, as "3e-4" would."""
-        style = None if config_files.inline(text) == text else '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+        """A config reads more as a number than PyYAML does, such as 3e-4."""
+        return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if re.match(r"[-+.\d]", text) else None)
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)
@@ -115,7 +117,9 @@ def _whole(value: Any, name: str, folder: Path, within: tuple[Path, ...]) -> Any
         return value
     if "kwargs." in name or not os.path.isfile(path := folder / os.path.expanduser(value)):
         return value
-    held = config_files.inline(read_text(path))
+    held = None
+    with suppress(ValueError):  # if it is meant for the parser, that says what is wrong
+        held = config_files.inline(read_text(path)) if path.stat().st_size <= _MOST_BYTES else None
     is_part = any(isinstance(each, dict) and {"class_path", "init_args"} & each.keys() for each in _listed(held))
     if is_part or (isinstance(held, dict | list) and name in _WITHOUT_CLASS):
         return _whole(held, name, path.parent, _enter(path, within))
