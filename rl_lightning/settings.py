@@ -10,6 +10,7 @@ from inspect import Parameter
 from typing import Annotated, Any, Literal, NamedTuple, NoReturn, TypeVar, Union, get_args, get_origin
 
 import gymnasium as gym
+import numpy as np
 
 from rl_lightning import checks
 from rl_lightning.errors import SettingError, suggest
@@ -30,7 +31,7 @@ Positive = Annotated[float, checks.positive]
 NonNegative = Annotated[float, checks.non_negative]
 Fraction = Annotated[float, checks.fraction]
 Interval = Annotated[tuple[float, float], checks.interval]
-Widths = Annotated[list[int], checks.list_of(checks.count)]
+Widths = list[Count]  # a rule on the whole list would hide it from the parser, and so its `+=`
 Keywords = Annotated[Settings, checks.mapping]
 # A number, or [start, end] over the budget.
 NumberSchedule = Annotated[float | tuple[float, float], checks.schedule(checks.number)]
@@ -78,11 +79,18 @@ def options(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) in (Union, types.UnionType) else (annotation,)
 
 
+def _stated_rule(kinds: tuple[Any, ...]) -> checks.Rule | None:
+    return next((r for kind in kinds for r in getattr(kind, "__metadata__", ()) if isinstance(r, checks.Rule)), None)
+
+
 def _rule(parameter: Parameter, implied: bool) -> checks.Rule | None:
-    """The rule in an annotation. With `implied`, `bool` and `Literal` are rules too."""
+    """The rule in an annotation. With `implied`, `bool`, `Literal` and `list` are rules too."""
     kinds = options(parameter.annotation)
     words = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
-    rule = next((r for kind in kinds for r in getattr(kind, "__metadata__", ()) if isinstance(r, checks.Rule)), None)
+    rule, (first, *others) = _stated_rule(kinds), kinds
+    if get_origin(first) is list and others in ([], [type(None)]):
+        entries = _stated_rule(get_args(first))
+        rule = checks.list_of(entries or (lambda _, entry: entry)) if entries or implied else None
     if rule is None and implied and all(kind in (bool, type(None)) or get_origin(kind) is Literal for kind in kinds):
         rule = checks.one_of(*[True, False] * (bool in kinds), *words) if words else checks.flag
     if rule is None:
@@ -198,3 +206,12 @@ def with_defaults(parent: type, **changed: Any) -> Callable[[Constructor], Const
     docs = "\n".join(inspect.getdoc(vars(base).get("__init__")) or "" for base in parent.__mro__)
     help = "".join(entry for name in changed for entry in re.findall(rf"\n {{4}}{name}: .*(?:\n {{8}}.*)*", docs)[:1])
     return lambda init: _with_settings(lambda *args, **kwargs: init(*args, **changed | kwargs), init, added, help)
+
+
+def differ(old: Any, new: Any) -> bool:
+    """Whether two recorded settings differ. An argument that the parser has filled in as `None` is no difference."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return any(differ(old.get(key), new.get(key)) for key in old.keys() | new.keys())
+    if isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        return len(old) != len(new) or any(map(differ, old, new))
+    return not np.array_equal(old, new) if np.ndarray in (type(old), type(new)) else bool(old != new)

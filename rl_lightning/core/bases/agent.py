@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
 import lightning.pytorch as pl
 import numpy as np
@@ -43,8 +43,6 @@ _LOGS_PER_EPOCH = 10
 # Training's own evaluations take seeds from here up, so that the small seeds users pick give fresh episodes.
 _FIRST_VALIDATION_SEED = 2**30
 
-Wrappers = Annotated[list[Wrapper], checks.list_of(lambda name, wrapper: wrapper)]
-
 
 class Agent(pl.LightningModule, metaclass=AgentMeta):
     """An algorithm that alternates collecting and learning, in cycles.
@@ -77,7 +75,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         env: EnvChoice | None = None,
         *,
         env_kwargs: Keywords | None = None,
-        wrappers: Wrappers | None = None,
+        wrappers: list[Wrapper] | None = None,
         n_envs: Count | None = None,
         vectorization_mode: Literal["sync", "async", "vector_entry_point"] = "sync",
         total_timesteps: Count = 100_000,
@@ -87,7 +85,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         eval_episodes: Whole = 10,
         eval_env: EnvChoice | None = None,
         eval_env_kwargs: Keywords | None = None,
-        eval_wrappers: Wrappers | None = None,
+        eval_wrappers: list[Wrapper] | None = None,
         eval_n_envs: Count | None = None,
         eval_max_steps: Count | None = None,
         eval_deterministic: bool = True,
@@ -430,6 +428,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     def check_fit(self, trainer: pl.Trainer) -> None:
         """Refuse what would fail later, before a step is taken or a folder made."""
         trainer_checks.check_trainer(trainer)
+        trainer_checks.check_callbacks(trainer, self.hparams)
         evaluation.require_same_spaces(self.policy, self.source.check(), "env")
         if self.eval_episodes:
             evaluation.require_same_spaces(self.policy, self.eval_source().check(), "eval_env")
@@ -460,7 +459,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     def _write_scalars(self, scalars: dict[str, float]) -> None:
         if self.run.best_was_wrapped and best_scores.differ(scalars):
             self.run.best_was_wrapped = False
-            best_scores.forget(self.trainer)
+            best_scores.forget_wrapped(self.trainer)
         statistics.write(self.trainer, scalars, self.num_timesteps)
 
     def log_evaluation(self, scores: dict[str, float]) -> None:
@@ -480,10 +479,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
 
     @pl.LightningModule.trainer.setter  # type: ignore[attr-defined]
     def trainer(self, trainer: pl.Trainer | None) -> None:
-        # The only hook that runs before the Trainer settles its epoch limit.
+        # No hook runs as early as this.
         pl.LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
         if trainer is not None:
-            lightning_internals.lift_epoch_limit(trainer)
+            lifecycle.attach(trainer)
 
     def prepare_fit(self, trainer: pl.Trainer) -> None:
         """Call `check_fit`, once for each `fit`. The command line does so before it writes anything."""
@@ -597,7 +596,7 @@ def load(path: FilePath, *, device: str | torch.device = "cpu", trust: bool = Fa
     """The agent in a checkpoint. It acts without an environment, and `Trainer.fit` resumes its run.
 
     Args:
-        path: A checkpoint file.
+        path: A checkpoint file, or its fsspec URL.
         device: Where the networks go.
         trust: Allow the file to name code outside this package, torch and Gymnasium, which is imported and run.
         **overrides: Settings that replace saved ones, or that a file cannot hold, such as an `env` function.
