@@ -15,6 +15,7 @@ from torch.utils.tensorboard import SummaryWriter
 from rl_lightning.cli import main
 from rl_lightning.cli.report import logs
 from rl_lightning.cli.report.statistics import Estimate, band, steps_to
+from tests.cli.test_buckets import bucket, s3  # noqa: F401
 from tests.conformance.cases import make
 from tests.helpers import fit, python
 
@@ -190,12 +191,12 @@ def test_emoji_in_paths_reach_the_files_also_where_the_terminal_lacks_them(monke
     assert rb"\U0001f3b2-v0" in terminal.buffer.getvalue()
 
 
-def test_runs_are_read_at_a_url(tmp_path):
-    url = f"memory://{tmp_path.name}"
+def test_runs_are_read_at_a_url(bucket):  # noqa: F811
+    url = f"{bucket}/my 🚀"
     for seed in (0, 1):
         write_run(f"run{seed}/first/clone", [1], seed, algorithm="BC")
         write_run(f"run{seed}", [2, 4 + seed], seed, init_from=f"{url}/run{seed}/first/clone/checkpoints/best.ckpt")
-    fsspec.filesystem("memory").put("lightning_logs/", url, recursive=True)
+    fsspec.url_to_fs(url)[0].put("lightning_logs/", url, recursive=True)
     Path("lightning_logs").rename("gone")
     main(["report", url, f"{url}/run0"])
     assert [(row["group"], row["runs"], row["final_iqm"]) for row in rows()] == [("PPO", "2", "4.5")]

@@ -5,68 +5,40 @@ import math
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import yaml
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
 from rl_lightning.cli import config_files
-from rl_lightning.errors import SettingError
 from rl_lightning.files import Location, read_text
 
 Config = dict[str, Any]  # as in config.yaml
 Curve = list[tuple[int, float]]  # environment steps, rising, and a scalar's value there
 
 EVENTS = "events.out.tfevents."
-_MOST_BYTES, _MOST_VALUES, _MOST_LEVELS = 2**20, 100_000, 50
 
 
-class _HyperParameters(yaml.SafeLoader):
-    """Reads the tuples of Lightning's hparams.yaml as lists, and builds no other Python object."""
+class _HyperParameters(config_files._Loader):
+    """Reads Lightning's hparams.yaml within a config's limits, with tuples as lists and no other Python object."""
 
 
 _HyperParameters.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))  # type: ignore[arg-type]
 _HyperParameters.add_multi_constructor("tag:yaml.org,2002:python/", lambda loader, suffix, node: suffix)
 
 
-def _bounded_text(file: Location) -> str:
-    """Any program may have written a file of that name. So it is measured first, with its aliases written out."""
-    if file.stat().st_size > _MOST_BYTES:
-        raise SettingError(f"{file} is larger than {_MOST_BYTES // 2**20} MB.")
-    text, count, sizes = read_text(file), 0, {}
-    opened: list[tuple[str | None, int]] = []
-    with suppress(yaml.YAMLError):  # its reader says where
-        for event in yaml.parse(text, yaml.SafeLoader):
-            if isinstance(event, yaml.CollectionEndEvent):
-                anchor, before = opened.pop()
-                sizes[anchor] = count - before
-            elif isinstance(event, yaml.AliasEvent):
-                count += sizes.get(event.anchor, 0)
-            elif isinstance(event, yaml.CollectionStartEvent):
-                opened.append((event.anchor, count))
-                sizes[event.anchor], count = _MOST_VALUES, count + 1  # an alias inside it would never end
-            elif isinstance(event, yaml.ScalarEvent):
-                sizes[event.anchor] = 1 + len(event.value) // 100
-                count += sizes[event.anchor]
-            if count > _MOST_VALUES or len(opened) > _MOST_LEVELS:
-                raise SettingError(f"{file} holds too many settings, or nests them too deeply.")
-    return text
-
-
 def config_of(folder: Location) -> Config | None:
     """A command's config, or of a run from Python its agent's settings in that form."""
     if (file := folder / "config.yaml").is_file():
-        _bounded_text(file)
-        config = config_files.read(file)  # type: ignore[arg-type, unused-ignore]
+        config = config_files.read(cast(Path, file))
         kinds = {"trainer": dict | None, "monitor": str | None, "seed_everything": int | None, "model": dict}
         if all(isinstance(config.get(name), kind) for name, kind in kinds.items()):
             return config
     with suppress(OSError, ValueError, yaml.YAMLError):
-        if (
-            isinstance(settings := yaml.load(_bounded_text(folder / "hparams.yaml"), _HyperParameters), dict)
-            and settings
-        ):
+        settings = yaml.load(config_files.text_of(cast(Path, folder / "hparams.yaml")), _HyperParameters)
+        if isinstance(settings, dict) and settings:
             return {"model": {"class_path": settings.pop("algorithm", None), "init_args": settings}}
     return None
 

@@ -14,9 +14,8 @@ import yaml
 from rl_lightning.cli import arguments, config_files, prerequisites, presets
 from rl_lightning.cli.run_folder import folder_name
 from rl_lightning.errors import SettingError
-from rl_lightning.files import read_text, replacing
+from rl_lightning.files import replacing
 
-_MOST_BYTES = 2**20
 _WITHOUT_CLASS = ("trainer", "trainer.callbacks", "model", "model.memory", "model.wrappers", "model.eval_wrappers")
 
 
@@ -119,7 +118,7 @@ def _whole(value: Any, name: str, folder: Path, within: tuple[Path, ...]) -> Any
         return value
     held = None
     with suppress(ValueError):  # if it is meant for the parser, that says what is wrong
-        held = config_files.inline(read_text(path)) if path.stat().st_size <= _MOST_BYTES else None
+        held = config_files.inline(config_files.text_of(path))
     is_part = any(isinstance(each, dict) and {"class_path", "init_args"} & each.keys() for each in _listed(held))
     if is_part or (isinstance(held, dict | list) and name in _WITHOUT_CLASS):
         return _whole(held, name, path.parent, _enter(path, within))
