@@ -17,7 +17,7 @@ from rl_lightning.settings import EnvChoice, Fraction, NonNegative, NumberSchedu
 class A2C(OnPolicyAgent):
     """Advantage actor-critic, for discrete and continuous actions: one update for each short rollout."""
 
-    default_optimizer: ClassVar[OptimizerFactory] = functools.partial(torch.optim.RMSprop, eps=1e-5)
+    default_optimizer: ClassVar[OptimizerFactory] = staticmethod(functools.partial(torch.optim.RMSprop, eps=1e-5))
 
     @settings.with_defaults(OnPolicyAgent, learning_rate=7e-4, n_steps=5, max_grad_norm=0.5)
     def __init__(

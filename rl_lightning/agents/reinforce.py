@@ -1,6 +1,6 @@
 """REINFORCE (Williams, 1992), with the optional baseline of Sutton and Barto (2018, section 13.4)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from rl_lightning import settings
 from rl_lightning.agents.a2c import A2C
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
+from rl_lightning.core.update.optimizers import OptimizerFactory
 from rl_lightning.settings import EnvChoice
 
 
@@ -19,7 +20,7 @@ class REINFORCE(A2C):
     """
 
     memory_lasts = True
-    default_optimizer = OnPolicyAgent.default_optimizer
+    default_optimizer: ClassVar[OptimizerFactory] = staticmethod(OnPolicyAgent.default_optimizer)
 
     @settings.with_defaults(A2C, learning_rate=1e-3, n_steps=512, normalize_advantage=True, max_grad_norm=None)
     def __init__(self, env: EnvChoice | None = None, *, baseline: bool = True, **kwargs: Any) -> None:

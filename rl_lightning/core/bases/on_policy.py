@@ -35,7 +35,7 @@ class OnPolicyAgent(GradientAgent):
     action_spaces = (*GradientAgent.action_spaces, spaces.Dict, spaces.Tuple)
     memory_lasts = False
     default_activation = "tanh"
-    default_optimizer: ClassVar[OptimizerFactory] = functools.partial(torch.optim.Adam, eps=1e-5)
+    default_optimizer: ClassVar[OptimizerFactory] = staticmethod(functools.partial(torch.optim.Adam, eps=1e-5))
 
     gae_lambda = 1.0
     n_epochs = 1
