@@ -1,18 +1,80 @@
 """How loops that cannot be vectorised are compiled, and their random numbers."""
 
+import functools
+import pickle
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import numba
 import numpy as np
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.dispatcher import Dispatcher
+from numba.core.serialize import dumps
+
+from rl_lightning.errors import warn
 
 Result = TypeVar("Result")
 
+
+class _CheckedEntries(CompileResultCacheImpl):
+    """Machine code with a checksum, since numba would run a damaged copy."""
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return super().get_filename_base(f"{fullname}.checked", abiflags)  # numba's own reader must not meet them
+
+    def reduce(self, cres: Any) -> tuple[int, bytes]:
+        content = dumps(super().reduce(cres))
+        return zlib.crc32(content), content
+
+    def rebuild(self, target_context: Any, payload: tuple[int, bytes]) -> Any:
+        checksum, content = payload
+        return super().rebuild(target_context, pickle.loads(content)) if zlib.crc32(content) == checksum else None
+
+
+class _OptionalCache(FunctionCache):
+    """What cannot be read is compiled again, and what cannot be written is not kept."""
+
+    _impl_class = _CheckedEntries
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a damaged file may raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception:
+            _say_uncached()
+
+
+@functools.cache
+def _say_uncached() -> None:
+    warn("Compiled loops cannot be kept, so each start compiles them again. Set NUMBA_CACHE_DIR to a writable folder.")
+
+
+def _compiler(**options: Any) -> Callable[[Callable[..., Result]], "Dispatcher[Callable[..., Result]]"]:
+    """`numba.njit(cache=True)`, but a cache that is read-only, full or damaged only costs time."""
+
+    def compiled(function: Callable[..., Result]) -> "Dispatcher[Callable[..., Result]]":
+        dispatcher: Any = numba.njit(**options)(function)
+        try:
+            dispatcher._cache = _OptionalCache(function)
+        except (OSError, RuntimeError):  # numba found no folder that it may write
+            _say_uncached()
+        return dispatcher
+
+    return compiled
+
+
 # A kernel allocates nothing, and so can do without reference counts, which would take most of a table update's time.
-_OPTIONS: dict[str, Any] = {"cache": True, "_nrt": False}
-kernel, inlined = numba.njit(**_OPTIONS), numba.njit(**_OPTIONS, forceinline=True)
-allocating = numba.njit(cache=True)  # for a loop that does make arrays or dictionaries
+kernel, inlined = _compiler(_nrt=False), _compiler(_nrt=False, forceinline=True)
+allocating = _compiler()  # for a loop that may make arrays or dictionaries
 
 
 class Direct(Generic[Result]):

@@ -1,27 +1,27 @@
 """Push-Box (Liu et al., 2021): a box that moves only when both agents push it."""
 
-import numba
 import numpy as np
 
 from rl_lightning import settings
 from rl_lightning.envs.grid import DX, DY, GridEnv, metadata
+from rl_lightning.kernels import allocating
 
 # The state's entries after both agents' cells. Only the box is observed.
 _BOX_X, _BOX_Y, _DENSE, _FIRST_PUSH, _DISTANCE_PAID = range(4, 9)
 _SIZE, _CENTRE = 15, 7
 
 
-@numba.njit(cache=True)
+@allocating
 def _in_box(state: np.ndarray, x: int, y: int) -> bool:
     return abs(x - state[_BOX_X]) <= 1 and abs(y - state[_BOX_Y]) <= 1
 
 
-@numba.njit(cache=True)
+@allocating
 def _at_border(state: np.ndarray) -> bool:
     return max(abs(state[_BOX_X] - _CENTRE), abs(state[_BOX_Y] - _CENTRE)) == _CENTRE - 1
 
 
-@numba.njit(cache=True)
+@allocating
 def _rules(state: np.ndarray, action: np.ndarray) -> tuple[float, bool, bool]:
     dx, dy, first_push = DX[action[0]], DY[action[0]], state[_FIRST_PUSH]
     pushing = _in_box(state, state[0] + dx, state[1] + dy) and _in_box(state, state[2] + dx, state[3] + dy)

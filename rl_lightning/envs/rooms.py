@@ -2,11 +2,11 @@
 
 import math
 
-import numba
 import numpy as np
 
 from rl_lightning import settings
 from rl_lightning.envs.grid import DX, DY, GridEnv, metadata
+from rl_lightning.kernels import allocating
 
 # The state's entries after both agents' cells. Only the first is observed.
 _DOORS, _DENSE, _DOOR_RADII_ENTERED, _SWITCH_RADII_ENTERED, _LAST_GOAL_ROW = range(4, 9)
@@ -16,7 +16,7 @@ _SECRET_DOOR_RADII, _SECRET_SWITCH_RADII = np.linspace(4, math.sqrt(82) - 1, 5),
 _SECRET_SWITCHES = ((5, 20, 7), (20, 4, 4), (20, 12, 2), (20, 20, 1))  # x, y, and the doors that each opens
 
 
-@numba.njit(cache=True)
+@allocating
 def _reward_radii(state: np.ndarray, counter: int, radii: np.ndarray, dx: int, dy: int) -> float:
     """0.1 for each radius that is entered for the first time. `state[counter]` counts those entered so far."""
     distance, inside = math.hypot(dx, dy), 0
@@ -27,17 +27,17 @@ def _reward_radii(state: np.ndarray, counter: int, radii: np.ndarray, dx: int, d
     return 0.1 * new
 
 
-@numba.njit(cache=True)
+@allocating
 def _pass_wall(x: int, y: int, door: int) -> bool:
     return x == 15 and not (door == 1 and 12 <= y <= 18)
 
 
-@numba.njit(cache=True)
+@allocating
 def _pass_switch(x: int, y: int) -> bool:
     return min((x - 3) ** 2 + (y - 24) ** 2, (x - 24) ** 2 + (y - 3) ** 2) <= 4.5**2
 
 
-@numba.njit(cache=True)
+@allocating
 def _pass_rules(state: np.ndarray, action: np.ndarray) -> tuple[float, bool, bool]:
     for i in (0, 2):
         x, y = state[i] + DX[action[i // 2]], state[i + 1] + DY[action[i // 2]]
@@ -78,14 +78,14 @@ class PassEnv(GridEnv):
         return "s" if _pass_switch(x, y) else "g" if x >= 16 else "."
 
 
-@numba.njit(cache=True)
+@allocating
 def _secret_wall(x: int, y: int, doors: int) -> bool:
     if x == 12:
         return not (3 <= y % 8 <= 5 and doors & (4 >> y // 8) != 0)
     return x > 12 and (y == 8 or y == 16)
 
 
-@numba.njit(cache=True)
+@allocating
 def _secret_doors(x1: int, y1: int, x2: int, y2: int) -> int:
     for x, y, doors in _SECRET_SWITCHES:
         if min((x1 - x) ** 2 + (y1 - y) ** 2, (x2 - x) ** 2 + (y2 - y) ** 2) <= 1.5**2:
@@ -93,7 +93,7 @@ def _secret_doors(x1: int, y1: int, x2: int, y2: int) -> int:
     return 0
 
 
-@numba.njit(cache=True)
+@allocating
 def _secret_rules(state: np.ndarray, action: np.ndarray) -> tuple[float, bool, bool]:
     for i in (0, 2):
         x, y = state[i] + DX[action[i // 2]], state[i + 1] + DY[action[i // 2]]

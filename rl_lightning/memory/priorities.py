@@ -1,10 +1,11 @@
 """A sum tree, which draws slots in proportion to their priority in logarithmic time."""
 
-import numba
 import numpy as np
 
+from rl_lightning.kernels import allocating
 
-@numba.njit(cache=True)
+
+@allocating
 def _assign(tree: np.ndarray, slots: np.ndarray, values: np.ndarray) -> None:
     for i in range(len(slots)):
         node = slots[i] + len(tree) // 2
@@ -15,7 +16,7 @@ def _assign(tree: np.ndarray, slots: np.ndarray, values: np.ndarray) -> None:
             tree[node] = tree[2 * node] + tree[2 * node + 1]
 
 
-@numba.njit(cache=True)
+@allocating
 def _find(tree: np.ndarray, masses: np.ndarray) -> np.ndarray:
     nodes = np.ones(len(masses), np.int64)
     # All draws descend together, so that their cache misses overlap.
