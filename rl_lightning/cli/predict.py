@@ -8,8 +8,8 @@ from jsonargparse import ArgumentParser
 from rl_lightning import checks
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect import evaluation
-from rl_lightning.core.data.demonstrations import demonstrations_of
 from rl_lightning.core.data.experts import expert_policy
+from rl_lightning.core.data.recording import Recording
 from rl_lightning.core.output import camera, video, window
 from rl_lightning.errors import SettingError
 from rl_lightning.files import check_output
@@ -47,9 +47,9 @@ class _Player:
         return self._in_words(evaluation.summarize(played))
 
     def record(self, output: str) -> str:
-        source = self.agent.eval_source()
-        played = evaluation.play(self.policy, source, *self.how, self.agent.eval_max_steps, keep_steps=True)
-        recorded = demonstrations_of(played, self.policy)
+        source, recording = self.agent.eval_source(), Recording(self.policy)
+        played = evaluation.play(self.policy, source, *self.how, self.agent.eval_max_steps, on_steps=recording.add)
+        recorded = recording.finish(played)
         if output.startswith(minari_sets.PREFIX):
             with source.sample() as env:
                 recorded.to_minari(output.removeprefix(minari_sets.PREFIX), env)

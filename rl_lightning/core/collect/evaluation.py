@@ -1,5 +1,6 @@
 """Plays episodes with a policy, on environments of its own, and leaves training's random streams alone."""
 
+from collections.abc import Callable
 from contextlib import closing
 from itertools import zip_longest
 from types import SimpleNamespace
@@ -14,12 +15,12 @@ from rl_lightning.core.collect.facts import EnvFacts
 from rl_lightning.core.collect.spaces import interchangeable
 from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.errors import SettingError, TrainingError, warn
-from rl_lightning.memory import EpisodeMemory
 from rl_lightning.networks import Policy
 from rl_lightning.state import State
 
 _AT_ONCE = 10
 STEPS_WITHOUT_LIMIT = 10_000
+OnSteps = Callable[[Batch, np.ndarray], None]  # takes a step of each running episode, and those episodes' numbers
 
 
 class Remembering(Protocol):
@@ -87,12 +88,22 @@ def play(
     max_steps: int | None,
     keep_steps: bool = False,
     n_envs: int = 1,
+    on_steps: OnSteps | None = None,
 ) -> list[Episode]:
     """Play episodes. Episode i starts from `reset(seed=seed + i)`, and short ones are not favoured.
 
-    With `keep_steps`, each episode comes with its steps.
+    With `keep_steps`, each episode comes with its steps. `on_steps` is shown them as they happen.
     """
     played: list[Episode] = []
+    kept: dict[int, list[Batch]] = {}
+
+    def show(steps: Batch, envs: np.ndarray) -> None:
+        for row, env in enumerate(envs.tolist() if keep_steps else ()):
+            kept.setdefault(env, []).append(steps.take([row]))
+        if on_steps:
+            on_steps(steps, len(played) + envs)
+
+    watcher = show if keep_steps or on_steps else None
     rng, fresh = None if deterministic else np.random.default_rng(seed), SimpleNamespace(recall=None)
     with policy.acting(), Recalling(policy, fresh):
         while len(played) < episodes:
@@ -107,10 +118,8 @@ def play(
                     if collector.carried_on and turn and not source.ready:
                         break  # a wrapper ignored the seed, so the rest takes new environments
                     wanted = min(env.num_envs, episodes - first)
-                    ended = _play_once(
-                        policy, collector, wanted, rng, limit, keep_steps, source.shown and source.recorded
-                    )
-                    played += ended
+                    ended = _play_once(policy, collector, wanted, rng, limit, watcher, source.shown and source.recorded)
+                    played += [each._replace(steps=Batch.join(kept.pop(each.env))) if kept else each for each in ended]
                     if max_steps is None and _was_cut(collector, ended, limit):
                         warn(f"An evaluation episode was cut after {limit} steps. Set eval_max_steps, or a time limit.")
     return played
@@ -121,19 +130,21 @@ def _was_cut(collector: Collector, played: list[Episode], limit: int) -> bool:
 
 
 def _play_once(
-    policy: Policy, collector: Collector, wanted: int, rng: Rng, limit: int, keep_steps: bool, annotate: bool
+    policy: Policy, collector: Collector, wanted: int, rng: Rng, limit: int, on_steps: OnSteps | None, annotate: bool
 ) -> list[Episode]:
     """The first episode of the first `wanted` environments."""
     policy.begin(np.ones(collector.n_envs, bool))
     first: dict[int, Episode] = {}
-    kept = [EpisodeMemory(1) for _ in range(wanted if keep_steps else 0)]
+    running = np.arange(wanted)
     for time in range(1, limit + 1):
         action = policy.choose(collector.observation, collector.action_mask, rng)
         for name, values in policy.annotations().items() if annotate else ():
             collector.env.set_attr(name, values)  # type: ignore[attr-defined]
         step = collector.step(action)
-        for i in (i for i, memory in enumerate(kept) if not len(memory)):
-            kept[i].add(Batch(step.take([i]), truncated=step["truncated"][[i]] | (time == limit)))
+        if on_steps and len(running):
+            steps = Batch(step.take(running), truncated=step["truncated"][running] | (time == limit))
+            on_steps(steps, running)
+            running = running[~(steps.terminated | steps.truncated)]
         while collector.finished:
             episode = collector.finished.pop()
             if episode.env < wanted:
@@ -141,8 +152,7 @@ def _play_once(
         if len(first) == wanted:
             break
     cut = collector.running() if len(first) < wanted else []
-    played = [first.get(i) or cut[i] for i in range(wanted)]
-    return [each._replace(steps=kept[i].episodes[0]) for i, each in enumerate(played)] if keep_steps else played
+    return [first.get(i) or cut[i] for i in range(wanted)]
 
 
 def summarize(episodes: list[Episode]) -> State:

@@ -9,17 +9,17 @@ import gymnasium as gym
 import numpy as np
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch, Observation, batch_size, map_leaves, only_leaf
-from rl_lightning.core.collect import Episode, evaluation
+from rl_lightning.batch import Batch, Observation, batch_size, map_leaves
+from rl_lightning.core.collect import evaluation
 from rl_lightning.core.collect.environments import EnvSource, Wrapper
 from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.core.data import env_demonstrations
 from rl_lightning.core.data.experts import expert_policy
+from rl_lightning.core.data.recording import Recording
 from rl_lightning.envs.wrappers import SelectKey, layers
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Demonstrations
 from rl_lightning.networks import Policy, nesting
-from rl_lightning.networks.observations import newest
 from rl_lightning.settings import EnvChoice, Settings, Unsaved
 
 
@@ -61,31 +61,10 @@ def record(
 def record_policy(
     policy: Policy, source: EnvSource, episodes: int, seed: int, deterministic: bool, max_steps: int | None
 ) -> Demonstrations:
+    recording = Recording(policy)
     with isolated_randomness():
-        return demonstrations_of(
-            evaluation.play(policy, source, episodes, seed, deterministic, max_steps, True), policy
-        )
-
-
-def demonstrations_of(played: list[Episode], policy: Policy) -> Demonstrations:
-    """Episodes that were played with their steps kept."""
-    reported = any(episode.success is not None for episode in played)
-    recorded = []
-    for episode in played:
-        steps = episode.steps
-        assert steps is not None
-        seen = {name: _with_last(steps, name) for name in ("observation", "action_mask") if name in steps}
-        seen["observation"] = newest(seen["observation"], policy.history)
-        if "action_mask" in seen:
-            seen["action_mask"] = only_leaf(seen["action_mask"])[:, policy.actions.maskable.exists]
-        outcome = {"terminated": steps.terminated[-1], "success": bool(episode.success) if reported else None}
-        action = nesting.flatten(policy.actions.to_env(steps.action))
-        recorded.append({**seen, **outcome, "action": action.get("", action), "reward": steps.reward})
-    return Demonstrations.from_episodes(recorded)
-
-
-def _with_last(steps: Batch, name: str) -> Observation:
-    return map_leaves(lambda before, after: np.concatenate([before, after[-1:]]), steps[name], steps[f"next_{name}"])
+        played = evaluation.play(policy, source, episodes, seed, deterministic, max_steps, on_steps=recording.add)
+    return recording.finish(played)
 
 
 def open_demonstrations(choice: Any, source: EnvSource) -> Demonstrations:
