@@ -1,8 +1,6 @@
 """Recorded episodes, and the file that holds them."""
 
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
@@ -12,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from rl_lightning.batch import Batch, Tree, batch_size, map_leaves, named_leaves
 from rl_lightning.errors import SettingError, suggest
-from rl_lightning.files import FilePath, replacing
+from rl_lightning.files import FilePath, locate, replacing
 from rl_lightning.memory import minari_sets
+from rl_lightning.memory.archives import read_arrays
 from rl_lightning.networks import nesting
 
 FORMAT_VERSION = 2  # which adds Dict and Tuple actions. A file without them says 1, so that earlier releases read it.
@@ -113,26 +112,22 @@ class Demonstrations:
         return cls(**fields)
 
     def save(self, path: FilePath) -> None:
-        """Write a NumPy `.npz` archive. A failure leaves any earlier file whole."""
-        with replacing(Path(path).expanduser()) as file:
-            np.savez_compressed(file, allow_pickle=False, **self.arrays())
+        """Write a NumPy `.npz` archive, to a path or an fsspec URL. A failure leaves any earlier file whole."""
+        arrays: dict[str, Any] = {name: _array(name, array) for name, array in self.arrays().items()}  # so no pickle
+        with replacing(locate(path)) as file:
+            np.savez_compressed(file, **arrays)
 
     @classmethod
     def load(cls, source: FilePath) -> "Demonstrations":
-        """Read a file, or with "minari:ID" a local Minari data set."""
+        """Read a file by its path or fsspec URL, or with "minari:ID" a local Minari data set."""
         if str(source).startswith(minari_sets.PREFIX):
             return cls.from_episodes(list(minari_sets.read(str(source).removeprefix(minari_sets.PREFIX))))
-        if not (path := Path(source).expanduser()).is_file():
-            raise SettingError(f"There is no demonstrations file at {source}. `rl-lightning predict` records one.")
         try:
-            with np.load(path, allow_pickle=False) as archive:
-                arrays = dict(archive)
-        except Exception as error:
-            pickled = isinstance(error, ValueError) and zipfile.is_zipfile(path)
-            problem = "holds Python objects, not plain arrays" if pickled else "is damaged, or is no .npz archive"
-            raise SettingError(f"{source} {problem}.") from None
-        if not all(isinstance(array, np.ndarray) for array in arrays.values()):
-            raise SettingError(f"{source} is no .npz archive of demonstrations.")
+            arrays = read_arrays(locate(source), str(source))
+        except FileNotFoundError:
+            hint = "`rl-lightning predict` records one."
+            raise SettingError(f"There is no demonstrations file at {source}. {hint}") from None
+        arrays.pop("allow_pickle", None)  # NumPy before 2.2 stored this argument of earlier releases as an array
         try:
             return cls.from_arrays(arrays)
         except SettingError as error:
@@ -156,6 +151,7 @@ def _array(name: str, value: ArrayLike, shape: tuple[int | EllipsisType, ...] = 
     if (array.shape[: len(shape) - 1] != shape[:-1]) if shape[-1] is ... else (array.shape != shape):
         wanted = str(shape).replace("Ellipsis", "...")
         raise SettingError(f"The demonstrations' {name} has shape {array.shape}, and their lengths call for {wanted}.")
-    if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
-        raise SettingError(f"The demonstrations' {name} is not finite in row {np.argwhere(~finite)[0][0]}.")
+    if array.dtype.kind == "f" and not np.isfinite([array.min(initial=0), array.max(initial=0)]).all():  # no copy
+        row = next(i for i, entries in enumerate(np.atleast_1d(array)) if not np.isfinite(entries).all())
+        raise SettingError(f"The demonstrations' {name} is not finite in row {row}.")
     return array

@@ -1,14 +1,18 @@
 """Episodes to and from local Minari data sets."""
 
+import inspect
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from types import ModuleType
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rl_lightning.batch import Batch, batch_size, named_leaves
 from rl_lightning.errors import SettingError, require_extra, warn
+from rl_lightning.files import reason
 from rl_lightning.networks import nesting
 from rl_lightning.networks.observations import Observations
 
@@ -22,11 +26,20 @@ def _minari() -> ModuleType:
 
 def read(dataset_id: str) -> Iterator[Batch]:
     """The episodes of a data set. Nothing is downloaded."""
+    minari = _minari()
     try:
-        dataset = _minari().load_dataset(dataset_id, download=False)
-    except FileNotFoundError:
-        hint = "See `minari list local` and `minari download`."
-        raise SettingError(f"There is no local Minari data set {dataset_id}. {hint}") from None
+        if not minari.storage.get_dataset_path(dataset_id).is_dir():
+            hint = "See `minari list local` and `minari download`."
+            raise SettingError(f"There is no local Minari data set {dataset_id}. {hint}")
+        os.listdir(minari.storage.get_dataset_path(dataset_id) / "data")  # Minari takes what it may not see for absent
+        yield from _episodes(minari.load_dataset(dataset_id, download=False), dataset_id)
+    except SettingError:
+        raise
+    except (OSError, MemoryError, ValueError, KeyError, RuntimeError, AssertionError) as error:
+        raise SettingError(f"Cannot read the Minari data set {dataset_id}: {reason(error)}.") from error
+
+
+def _episodes(dataset: Any, dataset_id: str) -> Iterator[Batch]:
     leaves = dict(nesting.walk(dataset.observation_space))
     kept = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, nesting.LeafSpace)}
     if not kept:
@@ -63,6 +76,7 @@ def check_new(dataset_id: str) -> None:
 def write(episodes: Sequence[Batch], dataset_id: str, env: str | gym.Env | gym.vector.VectorEnv) -> None:
     check_new(dataset_id)
     minari, env = _minari(), gym.make(env) if isinstance(env, str) else env
+    lossless = _lossless(minari, env)
     observations, buffer, buffers = Observations(env.observation_space), minari.data_collector.EpisodeBuffer, []
     for each in episodes:
         last = np.arange(batch_size(each.action)) == batch_size(each.action) - 1
@@ -79,4 +93,14 @@ def write(episodes: Sequence[Batch], dataset_id: str, env: str | gym.Env | gym.v
         spec = None
     spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
     with warnings.catch_warnings(action="ignore"):  # about the author and other optional metadata
-        minari.create_dataset_from_buffers(dataset_id, buffers, env=spec and env, jpeg_encoding=False, **spaces)
+        minari.create_dataset_from_buffers(dataset_id, buffers, env=spec and env, **lossless, **spaces)
+
+
+def _lossless(minari: ModuleType, env: gym.Env | gym.vector.VectorEnv) -> dict[str, bool]:
+    """The arguments with which Minari keeps images as they are."""
+    if "jpeg_encoding" in inspect.signature(minari.create_dataset_from_buffers).parameters:
+        return {"jpeg_encoding": False}
+    leaves = [leaf for space in (env.observation_space, env.action_space) for _, leaf in nesting.walk(space)]
+    if any(map(minari.dataset.minari_storage.is_image_space, leaves)):
+        raise SettingError(f"Minari {minari.__version__} would store the images as lossy JPEG. Install 0.5.4 or newer.")
+    return {}

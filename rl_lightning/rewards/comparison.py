@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from rl_lightning import checks
 from rl_lightning.core.bases.agent import load
 from rl_lightning.core.collect import require_same_spaces
 from rl_lightning.errors import CheckpointError
+from rl_lightning.files import locate
 from rl_lightning.rewards import formulas, validation
 from rl_lightning.rewards.offline_gan import OfflineGAN
 
@@ -45,5 +45,5 @@ def compare(
             title = f"{name}, {each}" if each else name
             panels[title] = validation.score_pairs(model.policy, demonstrations, each, seed)
     if output is not None:
-        validation.draw(panels, Path(output).expanduser())
+        validation.draw(panels, locate(output))
     return {name: scores.figures() for name, scores in panels.items()}

@@ -8,7 +8,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.errors import SettingError
-from rl_lightning.files import replacing
+from rl_lightning.files import Location, replacing
 from rl_lightning.memory import Demonstrations
 from rl_lightning.rewards.formulas import COMBINATIONS, Combination
 from rl_lightning.rewards.inputs import random_actions
@@ -79,7 +79,7 @@ def table(panels: dict[str, Scores]) -> str:
     return "\n".join(f"{first:20}" + "".join(f"{cell:>13}" for cell in cells) for first, *cells in rows)
 
 
-def draw(panels: dict[str, Scores], path: Path) -> "Figure":
+def draw(panels: dict[str, Scores], path: Location) -> "Figure":
     """Save overlaid histograms, a plot for each panel, and return the matplotlib figure."""
     from matplotlib.figure import Figure  # slow to import
 

@@ -1,5 +1,9 @@
+import os
 import pickle
+import weakref
+import zipfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +14,7 @@ import rl_lightning as rl
 from rl_lightning.batch import Batch
 from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.imitation import LoanExpert
-from rl_lightning.memory import EpisodeMemory
+from rl_lightning.memory import EpisodeMemory, tape
 from tests.toys import Count, Strict
 
 NESTED = spaces.Dict(a=spaces.Tuple([spaces.Discrete(3, start=1), spaces.Box(0, 255, (8, 8, 3), np.uint8)]))
@@ -61,6 +65,95 @@ def test_each_episode_is_the_one_that_its_seed_gives():
         np.testing.assert_array_equal(episode.observation, observations)
         assert episode.terminated == terminated
         assert terminated or len(episode.action) == 40
+
+
+def test_a_tape_orders_its_rows_and_lets_go_of_its_blocks(monkeypatch):
+    monkeypatch.setattr(tape, "_BLOCK_BYTES", 64)
+    rows, reel = np.arange(60, dtype=np.int32).reshape(20, 3), tape.Tape()
+    for piece in np.split(rows, [1, 3, 10, 11, 19]):
+        reel.append(piece)
+    reel.append(np.full((1, 3), 0.5))
+    blocks = [weakref.ref(block) for block in reel._blocks]
+    np.testing.assert_array_equal(reel.drain(np.arange(21)[::-1]), [[0.5] * 3, *rows[::-1]])
+    assert [block() for block in blocks] == [None] * len(blocks)
+
+
+def test_a_recording_has_the_steps_that_were_played():
+    agent = rl.DQN("Taxi-v4", network=lambda space: rl.networks.Recurrent(space, history=2), eval_max_steps=7)
+    recorded = rl.record(agent, "Taxi-v4", episodes=12, seed=3, deterministic=False, max_steps=7)
+    for episode, played in zip(recorded, agent.play(12, 3, False, keep_steps=True), strict=True):
+        np.testing.assert_array_equal(episode.observation[:-1], played.steps.observation[:, -1])
+        np.testing.assert_array_equal(episode.observation[1:], played.steps.next_observation[:, -1])
+        np.testing.assert_array_equal(episode.action_mask[1:], played.steps.next_action_mask)
+        np.testing.assert_array_equal([episode.action, episode.reward], [played.steps.action, played.steps.reward])
+
+
+def test_a_url_is_no_local_folder(tmp_path):
+    url = f"memory://{tmp_path.name}/lean.npz"
+    with pytest.raises(rl.SettingError, match="no demonstrations file at memory://"):
+        rl.Demonstrations.load(url)
+    rl.Demonstrations(**PLAIN).save(url)
+    np.testing.assert_equal(rl.Demonstrations.load(url).arrays(), rl.Demonstrations(**PLAIN).arrays())
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_no_damaged_byte_changes_what_is_read(save):
+    save("whole.npz", **PLAIN, reward=[1, 2, 3])
+    whole, expected = Path("whole.npz").read_bytes(), rl.Demonstrations.load("whole.npz").arrays()
+    for at in range(len(whole)):
+        Path("bad.npz").write_bytes(whole[:at] + bytes([whole[at] ^ 0x41]) + whole[at + 1 :])
+        try:
+            found = rl.Demonstrations.load("bad.npz").arrays()
+        except rl.SettingError as error:
+            found = str(error)
+        np.testing.assert_equal(found, "bad.npz is damaged, or is no .npz archive." if type(found) is str else expected)
+
+
+def test_a_damaged_shape_is_noticed():
+    np.savez("bad.npz", **PLAIN | {"observation": np.zeros((5, 9000))})
+    Path("bad.npz").write_bytes(Path("bad.npz").read_bytes().replace(b"(5, 9000)", b"(5, 1000)"))
+    with pytest.raises(rl.SettingError, match="damaged"):
+        rl.Demonstrations.load("bad.npz")
+
+
+@pytest.mark.parametrize(
+    ("step", "fault", "words"),
+    [
+        ("numpy.lib.format.read_array", MemoryError("Unable to allocate 2 GiB"), "not enough memory.*2 GiB"),
+        ("pathlib.Path.open", PermissionError(13, "Permission denied"), "Permission denied"),
+        ("zipfile._EndRecData", OSError(5, "Input/output error"), "Input/output error"),
+    ],
+)
+def test_a_sound_file_is_not_called_damaged(step, fault, words, monkeypatch):
+    rl.Demonstrations(**PLAIN).save("sound.npz")
+    with monkeypatch.context() as patch:
+        patch.setattr(step, Mock(side_effect=fault))
+        with pytest.raises(rl.SettingError, match=f"Cannot read sound.npz: {words}"):
+            rl.Demonstrations.load("sound.npz")
+
+
+def test_a_file_that_a_release_wrote_with_an_old_numpy_opens():
+    np.savez("old.npz", **PLAIN)
+    with zipfile.ZipFile("old.npz", "a") as archive, archive.open("allow_pickle.npy", "w") as member:
+        np.save(member, False)
+    assert len(rl.Demonstrations.load("old.npz")) == 2
+
+
+def test_minari_keeps_images_exactly_and_names_a_fault(monkeypatch, tmp_path):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env = Strict(spaces.Box(0, 255, (32, 32, 3), np.uint8))
+    recorded = rl.record(lambda observation: [0.5], lambda: Strict(env.observation_space), episodes=1)
+    if minari.__version__ == "0.5.3":
+        with pytest.raises(rl.SettingError, match="lossy JPEG"):
+            recorded.to_minari("images-v0", env)
+        return
+    recorded.to_minari("images-v0", env)
+    np.testing.assert_equal(rl.Demonstrations.load("minari:images-v0").arrays(), recorded.arrays())
+    os.truncate(tmp_path / "images-v0/data/main_data.hdf5", 1000)
+    with pytest.raises(rl.SettingError, match="Cannot read the Minari data set images-v0: .*truncated"):
+        rl.Demonstrations.load("minari:images-v0")
 
 
 def test_transitions_stay_inside_their_episodes():

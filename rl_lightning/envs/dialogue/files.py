@@ -3,14 +3,16 @@
 import io
 import json
 import os
+import stat
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rl_lightning.errors import SettingError
+from rl_lightning.files import reason
 
 JsonObject = dict[str, Any]
 _COMMAND = "rl-lightning data multiwoz"
@@ -30,7 +32,21 @@ def data_folder() -> Path:
 
 def find(path: Path) -> Path | None:
     """The JSON file's archive, or else the file. The archive wins, so that a download mends a damaged copy."""
-    return next((place for place in (path.with_name(f"{path.name}.zip"), path) if os.path.isfile(place)), None)
+    for place in (path.with_name(f"{path.name}.zip"), path):
+        with _naming_the_cause(place), suppress(FileNotFoundError, NotADirectoryError):
+            if stat.S_ISREG(place.stat().st_mode):
+                return place
+    return None
+
+
+@contextmanager
+def _naming_the_cause(path: Path) -> Iterator[None]:
+    """What the system refuses is no fault of the file, and another download would not help."""
+    try:
+        yield
+    except (OSError, MemoryError) as error:
+        why = "not enough memory" if isinstance(error, MemoryError) else reason(error)
+        raise SettingError(f"Cannot read {path}: {why}.") from None
 
 
 def require(path: Path) -> Path:
@@ -46,12 +62,14 @@ def require(path: Path) -> Path:
 @contextmanager
 def reading(path: Path) -> Iterator[Any]:
     """The file's JSON. A fault in reading it, or in converting it inside the block, becomes one error that names it."""
-    try:
-        yield decode(path.name, path.read_bytes())
-    except FAULTS as error:
-        raise SettingError(
-            f"Cannot read {path} as MultiWOZ data ({type(error).__name__}: {error}). Replace it with `{_COMMAND}`."
-        ) from None
+    with _naming_the_cause(path):
+        content = path.read_bytes()
+        try:
+            yield decode(path.name, content)
+        except FAULTS as error:
+            raise SettingError(
+                f"Cannot read {path} as MultiWOZ data ({type(error).__name__}: {error}). Replace it with `{_COMMAND}`."
+            ) from None
 
 
 def decode(name: str, content: bytes) -> Any:

@@ -2,6 +2,7 @@ import copy
 import json
 import zipfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -106,3 +107,19 @@ def test_files_are_read_once_and_shared(write):
     for path in home.rglob("*.json*"):
         path.unlink()
     assert make().unwrapped._corpus is copy.deepcopy(first)._corpus is first._corpus
+
+
+@pytest.mark.parametrize(
+    ("step", "fault", "words"),
+    [
+        ("stat", PermissionError(13, "Permission denied"), "Permission denied"),
+        ("read_bytes", PermissionError(13, "Permission denied"), "Permission denied"),
+        ("read_bytes", MemoryError(), "not enough memory"),
+    ],
+)
+def test_a_sound_file_that_the_system_withholds_needs_no_download(step, fault, words, monkeypatch):
+    Path("val.json").write_text("{}")
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, step, Mock(side_effect=fault))
+        with pytest.raises(SettingError, match=f": {words}.$"), files.reading(files.require(Path("val.json"))):
+            pass
