@@ -6,15 +6,13 @@ from http.client import HTTPException
 from pathlib import Path
 
 from rl_lightning.cli.plain_parser import PlainParser
-from rl_lightning.envs.dialogue import corpus, files
-from rl_lightning.envs.dialogue.database import Database
+from rl_lightning.envs.dialogue import files
 from rl_lightning.errors import Error, SettingError, suggest
 from rl_lightning.files import replacing
 
 _DATA_SETS = {"multiwoz": "MultiWOZ 2.1 dialogues and databases, for rl_lightning/Dialogue-v0"}
 _URL = "https://raw.githubusercontent.com/thu-coai/ConvLab-2/b014b81/data/multiwoz"
 
-# The training split's checksum is not known. It is checked by reading it, which needs the databases before it.
 _SHA256 = {
     "db/attraction_db.json": "ac2486936c373917fd9ed1aa46d0e63f7dc6fae4667c80e62b643ac6051e9848",
     "db/hotel_db.json": "972bbd65beada7c64f0b87322c694fd9173b46cf8e61ca3bbe951717ac1d1662",
@@ -23,8 +21,8 @@ _SHA256 = {
     "db/train_db.json": "4818e735bae20690f6d0d06bb2ae8eec1981c0b680258a970dc01c9073f3fec9",
     "val.json.zip": "25ddfd4d0b01304012b54e2d98caa038c91d95295c4b519cc721b9b616f506dc",
     "test.json.zip": "438deb6ff5402cef5ff29cc0d5a10db818c1e9142727c1d631e71b563c66a5b4",
-    "train.json.zip": None,
 }
+_BLOB_IDS = {"train.json.zip": "ab9c65bb433f0a344494d28874f31e4916ab0efd"}  # as `git hash-object` gives them
 _CREDIT = """\
 MultiWOZ: Budzianowski et al. (2018), and Eric et al. (2019) for version 2.1. MIT licence.
   https://github.com/budzianowski/multiwoz
@@ -58,21 +56,20 @@ def run(options: list[str]) -> None:
 
 def _download_multiwoz(url: str, folder: Path) -> None:
     print(f"{_CREDIT}\n", flush=True)
-    for name, checksum in _SHA256.items():
+    for name in _SHA256 | _BLOB_IDS:
         path = folder / name
         try:
-            kept = path.is_file() and _fault(folder, name, path.read_bytes()) is None
+            kept = path.is_file() and _fault(name, path.read_bytes()) is None
             if not kept:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 content = _fetch(f"{url}/{name}")
-                if fault := _fault(folder, name, content):
+                if fault := _fault(name, content):
                     raise Error(f"{url}/{name} is not the expected file: {fault}. It was not saved.")
                 with replacing(path, Error) as file:
                     file.write(content)
         except OSError as error:
             raise Error(f"Cannot store {path}: {error}. RL_LIGHTNING_DATA chooses another folder.") from None
-        check = "SHA-256 matches" if checksum else "no checksum is known, so it was checked by reading it"
-        print(f"{'Kept' if kept else 'Downloaded'} {name} ({check})", flush=True)
+        print(f"{'Kept' if kept else 'Downloaded'} {name} (its checksum matches)", flush=True)
     print(f"MultiWOZ is in {folder}.")
 
 
@@ -84,13 +81,10 @@ def _fetch(url: str) -> bytes:
         raise Error(f"Cannot download {url}: {error}. Run the command again, or name a mirror with --url.") from None
 
 
-def _fault(folder: Path, name: str, content: bytes) -> str | None:
-    if wanted := _SHA256[name]:
-        found = hashlib.sha256(content).hexdigest()
-        return None if found == wanted else f"its SHA-256 is {found}, not {wanted}"
-    database = Database(folder / "db")
-    try:
-        corpus.convert(files.decode(name, content), database)
-    except files.FAULTS as error:
-        return f"it cannot be read as MultiWOZ dialogues ({type(error).__name__}: {error})"
-    return None
+def _fault(name: str, content: bytes) -> str | None:
+    if name in _SHA256:
+        kind, wanted, found = "SHA-256", _SHA256[name], hashlib.sha256(content)
+    else:
+        blob = b"blob %d\0%b" % (len(content), content)
+        kind, wanted, found = "git blob id", _BLOB_IDS[name], hashlib.sha1(blob, usedforsecurity=False)
+    return None if found.hexdigest() == wanted else f"its {kind} is {found.hexdigest()}, not {wanted}"

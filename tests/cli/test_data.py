@@ -28,6 +28,10 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def blob_id(content):
+    return hashlib.sha1(f"blob {len(content)}\0".encode() + content).hexdigest()
+
+
 def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -38,8 +42,9 @@ def server(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files = contents(tiny_multiwoz.write(tmp_path / "served", dialogues=3))
         server.asked, server.breaks_off, server.url = [], None, f"http://127.0.0.1:{server.server_port}/mirror"
-        sums = {name: known and hashlib.sha256(server.files[name]).hexdigest() for name, known in data._SHA256.items()}
+        sums = {name: hashlib.sha256(server.files[name]).hexdigest() for name in data._SHA256}
         monkeypatch.setattr(data, "_SHA256", sums)
+        monkeypatch.setattr(data, "_BLOB_IDS", {name: blob_id(server.files[name]) for name in data._BLOB_IDS})
         monkeypatch.setattr(data, "_URL", server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -63,8 +68,18 @@ def test_download_gives_a_working_environment(server, home, capsys):
     main(["data", "multiwoz"])
     assert contents(home) == server.files
     said = capsys.readouterr().out
-    assert all(words in said for words in ("Budzianowski", "MIT", "CC BY 4.0", "no checksum is known", str(home)))
+    assert all(words in said for words in ("Budzianowski", "MIT", "CC BY 4.0", "checksum matches", str(home)))
     assert make().unwrapped.n_goals == 3
+
+
+def test_the_training_split_must_have_the_id_that_git_gives_it(server, home, capsys, monkeypatch):
+    # `echo 'test content' | git hash-object --stdin`
+    monkeypatch.setattr(data, "_BLOB_IDS", {"train.json.zip": "d670460b4b4aece5915caf5c68d12f560a9fe3e4"})
+    assert "its git blob id is" in failure(capsys, "multiwoz")[1]  # though these dialogues can be read
+    assert not (home / "train.json.zip").exists()
+    server.files["train.json.zip"] = b"test content\n"
+    main(["data", "multiwoz"])
+    assert contents(home) == server.files
 
 
 def test_a_mirror_is_used(server, home, monkeypatch):
@@ -142,11 +157,9 @@ def test_listing_and_help_download_nothing(server, home, capsys):
 
 
 @needs_real_data
-def test_the_checksums_are_those_of_the_real_files(server, home, monkeypatch, tmp_path):
-    by_taxi = tiny_multiwoz.dialogue({"taxi": {"reqt": ["phone"]}}, {"Taxi-Request": [["Phone", "?"]]}, {})
-    server.files = contents(tiny_multiwoz.write(tmp_path / "fits any database", dialogues=[by_taxi]))
+def test_the_checksums_are_those_of_the_real_files(server, home, monkeypatch):
     monkeypatch.setattr(data, "_SHA256", REAL_CHECKSUMS)
-    real = {name: (REAL_DATA / "multiwoz" / name).read_bytes() for name, known in REAL_CHECKSUMS.items() if known}
+    real = {name: (REAL_DATA / "multiwoz" / name).read_bytes() for name in REAL_CHECKSUMS}
     server.files.update(real)
     main(["data", "multiwoz"])
     assert contents(home) == server.files
