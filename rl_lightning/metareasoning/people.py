@@ -1,20 +1,21 @@
 """People's clicks on Mouselab trees, and how close they come to the optimum."""
 
 import math
-import os
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from rl_lightning.envs.deliberation.env import belief_env
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import SettingError, warn
+from rl_lightning.files import FilePath
 from rl_lightning.metareasoning.solver import solve
-from rl_lightning.metareasoning.tables import Cell, read_records
+from rl_lightning.metareasoning.summaries import is_label, may_be_label
+from rl_lightning.metareasoning.tables import Cell, Record, read_records
 
 
 class Trial(NamedTuple):
@@ -64,17 +65,74 @@ def _trial(record: dict[str, Cell], place: str) -> Trial:
     return Trial(participant, condition.lower(), list(map(int, clicks)), revealed, score[0] if score else None, place)
 
 
-def read_clicks(path: str | os.PathLike[str], condition: str | None = None) -> list[Trial]:
-    """The trials in a file of JSON Lines or CSV, or only those of one condition.
+def _lists(record: dict[str, Cell]) -> bool:
+    """Whether its clicks are written as a list, which no spreadsheet's formula gives."""
+    return bool(re.search(r"\[|\d[\s;|]+\d|\d,\s|,.*,", str(record["clicks"])))
+
+
+def _labels(record: dict[str, Cell]) -> set[str]:
+    """Where a summary has its label: in the first cell that is filled, or in place of the participant."""
+    return {str(next((cell for cell in record.values() if cell), "")), str(record.get("participant", ""))}
+
+
+def _doubt(place: str) -> SettingError:
+    remedy = "Delete it, or write its clicks in brackets, such as [] or [9]."
+    return SettingError(f"{place}: this row may be a summary or a note, or else a trial. {remedy}")
+
+
+def _without_summaries(records: list[Record], path: FilePath) -> Iterator[Record]:
+    names = {label for _, record in records if _lists(record) for label in _labels(record)}  # as a condition "low mean"
+    beneath = False  # a summary, where Max and SD are no people
+    for line, record in records:
+        beneath = any(is_label(label) or (beneath and may_be_label(label)) for label in _labels(record) - names)
+        if not beneath:
+            yield line, record
+        elif _has_clicks(record):
+            raise _doubt(f"{path}, line {line}")
+        else:
+            warn(f"{path}, line {line} is a summary, and is left out.")
+
+
+def _has_clicks(record: dict[str, Cell]) -> bool:
+    with suppress(SettingError):
+        return bool(_trial(record, "").clicks)
+    return False
+
+
+def _require_trials(trials: list[Trial], records: list[Record]) -> None:
+    """Refuse a row without clicks or a known label, if it stands apart from the others as a summary or a note would."""
+    counts, scores = Counter(trial.participant for trial in trials), list[float]()
+    named, scored = len(trials) - counts[""], any(trial.score is not None for trial in trials)
+    for trial, (_, record) in zip(trials, records, strict=True):
+        nameless = not trial.participant and named > len(trials) / 2
+        alone = nameless or counts[trial.participant] == 1 or (not named and trial is trials[-1])
+        if alone and not trial.clicks and not _lists(record):
+            note = (scored and trial.score is None) or any(map(may_be_label, _labels(record)))
+            if nameless or note or _sums_up(trial.score, scores):
+                raise _doubt(trial.place)
+        scores += [] if trial.score is None else [trial.score]
+
+
+def _sums_up(score: float | None, above: list[float]) -> bool:
+    if score is None or len(above) < 2:
+        return False
+    return min(abs(score - sum(above)), abs(score - sum(above) / len(above))) <= 0.005
+
+
+def read_clicks(path: FilePath, condition: str | None = None) -> list[Trial]:
+    """The trials in a file of JSON Lines or CSV, or only those of one condition. `path` may be an fsspec URL.
 
     A record has the lists `clicks` and `revealed`, and may have `participant`, `condition` and `score`.
     """
-    trials = []
-    for line, record in read_records(Path(path).expanduser(), ("clicks", "revealed")):
+    trials, records = [], list(_without_summaries(read_records(path, ("clicks", "revealed")), path))
+    for line, record in records:
         try:
             trials.append(_trial(record, f"{path}, line {line}"))
         except SettingError as error:
             raise SettingError(f"{path}, line {line}: {error}.") from None
+    if not trials:
+        raise SettingError(f"{path} holds only summaries, and no trial.")
+    _require_trials(trials, records)
     chosen = [trial for trial in trials if condition is None or trial.condition == condition.strip().lower()]
     if not chosen:
         raise SettingError(f"{path} has the conditions {sorted({t.condition for t in trials})}, not {condition!r}.")

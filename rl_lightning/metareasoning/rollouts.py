@@ -2,9 +2,8 @@
 
 import gzip
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -21,12 +20,11 @@ from rl_lightning.files import FilePath, check_output, replacing
 from rl_lightning.metareasoning import simulation
 from rl_lightning.metareasoning.information import information
 from rl_lightning.metareasoning.policies import INFORMATION
+from rl_lightning.metareasoning.rollout_files import FORMAT_VERSION, read_rollouts
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
-_NUMBERS = ("step", "action", "return_to_go", "is_stop", "stop_value", *INFORMATION, "cost")
 _Path = FilePath
 
 
@@ -45,7 +43,7 @@ def write_rollouts(
     """Write a row for each step of sampled episodes, and return their number.
 
     Args:
-        output: A .csv or .csv.gz file.
+        output: A .csv or .csv.gz file, by its path or fsspec URL.
         env: A Mouselab, Bandit or Stopping environment.
         policy: A policy, an agent, a checkpoint's path or a function of the observation.
         instances: Instance i is that of `env.reset(seed=seed + i)`.
@@ -100,32 +98,6 @@ def _table(problem: Problem, origin: dict[str, np.ndarray], steps: Batch) -> "pd
         **dict(zip(INFORMATION, gains.T, strict=True)),
     }
     return pd.DataFrame({"format_version": FORMAT_VERSION, **origin, **columns, "cost": problem.cost}).round(12)
-
-
-def _faults(table: "pd.DataFrame") -> Iterator[str]:
-    import pandas as pd
-
-    if "format_version" in table and (other := set(table.format_version) - {FORMAT_VERSION}):
-        yield f"has format {other.pop()!r}, and this release reads format {FORMAT_VERSION}. Upgrade rl_lightning"
-    yield from (f"has no column {name}" for name in ("format_version", "belief", *_NUMBERS) if name not in table)
-    if table.empty:
-        yield "has no rows"
-    for name in _NUMBERS:
-        if len(bad := np.flatnonzero(~np.isfinite(pd.to_numeric(table[name], errors="coerce")))):
-            yield f"has no number for {name} in row {bad[0] + 1} of its data"
-
-
-def read_rollouts(path: _Path) -> "pd.DataFrame":
-    """The rows of `write_rollouts`, checked."""
-    import pandas as pd
-
-    try:
-        table = pd.read_csv(Path(path).expanduser(), dtype={"belief": "category"}).dropna(how="all")
-    except (OSError, ValueError, EOFError) as error:
-        raise SettingError(f"Cannot read {path} as rollouts: {error}") from None
-    if fault := next(_faults(table), None):
-        raise SettingError(f"The rollouts file {path} {fault}.")
-    return table
 
 
 def regress(rollouts: "_Path | pd.DataFrame") -> dict[str, Any]:

@@ -5,10 +5,9 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from rl_lightning.errors import SettingError
-from rl_lightning.files import read_text
+from rl_lightning.files import FilePath, locate, read_text
 
 Cell = str | float | list["Cell"] | dict[str, "Cell"] | None  # text, or whatever JSON holds
 Record = tuple[int, dict[str, Cell]]  # with its line
@@ -18,9 +17,14 @@ def _name(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.strip().lower())
 
 
-def read_records(path: Path, required: tuple[str, ...]) -> list[Record]:
+def read_records(path: FilePath, required: tuple[str, ...]) -> list[Record]:
     """Each record, with its fields' names in lower case. Empty rows and what stands above the header are left out."""
-    text = io.StringIO(read_text(path), newline=None).read()
+    return parse_records(read_text(locate(path)), path, required)
+
+
+def parse_records(text: str, path: FilePath, required: tuple[str, ...]) -> list[Record]:
+    """`read_records` for the text of the file `path`."""
+    text = io.StringIO(text, newline=None).read()
     is_json = re.search(r'^\s*\[?\s*\{\s*"', text, re.MULTILINE)
     records = list(_from_json(text, is_json.start(), path) if is_json else _from_csv(text, path, required))
     for line, record in records:
@@ -31,7 +35,7 @@ def read_records(path: Path, required: tuple[str, ...]) -> list[Record]:
     return records
 
 
-def _from_json(text: str, at: int, path: Path) -> Iterator[Record]:
+def _from_json(text: str, at: int, path: FilePath) -> Iterator[Record]:
     """Objects one after another, whether each has a line or they stand in an array."""
     decoder, between, line = json.JSONDecoder(), re.compile(r"[\s,\[\]\ufeff]*"), text.count("\n", 0, at) + 1
     while (start := between.match(text, at).end()) < len(text):  # type: ignore[union-attr]
@@ -46,7 +50,7 @@ def _from_json(text: str, at: int, path: Path) -> Iterator[Record]:
         line += text.count("\n", start, at)
 
 
-def _from_csv(text: str, path: Path, required: tuple[str, ...]) -> Iterator[Record]:
+def _from_csv(text: str, path: FilePath, required: tuple[str, ...]) -> Iterator[Record]:
     lines = io.StringIO(text).readlines()
     for first, line in enumerate(lines):
         for separator in ",;\t|":
@@ -57,7 +61,7 @@ def _from_csv(text: str, path: Path, required: tuple[str, ...]) -> Iterator[Reco
     raise SettingError(f"{path} is neither JSON Lines, nor a table whose header names {' and '.join(required)}.")
 
 
-def _rows(lines: list[str], first: int, header: list[str], separator: str, path: Path) -> Iterator[Record]:
+def _rows(lines: list[str], first: int, header: list[str], separator: str, path: FilePath) -> Iterator[Record]:
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise SettingError(f"{path}, line {first + 1}: the header names {twice[0]} twice.")
     reader = csv.reader(lines[first + 1 :], delimiter=separator, skipinitialspace=True)

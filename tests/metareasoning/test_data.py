@@ -10,6 +10,7 @@ import rl_lightning as rl
 from rl_lightning import metareasoning as meta
 from rl_lightning.cli import main
 from rl_lightning.envs import MouselabEnv
+from rl_lightning.files import locate
 from tests.helpers import ROOT, fit, saved
 
 ENV = MouselabEnv("312-const")
@@ -67,7 +68,7 @@ def test_regression_recovers_a_linear_q():
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 2}, "has format 2"), ({"cost": "x"}, "no number for cost in row 1")],
+    [({"format_version": 2}, "has format 2"), ({"cost": "x"}, "no number for cost in line 2")],
 )
 def test_bad_rollouts(change, message):
     meta.write_rollouts("r.csv", ENV, GREEDY, instances=1)
@@ -118,6 +119,98 @@ def test_bad_clicks(text, message):
     Path("clicks.csv").write_text(text)
     with pytest.raises(rl.SettingError, match=re.escape(message)):
         meta.compare_people(ENV, meta.read_clicks("clicks.csv"))
+
+
+TABLE = 'participant,clicks,revealed,score\np1,"[1, 2]","[10, 5]",12\np2,[9],[5],4\n'
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Total,,,16",
+        ",,TOTAL:,16",
+        "p2 Total,0,0,4\nGrand Total,0,0,16",
+        "Mean,1.5,7.5,8\nSD,,,5.66\nMax,,,12",
+        "\nGesamt,,,16",
+    ],
+)
+def test_summary_rows_are_no_trials(rows, caplog):
+    Path("clicks.csv").write_text(TABLE + rows)
+    assert [trial.score for trial in meta.read_clicks("clicks.csv")] == [12, 4]
+    assert "is a summary, and is left out" in caplog.text
+
+
+@pytest.mark.parametrize("row", [",,,7", "Razem,,,16", "Snitt,,,8", "Max,,,12", "Source: lab", "Total,10,15,16"])
+def test_a_row_that_may_be_a_summary_is_refused(row):
+    Path("clicks.csv").write_text(TABLE + row)
+    with pytest.raises(rl.SettingError, match="line 4: this row may be a summary"):
+        meta.read_clicks("clicks.csv")
+
+
+@pytest.mark.parametrize(
+    "rows", ["Total,[],[],16", "Max,9,5,1\nMax,,,3", "p3,,,5", "p2,,,16", "low mean,1 2,5 5,0\nlow mean,,,1"]
+)
+def test_trials_that_resemble_summaries_count(rows):
+    Path("clicks.csv").write_text(TABLE + rows)
+    assert len(meta.read_clicks("clicks.csv")) == 2 + len(rows.splitlines())
+
+
+@pytest.fixture
+def rollouts():
+    meta.write_rollouts("r.csv", ENV, GREEDY, instances=3, repeats=1)
+    return meta.read_rollouts("r.csv")
+
+
+@pytest.mark.parametrize(
+    "saving",
+    [
+        {"sep": ";"},
+        {"sep": ";", "decimal": ",", "encoding": "utf-8-sig", "lineterminator": "\r\n"},
+        {"sep": "\t", "decimal": ",", "encoding": "utf-16"},
+        {"decimal": ","},
+        {"sep": ";", "decimal": ",", "compression": "gzip"},
+        {"compression": "zip"},
+    ],
+)
+def test_rollouts_as_spreadsheets_save_them(saving, rollouts):
+    name = "s.csv" + {"gzip": ".gz", "zip": ".zip", None: ""}[saving.get("compression")]
+    rollouts.to_csv(name, index=False, **saving)
+    pd.testing.assert_frame_equal(meta.read_rollouts(name), rollouts)
+
+
+def test_rollouts_with_a_title_and_a_total(rollouts):
+    header, *rows = Path("r.csv").read_text().splitlines()
+    Path("s.csv").write_text("\n".join(["Pilot", "", header.upper(), *rows, ",,,", header, "Total,,,,,,99"]))
+    pd.testing.assert_frame_equal(meta.read_rollouts("s.csv"), rollouts)
+
+
+@pytest.mark.parametrize(
+    ("cells", "others", "message"),
+    [
+        ({"cost": "1,5"}, {}, "both commas and points.*1,5 for cost in line 3"),
+        ({"cost": "1.234,5"}, {}, "both commas and points.*in line 3"),
+        ({"cost": "1,234"}, {"float_format": "%.0f"}, "1,234 for cost in line 3, where the comma may be"),
+        ({"belief": ""}, {}, "no belief in line 3"),
+        ({"format_version": 2}, {}, "format 2 in line 3"),
+    ],
+)
+def test_doubtful_rollouts_are_refused_by_line(cells, others, message, rollouts):
+    rollouts.to_csv("s.csv", index=False, **others)
+    table = pd.read_csv("s.csv", dtype=object)
+    table.loc[1, list(cells)] = list(cells.values())
+    table.to_csv("s.csv", sep=";", index=False)
+    with pytest.raises(rl.SettingError, match=message):
+        meta.read_rollouts("s.csv")
+
+
+@pytest.mark.parametrize("name", ["r.csv", "r.csv.gz"])
+def test_tables_take_urls(name, rollouts, tmp_path):
+    url = f"memory://{tmp_path.name}/{name}"
+    meta.write_rollouts(url, ENV, GREEDY, instances=3, repeats=1)
+    assert meta.regress(url) == meta.regress(rollouts)
+    locate(f"{url}.clicks").write_text(LINES)
+    assert [trial.clicks for trial in meta.read_clicks(f"{url}.clicks")] == [[9, 5], []]
+    assert os.listdir() == ["r.csv"]
 
 
 def test_people_who_stop_at_once_give_up_everything():
