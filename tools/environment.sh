@@ -12,7 +12,7 @@ use_lowest() {
   mkdir -p "$venv"
   "${PYTHON:-python3}" "$root/tools/lowest.py" >"$constraints"
   # pip would download hundreds of releases in search of those that fit such old ones.
-  pip_install() { "$venv/bin/python" -m pip install uv && "$venv/bin/python" -m uv pip install "$@"; }
+  pip_install() { "$venv/bin/python" -m pip install uv && "$venv/bin/python" -m uv pip install --compile-bytecode "$@"; }
 }
 
 prepare() {
