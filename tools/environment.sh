@@ -9,6 +9,7 @@ optional=atari,box2d,dm-control,envpool,highway,minari,minatar,minigrid,mujoco,o
 use_lowest() {
   venv=$root/.venv-lowest
   constraints=$venv/constraints.txt
+  optional=${optional/minari,/}  # it needs NumPy 2, and .venv has it at its lower bound
   mkdir -p "$venv"
   "${PYTHON:-python3}" "$root/tools/lowest.py" >"$constraints"
   # pip would download hundreds of releases in search of those that fit such old ones.

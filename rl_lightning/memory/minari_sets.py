@@ -1,6 +1,5 @@
 """Episodes to and from local Minari data sets."""
 
-import inspect
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -76,7 +75,6 @@ def check_new(dataset_id: str) -> None:
 def write(episodes: Sequence[Batch], dataset_id: str, env: str | gym.Env | gym.vector.VectorEnv) -> None:
     check_new(dataset_id)
     minari, env = _minari(), gym.make(env) if isinstance(env, str) else env
-    lossless = _lossless(minari, env)
     observations, buffer, buffers = Observations(env.observation_space), minari.data_collector.EpisodeBuffer, []
     for each in episodes:
         last = np.arange(batch_size(each.action)) == batch_size(each.action) - 1
@@ -93,14 +91,4 @@ def write(episodes: Sequence[Batch], dataset_id: str, env: str | gym.Env | gym.v
         spec = None
     spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
     with warnings.catch_warnings(action="ignore"):  # about the author and other optional metadata
-        minari.create_dataset_from_buffers(dataset_id, buffers, env=spec and env, **lossless, **spaces)
-
-
-def _lossless(minari: ModuleType, env: gym.Env | gym.vector.VectorEnv) -> dict[str, bool]:
-    """The arguments with which Minari keeps images as they are."""
-    if "jpeg_encoding" in inspect.signature(minari.create_dataset_from_buffers).parameters:
-        return {"jpeg_encoding": False}
-    leaves = [leaf for space in (env.observation_space, env.action_space) for _, leaf in nesting.walk(space)]
-    if any(map(minari.dataset.minari_storage.is_image_space, leaves)):
-        raise SettingError(f"Minari {minari.__version__} would store the images as lossy JPEG. Install 0.5.4 or newer.")
-    return {}
+        minari.create_dataset_from_buffers(dataset_id, buffers, env=spec and env, jpeg_encoding=False, **spaces)

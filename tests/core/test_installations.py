@@ -19,6 +19,7 @@ from tests.helpers import ROOT
 
 def test_no_class_holds_a_bare_partial():
     """From Python 3.14 on it would be bound like a method."""
+    pytest.importorskip("pettingzoo")  # which one module imports
     names = [each.name for each in pkgutil.walk_packages(rl.__path__, "rl_lightning.") if "__main__" not in each.name]
     found = {cls for name in names for cls in vars(import_module(name)).values() if inspect.isclass(cls)}
     members = {

@@ -141,14 +141,10 @@ def test_a_file_that_a_release_wrote_with_an_old_numpy_opens():
 
 
 def test_minari_keeps_images_exactly_and_names_a_fault(monkeypatch, tmp_path):
-    minari = pytest.importorskip("minari")
+    pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     env = Strict(spaces.Box(0, 255, (32, 32, 3), np.uint8))
     recorded = rl.record(lambda observation: [0.5], lambda: Strict(env.observation_space), episodes=1)
-    if minari.__version__ == "0.5.3":
-        with pytest.raises(rl.SettingError, match="lossy JPEG"):
-            recorded.to_minari("images-v0", env)
-        return
     recorded.to_minari("images-v0", env)
     np.testing.assert_equal(rl.Demonstrations.load("minari:images-v0").arrays(), recorded.arrays())
     os.truncate(tmp_path / "images-v0/data/main_data.hdf5", 1000)
