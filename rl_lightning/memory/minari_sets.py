@@ -1,14 +1,17 @@
 """Episodes to and from local Minari data sets."""
 
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from types import ModuleType
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from rl_lightning.batch import Batch, batch_size, named_leaves
 from rl_lightning.errors import SettingError, require_extra, warn
+from rl_lightning.files import reason
 from rl_lightning.networks import nesting
 from rl_lightning.networks.observations import Observations
 
@@ -22,11 +25,20 @@ def _minari() -> ModuleType:
 
 def read(dataset_id: str) -> Iterator[Batch]:
     """The episodes of a data set. Nothing is downloaded."""
+    minari = _minari()
     try:
-        dataset = _minari().load_dataset(dataset_id, download=False)
-    except FileNotFoundError:
-        hint = "See `minari list local` and `minari download`."
-        raise SettingError(f"There is no local Minari data set {dataset_id}. {hint}") from None
+        if not minari.storage.get_dataset_path(dataset_id).is_dir():
+            hint = "See `minari list local` and `minari download`."
+            raise SettingError(f"There is no local Minari data set {dataset_id}. {hint}")
+        os.listdir(minari.storage.get_dataset_path(dataset_id) / "data")  # Minari takes what it may not see for absent
+        yield from _episodes(minari.load_dataset(dataset_id, download=False), dataset_id)
+    except SettingError:
+        raise
+    except (OSError, MemoryError, ValueError, KeyError, RuntimeError, AssertionError) as error:
+        raise SettingError(f"Cannot read the Minari data set {dataset_id}: {reason(error)}.") from error
+
+
+def _episodes(dataset: Any, dataset_id: str) -> Iterator[Batch]:
     leaves = dict(nesting.walk(dataset.observation_space))
     kept = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, nesting.LeafSpace)}
     if not kept:
