@@ -30,15 +30,13 @@ from rl_lightning.cli import (
     trackers,
 )
 from rl_lightning.cli.changes import Changes
-from rl_lightning.cli.folders import Folder, stamp_of
+from rl_lightning.cli.folders import Folder
 from rl_lightning.cli.parser import gated, parser_of
+from rl_lightning.cli.starting import Start, StartAgain
 from rl_lightning.cli.workers import waiting_for_workers
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect.watchdog import Watchdog
-from rl_lightning.core.loop import lifecycle
-from rl_lightning.core.loop.lightning_internals import starts_workers
 from rl_lightning.core.loop.progress import ProgressBar
-from rl_lightning.core.loop.slurm import JobNote
 from rl_lightning.core.loop.trainer_checks import check_trainer, refuse_log_model
 from rl_lightning.core.store import checkpoints
 from rl_lightning.errors import SettingError, about
@@ -49,10 +47,6 @@ from rl_lightning.settings import Settings
 def _launched_processes() -> int:
     """How many copies of this command torchrun or srun started."""
     return int(os.environ.get("WORLD_SIZE" if "TORCHELASTIC_RUN_ID" in os.environ else "SLURM_STEP_NUM_TASKS", 1))
-
-
-class _StartAgain(Exception):
-    """The run is further than the command knew. Its arguments are options to add."""
 
 
 class _EndsOnSigterm(Callback):
@@ -73,7 +67,7 @@ class CLI:
             self.options = self.parser.plain(self._config)
         self._made: dict[str, str] = request.mark(request.earlier("presets", {}))  # each `preset:` and its checkpoint
         if request.command == "fit":
-            self._find_requeued_run()
+            self._start = Start(request, self._root, self.options["run_folder"], self.options["ckpt_path"])
         self._prepare_process()
         self.model = self._make_agent()
         if request.command != "fit" and self.options["deterministic"] is None:
@@ -92,13 +86,6 @@ class CLI:
     @property
     def _root(self) -> str:
         return self.options["trainer"]["default_root_dir"] or "."
-
-    def _find_requeued_run(self) -> None:
-        """Without a --run_folder, a job that SLURM starts again has only its note to go by."""
-        self._note = None if self.options["run_folder"] else JobNote(self._root, self.request.given)
-        last = self._note and self._note.read()
-        if last and last != address_of(self.options["ckpt_path"] or ".") and stamp_of(last) is not None:
-            raise _StartAgain(f"--ckpt_path={last}")
 
     def _parse(self) -> Namespace:
         args = self.request.args
@@ -188,7 +175,7 @@ class CLI:
         options = [f"--config={preset}", f"--seed_everything={seed}", f"--trainer.default_root_dir={self._root}"]
         if folder := self.options["run_folder"]:
             options.append(f"--run_folder={folder.rstrip('/')}/first/{run_folder.folder_name(preset)}")
-        return _start("fit", options, CLI).folder.result
+        return _carry_out("fit", options, CLI).folder.result
 
     def _make_trainer(self, *extra: Callback, **overrides: Any) -> Trainer:
         given = self.trainer_options["callbacks"] or []
@@ -234,11 +221,11 @@ class CLI:
         agent.run.config["command"] = {"appended": self.request.appended, "presets": self._made}
         try:
             if leads:
-                self._open_folder(ckpt_path, chosen)
+                self._start.open_folder(folder, ckpt_path, chosen, agent.num_timesteps)
             if leads and changes:
                 print(changes.on_resuming(shown(locate(ckpt_path))), flush=True)
-            self._add_loggers(leads)
-            self._hand_over(ckpt_path)
+            self._start.add_loggers(trainer, folder, leads, board=self.trainer_options["logger"] is not False)
+            self._start.hand_over(trainer, agent, ckpt_path)
             with waiting_for_workers(trainer):
                 trainer.fit(agent, ckpt_path=ckpt_path)
         except MisconfigurationException as error:
@@ -264,39 +251,6 @@ class CLI:
                 f"A resumed run keeps its random streams, from seed {saved['seed_everything']}. "
                 "For another seed, start a new run with --model.init_from."
             )
-
-    def _open_folder(self, ckpt_path: str | None, chosen: str | None) -> None:
-        root, elsewhere = address_of(self._root), "trainer.default_root_dir" in self.request.typed
-        old = Folder.to_continue(ckpt_path, self.model.num_timesteps) if ckpt_path and not chosen else None
-        if old and elsewhere and not os.path.realpath(old.address).startswith(os.path.join(os.path.realpath(root), "")):
-            old = None
-        self.folder.place = place = Folder(chosen) if chosen else old or Folder.claim(root)
-        place.open(resumes=old is not None)
-        last = place.checkpoint("last")
-        if (chosen or last == ckpt_path) and stamp_of(last) not in (None, self.request.stamp):
-            raise _StartAgain  # the folder's last holder saved after this command had looked
-        if self._note is not None and last != ckpt_path:
-            self._note.write(last, requeued=False)
-        self.folder.note = self._note
-
-    def _add_loggers(self, leads: bool) -> None:
-        """Every rank gets a TensorBoard logger, which some callbacks insist on. Only rank 0's writes."""
-        place, trainer = self.folder.place, self.trainer
-        if leads and not place.is_new:
-            saved = (self.request.checkpoint or {}).get("callbacks", {}).get(self.folder.state_key, {})
-            trackers.continue_runs(trainer.loggers, saved.get("run_ids", {}))
-        if self.trainer_options["logger"] is not False:
-            # purge_step hides what a killed run logged after its last checkpoint.
-            purge = self.model.num_timesteps + 1 if leads and any(place.path.glob("events.*")) else None
-            trainer.loggers = [trackers.board_in(place.address, purge), *trainer.loggers]
-
-    def _hand_over(self, ckpt_path: str | None) -> None:
-        """Leave the checkpoint to the Trainer, which then need not read it again, and keep none of it mapped."""
-        if ckpt_path and self.request.checkpoint is not None:
-            if (plugin := lifecycle.save_atomically(self.trainer)) and not starts_workers(self.trainer):
-                plugin.opened[ckpt_path] = self.request.checkpoint
-            self.request.checkpoint = None
-            self.model.run.drop_saved()
 
     def test(self) -> None:
         agent, options = self.model, self.options
@@ -324,12 +278,12 @@ def _names_foreign_code(options: Settings) -> bool:
     return any(isinstance(name, str) and ":" in name for name in ids) or not all(map(trust.is_own, paths))
 
 
-def _start(command: str, options: list[str], cli: type[CLI]) -> CLI:
+def _carry_out(command: str, options: list[str], cli: type[CLI]) -> CLI:
     more: tuple[str, ...] = ()
     while True:
         try:
             return cli(replace(arguments.prepare(command, [*options, *more]), given=options))
-        except _StartAgain as again:
+        except StartAgain as again:
             more += again.args
 
 
@@ -338,4 +292,4 @@ def run(command: str, options: list[str], cli: type[CLI] = CLI) -> None:
         logging.getLogger(name).setLevel(logging.WARNING)  # their notes on devices and services bury the run's own
     warnings.filterwarnings("ignore", "GPU available but not used")
     with arguments.naming_lines(options), closing(Watchdog()):
-        _start(command, options, cli)
+        _carry_out(command, options, cli)

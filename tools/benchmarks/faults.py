@@ -18,6 +18,7 @@ import psutil
 from benchmarks.cluster_faults import clusters
 from benchmarks.common import ONE_THREAD, keep, print_table
 from benchmarks.fault_runs import FORKS, SMALL, Run, survivors
+from benchmarks.sweep_faults import sweeps
 
 
 class Fragile(gym.Wrapper):
@@ -134,6 +135,7 @@ def run(options: argparse.Namespace) -> bool:
     groups: dict[str, list[dict]] = {}
     with tempfile.TemporaryDirectory() as root:
         parts = {"kills": functools.partial(kills, count=options.kills), "others": others, "clusters": clusters}
+        parts["sweeps"] = sweeps
         for part in options.only or parts:
             for row in parts[part](Path(root)):
                 groups.setdefault(row["fault"], []).append(keep(options.out / "faults.jsonl", row))
