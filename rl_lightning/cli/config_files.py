@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from rl_lightning.errors import SettingError
-from rl_lightning.files import read_text
+from rl_lightning.files import Location, read_text
 from rl_lightning.settings import Settings
 
 FORMAT_VERSION = 2  # in 1, a setting at its default yields to init_from's
@@ -21,7 +21,7 @@ class _PastLimit(yaml.MarkedYAMLError):
     pass
 
 
-class _Loader(yaml.SafeLoader):
+class Loader(yaml.SafeLoader):
     """Reads `3e-4` as a number. Refuses a key that is given twice, and what is too large once aliases are expanded."""
 
     def __init__(self, text: str) -> None:
@@ -67,18 +67,18 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT_FORM, list("-+0123456789."))
+Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT_FORM, list("-+0123456789."))
 
 
-def text_of(path: Path) -> str:
+def text_of(path: Location) -> str:
     if path.is_file() and (size := path.stat().st_size) > MOST_BYTES:
         raise SettingError(f"{path} has {size:,} bytes, and a config may have at most {MOST_BYTES >> 20} MB.")
     return read_text(path)
 
 
-def read(path: Path) -> Settings:
+def read(path: Location) -> Settings:
     try:
-        config = yaml.load(text_of(path), _Loader)
+        config = yaml.load(text_of(path), Loader)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line = f", line {mark.line + 1}" if mark else ""
@@ -116,7 +116,7 @@ def _lines(node: yaml.Node | None, above: str = "") -> Iterator[tuple[str, int]]
 
 def line_of(key: str, path: Path) -> int | None:
     """The line of a setting in a file, or else that of the part which it belongs to."""
-    lines = dict(reversed(list(_lines(yaml.compose(text_of(path), _Loader)))))
+    lines = dict(reversed(list(_lines(yaml.compose(text_of(path), Loader)))))
     while key not in lines and key.count(".") > 1:
         key = key.rpartition(".")[0]
     return lines.get(key)
@@ -125,7 +125,7 @@ def line_of(key: str, path: Path) -> int | None:
 def inline(text: str | None, name: str = "A value") -> Any:
     """A typed value as YAML, or as it stands if it is none."""
     try:
-        return yaml.load(text or "", _Loader)
+        return yaml.load(text or "", Loader)
     except _PastLimit as error:
         raise SettingError(f"{name}: {error.problem}.") from None
     except yaml.YAMLError:

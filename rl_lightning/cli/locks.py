@@ -10,9 +10,9 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import filelock
-import psutil
 from fsspec import url_to_fs
 
+from rl_lightning.cli.processes import identify, lives, system
 from rl_lightning.core.loop import slurm
 from rl_lightning.errors import Error, warn
 from rl_lightning.files import create, is_url, locate, shown
@@ -30,8 +30,13 @@ class FolderLock:
 
     def __init__(self, address: str) -> None:
         self.address, self._held = address, ExitStack()
-        self._own = {"token": uuid.uuid4().hex, "host": socket.gethostname(), "pid": os.getpid(), "job": slurm.job_id()}
-        self._own |= {"started": psutil.Process().create_time(), "since": time.strftime("%Y-%m-%d %H:%M:%S")}
+        self._own: dict[str, Any] = {
+            "token": uuid.uuid4().hex,
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "job": slurm.job_id(),
+        }
+        self._own |= {"process": identify(os.getpid()), "system": system(), "since": time.strftime("%Y-%m-%d %H:%M:%S")}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_held": ExitStack()}  # a spawned rank may ask `require_held`, but holds nothing
@@ -105,11 +110,8 @@ class Lease(FolderLock):
 
     def _is_alive(self, holder: dict[str, Any]) -> bool:
         """By the process on this machine, or else by a beat. No two clocks are compared."""
-        if holder.get("host") == self._own["host"]:
-            with suppress(psutil.NoSuchProcess):
-                process = psutil.Process(holder["pid"])
-                return abs(process.create_time() - holder["started"]) < 2 and process.status() != psutil.STATUS_ZOMBIE
-            return False
+        if (holder.get("host"), holder.get("system")) == (self._own["host"], self._own["system"]):
+            return lives(holder["process"])
         name = shown(locate(self.address))
         warn(f"{name} was in use on {holder.get('host')}. Waiting up to {SILENCE_SECONDS:.0f} s for a sign of life.")
         deadline = time.monotonic() + SILENCE_SECONDS

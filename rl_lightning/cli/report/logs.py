@@ -5,8 +5,7 @@ import math
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import yaml
 from google.protobuf.message import DecodeError
@@ -21,7 +20,7 @@ Curve = list[tuple[int, float]]  # environment steps, rising, and a scalar's val
 EVENTS = "events.out.tfevents."
 
 
-class _HyperParameters(config_files._Loader):
+class _HyperParameters(config_files.Loader):
     """Reads Lightning's hparams.yaml within a config's limits, with tuples as lists and no other Python object."""
 
 
@@ -32,12 +31,12 @@ _HyperParameters.add_multi_constructor("tag:yaml.org,2002:python/", lambda loade
 def config_of(folder: Location) -> Config | None:
     """A command's config, or of a run from Python its agent's settings in that form."""
     if (file := folder / "config.yaml").is_file():
-        config = config_files.read(cast(Path, file))
+        config = config_files.read(file)
         kinds = {"trainer": dict | None, "monitor": str | None, "seed_everything": int | None, "model": dict}
         if all(isinstance(config.get(name), kind) for name, kind in kinds.items()):
             return config
     with suppress(OSError, ValueError, yaml.YAMLError):
-        settings = yaml.load(config_files.text_of(cast(Path, folder / "hparams.yaml")), _HyperParameters)
+        settings = yaml.load(config_files.text_of(folder / "hparams.yaml"), _HyperParameters)
         if isinstance(settings, dict) and settings:
             return {"model": {"class_path": settings.pop("algorithm", None), "init_args": settings}}
     return None
