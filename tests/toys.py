@@ -72,7 +72,7 @@ class GuessTwice(gym.ActionWrapper):
     action_space = spaces.Dict(choice=spaces.Discrete(2), number=BOX)
 
     def action(self, action):
-        return (2 * action["choice"] - 1 + action["number"]) / 2
+        return (2 * action["choice"] - 1 + np.asarray(action["number"], float)) / 2  # alike in NumPy 1 and 2
 
 
 def guess_twice_expert(observation):

@@ -81,7 +81,8 @@ def test_exported_policies_take_the_actions_of_act(name):
             inputs += [carried.get("targets", np.full((n, 2), -1))] * (name == "tiers")
             action, *rest = run(dict(zip(names, inputs, strict=True)))
             expected = agent.act(observation, action_mask=mask, episode_start=not time)
-            np.testing.assert_allclose(action, expected, rtol=1e-5, strict=True)
+            np.testing.assert_allclose(action, expected, rtol=1e-5)
+            assert (action.shape, action.dtype) == (expected.shape, expected.dtype)
             if rest:
                 np.testing.assert_array_equal(rest[0], agent.policy.targets)
                 carried["targets"] = rest[0]

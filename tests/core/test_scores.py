@@ -127,6 +127,8 @@ def test_a_cut_episode_has_the_tasks_return():
 
 def test_an_id_or_a_class_names_the_task_and_so_does_the_first_reward_that_is_a_number():
     class Task(Tenfold):
+        metadata = {"render_modes": []}  # Gymnasium 1.3 cannot make a wrapper class without it
+
         def __init__(self):
             super().__init__(SIX())
 

@@ -7,7 +7,6 @@ import sys
 import textwrap
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -27,7 +26,7 @@ _COLUMNS, _LINES, _MARGIN = 100, 40, 12
 def _font() -> ImageFont.FreeTypeFont:
     import matplotlib  # it ships a font of even width
 
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSansMono.ttf"), 15)
+    return ImageFont.truetype(f"{matplotlib.get_data_path()}/fonts/ttf/DejaVuSansMono.ttf", 15)
 
 
 def picture_of(rendered: Any) -> Image.Image:
