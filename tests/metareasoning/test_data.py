@@ -35,7 +35,7 @@ def test_on_policy_rollouts(name):
     assert table.is_stop.sum() == 60
     assert set(table.format_version) == {1}
     for (instance, _), episode in table.groupby(["instance", "repeat"]):
-        ENV.reset(seed=5 + instance)
+        ENV.reset(seed=5 + int(instance))
         rewards = []
         for row in episode.itertuples():
             assert row.belief == ENV.encode()
