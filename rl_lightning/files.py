@@ -1,5 +1,6 @@
 """Paths and URLs, text as people save it, and writing files so that a crash or a full disk loses nothing."""
 
+import fnmatch
 import glob
 import os
 import time
@@ -53,18 +54,21 @@ def is_file_error(error: BaseException | None) -> TypeGuard[Exception]:
 
 def reason(error: BaseException) -> str:
     """Why a file could not be used, in the words of the system or the store."""
+    if isinstance(error, FileNotFoundError) and not error.strerror and " " not in str(error):  # a store gives the key
+        return "No such file"
     return str(getattr(error, "strerror", None) or error).rstrip(".") or type(error).__name__
 
 
-def read_text(path: Location) -> str:
-    """A file in UTF-8, UTF-16 or Windows' Western encoding, without a byte-order mark or non-breaking spaces."""
+def decode(data: bytes) -> str:
+    """Text in UTF-8, UTF-16 or Windows' Western encoding, without a byte-order mark or non-breaking spaces."""
     from bs4 import UnicodeDammit
 
-    try:
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup
-    except OSError as error:
-        raise SettingError(f"Cannot read {path}: {reason(error)}.") from None
-    return str(text).replace("\xa0", " ")
+    return str(UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup).replace("\xa0", " ")
+
+
+def read_text(path: Location) -> str:
+    with explaining(f"read {path}"):
+        return decode(path.read_bytes())
 
 
 def shown(path: Location) -> str:
@@ -84,6 +88,35 @@ def check_output(output: FilePath | Location, endings: tuple[str, ...], overwrit
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise SettingError(f"Cannot write {output}: {folder} is no writable folder.")
     return path
+
+
+# fsspec's `rm`, `mv` and `glob` take the brackets in a name such as net_arch=[64] for a pattern. These three do not.
+
+
+def remove(path: Location) -> None:
+    """Remove a file, if it exists."""
+    with suppress(FileNotFoundError):
+        if isinstance(path, Path):
+            path.unlink()
+        else:
+            path.fs.rm_file(path.path)
+
+
+def move(source: Location, target: Location) -> None:
+    if isinstance(source, Path) or isinstance(target, Path):
+        Path(str(source)).replace(str(target))
+    elif glob.has_magic(source.path):
+        source.fs.cp_file(source.path, target.path)
+        remove(source)
+    else:
+        source.fs.mv(source.path, target.path)
+
+
+def entries(folder: Location, pattern: str) -> list[Location]:
+    """What a folder holds under names that match, or nothing if it does not exist."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return [path for path in folder.iterdir() if fnmatch.fnmatchcase(path.name, pattern)]
+    return []
 
 
 def create(path: Location, mode: Literal["wb", "xb"] = "wb") -> BinaryIO:
@@ -132,10 +165,7 @@ class Draft:
 
     def rename(self) -> None:
         with self._guarded():
-            if isinstance(self._path, Path):
-                self._path.replace(str(self.target))
-            else:
-                self._path.fs.mv(self._path.path, cast("UPath", self.target).path)
+            move(self._path, self.target)
         self._path = self.target  # which a later `sync` that fails removes
 
     @contextmanager
@@ -143,7 +173,7 @@ class Draft:
         try:
             yield
         except BaseException as error:
-            for clean_up in (getattr(self._file, "close", bool), self._path.unlink):
+            for clean_up in (getattr(self._file, "close", bool), lambda: remove(self._path)):
                 with suppress(Exception):
                     clean_up()
             cause = error.__context__ if isinstance(error, RuntimeError) else error  # torch hides it

@@ -2,7 +2,6 @@
 
 import difflib
 import logging
-import os
 import re
 import signal
 import warnings
@@ -32,7 +31,7 @@ from rl_lightning.cli import (
 from rl_lightning.cli.changes import Changes
 from rl_lightning.cli.folders import Folder
 from rl_lightning.cli.parser import gated, parser_of
-from rl_lightning.cli.starting import Start, StartAgain
+from rl_lightning.cli.starting import Start, StartAgain, launched_processes
 from rl_lightning.cli.workers import waiting_for_workers
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect.watchdog import Watchdog
@@ -42,11 +41,6 @@ from rl_lightning.core.store import checkpoints
 from rl_lightning.errors import SettingError, about
 from rl_lightning.files import address_of, is_url, locate, shown
 from rl_lightning.settings import Settings
-
-
-def _launched_processes() -> int:
-    """How many copies of this command torchrun or srun started."""
-    return int(os.environ.get("WORLD_SIZE" if "TORCHELASTIC_RUN_ID" in os.environ else "SLURM_STEP_NUM_TASKS", 1))
 
 
 class _EndsOnSigterm(Callback):
@@ -168,7 +162,7 @@ class CLI:
 
     def _train_first(self, preset: str) -> str:
         presets.find(preset)
-        if _launched_processes() > 1:
+        if launched_processes() > 1:
             raise SettingError(f"Under torchrun or srun, train {preset} first, and give the path of its best.ckpt.")
         print(f"First training {preset}, which this run needs.", flush=True)
         seed = self.options["seed_everything"]
@@ -220,11 +214,12 @@ class CLI:
         agent.run.config = {key: value for key, value in options.items() if key != "model"}
         agent.run.config["command"] = {"appended": self.request.appended, "presets": self._made}
         try:
-            if leads:
-                self._start.open_folder(folder, ckpt_path, chosen, agent.num_timesteps)
-            if leads and changes:
-                print(changes.on_resuming(shown(locate(ckpt_path))), flush=True)
-            self._start.add_loggers(trainer, folder, leads, board=self.trainer_options["logger"] is not False)
+            if leads and not self._start.open_folder(folder, ckpt_path, chosen, agent.num_timesteps):
+                trainer.loggers = []
+            else:
+                if leads and changes:
+                    print(changes.on_resuming(shown(locate(ckpt_path))), flush=True)
+                self._start.add_loggers(trainer, folder, leads, board=self.trainer_options["logger"] is not False)
             self._start.hand_over(trainer, agent, ckpt_path)
             with waiting_for_workers(trainer):
                 trainer.fit(agent, ckpt_path=ckpt_path)
@@ -241,7 +236,7 @@ class CLI:
             raise checks.refuse("monitor", monitor, "a logged scalar, such as eval/return or eval/success")
         if "monitor" in self.request.typed and not self.model.eval_episodes:
             raise SettingError("best.ckpt is chosen at each evaluation, so --monitor needs eval_episodes above 0.")
-        if self.trainer.world_size != (launched := _launched_processes()) > 1:
+        if self.trainer.world_size != (launched := launched_processes()) > 1:
             raise SettingError(
                 f"The launcher started {launched} processes, and the Trainer expects {self.trainer.world_size}. "
                 "Set --trainer.num_nodes to the machines, and --trainer.devices to the processes on each."

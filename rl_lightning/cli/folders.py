@@ -9,7 +9,19 @@ from typing import Any, Self
 from rl_lightning.cli.locks import FolderLock, Lease, lock_for
 from rl_lightning.core.store import checkpoints
 from rl_lightning.errors import CheckpointError, SettingError, warn
-from rl_lightning.files import FilePath, Location, address_of, create, explaining, is_url, locate, shown
+from rl_lightning.files import (
+    FilePath,
+    Location,
+    address_of,
+    create,
+    entries,
+    explaining,
+    is_url,
+    locate,
+    move,
+    remove,
+    shown,
+)
 
 
 def stamp_of(file: FilePath) -> Any:
@@ -49,7 +61,7 @@ class Folder:
         """A new `lightning_logs/version_N`. Runs that start together get different ones."""
         logs = f"{address_of(root)}/lightning_logs"
         with explaining(f"write to {locate(logs)}", "Set --trainer.default_root_dir."):
-            names = (path.name.removeprefix("version_") for path in locate(logs).glob("version_*"))
+            names = (path.name.removeprefix("version_") for path in entries(locate(logs), "version_*"))
             first = max((int(name) for name in names if name.isdecimal()), default=-1) + 1
             folders = (cls(f"{logs}/version_{number}") for number in itertools.count(first))
             return next(folder for folder in folders if folder._take_if_absent())
@@ -98,11 +110,11 @@ class Folder:
                 saved.mkdir(exist_ok=True)
             else:
                 create(saved / ".keep").close()  # a bucket has no empty folders
-            for partial in (*folder.glob(".*.partial"), *saved.glob(".*.partial")):  # of a killed command
-                partial.unlink(missing_ok=True)
+            for partial in entries(folder, ".*.partial") + entries(saved, ".*.partial"):  # of a killed command
+                remove(partial)
             self.is_new = not resumes and not (saved / "last.ckpt").exists()
             if self.is_new and (best := saved / "best.ckpt").exists():
-                best.rename(kept := saved / f"best-{best.stat().st_mtime:.0f}.ckpt")  # type: ignore[arg-type]
+                move(best, kept := saved / f"best-{best.stat().st_mtime:.0f}.ckpt")
                 warn(f"Without a last.ckpt the run starts anew. Its earlier best.ckpt is now {kept}.")
 
     def require_held(self) -> None:
@@ -115,11 +127,13 @@ class Folder:
         unused = False
         with suppress(Exception):  # an error that ends the run must not be hidden
             if unused := self._found is not None and not (self.path / "config.yaml").exists():
-                for pattern in ("events.*", "hparams.yaml", "checkpoints/.keep"):
-                    for path in (each for each in self.path.glob(pattern) if each.name not in (self._found or ())):
-                        path.unlink()
-                if isinstance(self.path, Path):
-                    (self.path / "checkpoints").rmdir()
+                for path in entries(self.path, "events.*") + entries(self.path, "hparams.yaml"):
+                    if path.name not in (self._found or ()):
+                        remove(path)
+                if isinstance(saved := self.path / "checkpoints", Path):
+                    saved.rmdir()
+                else:
+                    remove(saved / ".keep")
         if self._lock is not None:
             self._lock.release()
         if unused and isinstance(self.path, Path):

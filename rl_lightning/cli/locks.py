@@ -15,7 +15,7 @@ from fsspec import url_to_fs
 from rl_lightning.cli.processes import identify, lives, system
 from rl_lightning.core.loop import slurm
 from rl_lightning.errors import Error, warn
-from rl_lightning.files import create, is_url, locate, shown
+from rl_lightning.files import create, is_url, locate, remove, shown
 
 GRACE_SECONDS = 2.0  # for a holder that is just ending
 BEAT_SECONDS, SILENCE_SECONDS = 10.0, 60.0
@@ -70,7 +70,7 @@ class FolderLock:
 
     def _remove(self, name: str) -> None:
         with suppress(Exception):
-            (locate(self.address) / name).unlink()
+            remove(locate(self.address) / name)
 
     def _in_use(self, holder: dict[str, Any]) -> FolderInUse:
         who = "another command"
@@ -106,7 +106,7 @@ class Lease(FolderLock):
             if self._is_alive(holder):
                 raise self._in_use(self._holder() or holder)
             if self._holder() == holder:
-                (locate(self.address) / ".holder").unlink(missing_ok=True)
+                remove(locate(self.address) / ".holder")
 
     def _is_alive(self, holder: dict[str, Any]) -> bool:
         """By the process on this machine, or else by a beat. No two clocks are compared."""
@@ -132,8 +132,8 @@ class Lease(FolderLock):
 
     def require_held(self) -> None:
         """A holder that was cut off or paused may have lost the folder, and must not replace its successor's files."""
-        if (holder := self._holder()) and holder["token"] != self._own["token"]:
-            raise self._in_use(holder)
+        if self._holder().get("token") != self._own["token"]:  # a successor that has ended leaves none
+            raise FolderInUse(f"Another command has taken over {shown(locate(self.address))}, so this one stops.")
 
 
 def lock_for(address: str) -> FolderLock:

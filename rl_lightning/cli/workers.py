@@ -11,7 +11,7 @@ from lightning.pytorch import Trainer
 from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedException
 
 from rl_lightning import errors
-from rl_lightning.core.loop import lightning_internals
+from rl_lightning.core.loop import lightning_internals, slurm
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def waiting_for_workers(trainer: Trainer) -> Iterator[None]:
         yield
         return
     with ExitStack() as undo:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, *([signal.SIGUSR1] if slurm.job_id() else [])):
             with suppress(ValueError):  # outside the main thread
                 undo.callback(signal.signal, number, signal.signal(number, pass_on))
         try:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rl_lightning.errors import SettingError
-from rl_lightning.files import FilePath, locate, read_text, reason
+from rl_lightning.files import FilePath, decode, locate, read_text, reason
 from rl_lightning.metareasoning.policies import INFORMATION
 from rl_lightning.metareasoning.summaries import is_label, may_be_label
 from rl_lightning.metareasoning.tables import Cell, parse_records
@@ -53,7 +53,7 @@ def _text(path: FilePath) -> str:
         return read_text(file)
     try:
         with file.open("rb") as packed, compr[packing](packed, mode="r") as unpacked:
-            return unpacked.read().decode("utf-8-sig")
+            return decode(unpacked.read())
     except (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile) as error:
         raise SettingError(f"Cannot read {path} as rollouts: {reason(error)}.") from None
 

@@ -14,6 +14,8 @@ from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelChec
 import rl_lightning as rl
 from rl_lightning.cli import locks, main
 from rl_lightning.cli.folders import Folder
+from rl_lightning.core.loop import lifecycle
+from tests import toys
 from tests.cli.common import LAST, TINY, final, tiny, unbroken
 from tests.conformance.cases import make
 from tests.helpers import assert_same, finish, fit, saved, start, trainer, weights
@@ -240,6 +242,7 @@ def test_a_preempted_job_resumes_and_the_same_command_in_one_allocation_does_not
 
 def test_from_python_only_the_requeued_job_resumes(job, monkeypatch):
     whole = weights(fit(make("DQN")))
+    lifecycle._finished.clear()
     job.append(signal.SIGUSR1)
     monkeypatch.setenv("SLURM_ARRAY_JOB_ID", "5")
     monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "2")
@@ -250,10 +253,30 @@ def test_from_python_only_the_requeued_job_resumes(job, monkeypatch):
     note = LambdaCallback(on_train_start=lambda _, agent: starts.append(agent.num_timesteps))
     for task, seed in (("3", 0), ("2", 1), ("2", 0), ("2", 0)):
         monkeypatch.setenv("SLURM_ARRAY_TASK_ID", task)
+        lifecycle._finished.clear()  # as in a new process
         agent = fit(make("DQN", seed), callbacks=[note])
         if not seed:
             assert_same(weights(agent), whole)
     assert starts == [0, 0, 152, 0]
+
+
+def test_runs_that_differ_only_inside_a_lambda_are_told_apart_by_their_order(job):
+    def script(notice):
+        lifecycle._finished.clear()
+        for end in (0.1, 0.2):
+            job.extend([signal.SIGUSR1] * (notice and end == 0.2))
+            fit(make("DQN", env=lambda end=end: toys.Guess(end=end)), callbacks=[note])
+
+    starts = []
+    note = LambdaCallback(on_train_start=lambda _, agent: starts.append(agent.num_timesteps))
+    with pytest.raises(SystemExit):
+        script(notice=True)
+    script(notice=False)
+    assert starts == [0, 0, 0, 152]
+
+
+def test_settings_need_not_be_json(job):
+    assert fit(make("PPO", env=lambda table: toys.Guess(), env_kwargs={"table": {(0, 1): 1.0}})).finished
 
 
 def test_a_stray_hpc_checkpoint_is_loaded_only_on_request(job, capsys):

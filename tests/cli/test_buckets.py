@@ -16,7 +16,7 @@ import rl_lightning as rl
 from rl_lightning.cli import locks, main
 from rl_lightning.cli.folders import Folder
 from rl_lightning.core.store import archive
-from rl_lightning.files import locate
+from rl_lightning.files import entries, locate
 from tests.cli.common import TINY, final, tiny, unbroken
 from tests.conformance.cases import make
 from tests.helpers import assert_same, finish, fit, saved, start, weights
@@ -53,7 +53,7 @@ def bucket(request):
 
 
 def test_a_run_folder_in_a_bucket_resumes_exactly_and_nothing_lands_here(bucket, capsys):
-    folder = f"{bucket}/my run 🚀"
+    folder = f"{bucket}/my run 🚀 net_arch=[8]"
     for limit in (1, 3, -1):
         tiny(f"--trainer.max_epochs={limit}", folder=folder)
     assert f"Last checkpoint: {folder}/checkpoints/last.ckpt" in capsys.readouterr().out
@@ -62,10 +62,11 @@ def test_a_run_folder_in_a_bucket_resumes_exactly_and_nothing_lands_here(bucket,
     assert os.listdir() == []
     assert_same(final(folder), unbroken())
     Path("events").mkdir()
-    for file in locate(folder).glob("events.*"):
+    for file in entries(locate(folder), "events.*"):
         Path("events", file.name).write_bytes(file.read_bytes())
     assert [each.step for each in EventAccumulator("events").Reload().Scalars("eval/return")] == [100, 200, 300, 400]
-    left = {file.name for file in locate(folder).rglob("*") if not file.name.startswith("events.")}
+    files = entries(locate(folder), "[!e]*") + entries(locate(f"{folder}/checkpoints"), "*")
+    left = {file.name for file in files}
     assert left == {"config.yaml", "hparams.yaml", "checkpoints", ".keep", "best.ckpt", "last.ckpt"}
 
 
@@ -150,7 +151,18 @@ def test_a_lease_is_refused_while_it_beats_and_taken_over_when_it_stops(bucket, 
     successor.open()
     with pytest.raises(locks.FolderInUse):
         holder.require_held()
-    holder.close()
+    holder._lock._give_up()
     assert json.loads((successor.path / ".holder").read_bytes())["host"] != "node7"
     successor.close()
     assert not (successor.path / ".holder").exists()
+    with pytest.raises(locks.FolderInUse, match="taken over"):
+        holder.require_held()
+    holder.close()
+
+
+def test_a_name_with_brackets_is_no_pattern(bucket):
+    neighbour = Folder(f"{bucket}/n1")
+    neighbour.open()
+    tiny(folder=f"{bucket}/n[1]")
+    neighbour.require_held()
+    neighbour.close()

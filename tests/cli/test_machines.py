@@ -1,15 +1,21 @@
 """Runs that a launcher starts, and starts again with the same command."""
 
+import os
 import shlex
+import shutil
 import socket
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 import torch
 import yaml
 
 import rl_lightning as rl
 from rl_lightning.cli import main
+from rl_lightning.cli.folders import Folder
 from tests.helpers import assert_same, finish, start, weights
 
 TINY = shlex.split(
@@ -88,3 +94,32 @@ def test_a_run_folder_loses_nothing_and_trusts_only_what_is_named_again(capsys):
     Path(LAST).unlink()
     main([*TINY, "--run_folder=run", "--seed_everything=1"])
     assert [path.read_bytes() for path in Path("run/checkpoints").glob("best-*.ckpt")] == [best]
+
+
+class Overtaken(gym.Wrapper):
+    """While a new job's ranks start, the old job saves for the last time: the file `later.ckpt` takes its place."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        if os.path.exists("later.ckpt"):
+            Path(f"looked{os.environ['SLURM_PROCID']}").touch()
+            while len(list(Path().glob("looked*"))) < 2:
+                time.sleep(0.05)
+            with suppress(FileNotFoundError):
+                os.replace("later.ckpt", LAST)
+
+
+def test_a_launchers_ranks_are_refused_together_and_start_again_together():
+    options = [*TINY, "--run_folder=run", f"--model.wrappers=[{__name__}.Overtaken]"]
+    main([*options, "--trainer.max_steps=10"])
+    shutil.copy(LAST, "earlier.ckpt")
+    main([*options, "--trainer.max_steps=20"])
+    options += ["--trainer.num_nodes=2", "--trainer.max_steps=-1"]
+    holder = Folder("run")
+    holder.open()
+    assert all(f"in use by process {os.getpid()}" in finish(node, 1, 120) for node in under_srun(*options))
+    holder.close()
+    os.replace(LAST, "later.ckpt")
+    os.replace("earlier.ckpt", LAST)
+    outputs = [finish(node, timeout=120) for node in under_srun(*options)]
+    assert all(text in outputs[0] for text in ("Going on from step 80 ", "Trained for 40"))

@@ -69,11 +69,14 @@ AVERAGERS = {"ema": lambda: callbacks.EMAWeightAveraging(decay=0.9), "equal": ca
 
 @pytest.mark.parametrize("kind", AVERAGERS)
 @pytest.mark.parametrize("name", ["PPO", "SAC", "CMAE"])
-def test_averaged_weights_are_saved_with_the_runs_counters_and_resume_exactly(name, kind):
+def test_averaged_weights_are_saved_with_the_runs_counters_and_resume_exactly(name, kind, caplog):
     saver = callbacks.ModelCheckpoint(".", "{epoch}", save_top_k=-1)
     whole = fit(make(name), callbacks=[AVERAGERS[kind](), saver])
     assert_same(weights(rl.load("epoch=2.ckpt", trust=True)), weights(whole))
     assert_same(weights(fit(make(name), "epoch=0.ckpt", callbacks=[AVERAGERS[kind]()])), weights(whole))
+    assert "not exactly" not in caplog.text
+    fit(rl.load("epoch=0.ckpt", trust=True), max_epochs=2)
+    assert "it has the averaged weights" in caplog.text
 
 
 def test_the_moving_average_is_that_of_the_weights_after_each_round():

@@ -67,7 +67,7 @@ class Watchdog:
             looks += 1
             if looks > (_LOOKS_WHEN_STOPPING if stopping else _LOOKS) and stopping not in said:
                 said.add(stopping)
-                advice = " A second signal ends the run without saving." if stopping else ""
+                advice = " Ctrl-C twice, or SIGTERM twice, ends it without saving." if stopping else ""
                 waited = time.monotonic() - since
                 warn(f"The run has waited {waited:.0f} s for {self.suspect() or 'an environment'}.{advice}")
 

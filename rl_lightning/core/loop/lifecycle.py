@@ -4,9 +4,12 @@ import functools
 import multiprocessing
 import os
 import signal
+import sys
+from collections import Counter
 from typing import Any
 
 import lightning.pytorch as pl
+from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from rl_lightning.core.collect.watchdog import Watchdog
@@ -20,6 +23,8 @@ from rl_lightning.core.store.streaming import save_together
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.state import State
 
+_finished = Counter[str]()  # the runs of this process within a job, by their descriptions
+
 
 def attach(trainer: pl.Trainer) -> None:
     """Called before the Trainer settles its epoch limit and the checkpoint that it starts from."""
@@ -27,10 +32,14 @@ def attach(trainer: pl.Trainer) -> None:
     lightning_internals.replace_hpc_checkpoints(trainer, _requeued_from)
 
 
-def _job_note(trainer: pl.Trainer) -> slurm.JobNote:
+def _description(trainer: pl.Trainer) -> str:
     agent = trainer.lightning_module
-    what = type(agent).__name__, dict(agent.hparams), os.environ.get("PL_GLOBAL_SEED")
-    return slurm.JobNote(trainer.default_root_dir, what)
+    return ascii([type(agent).__name__, dict(agent.hparams), os.environ.get("PL_GLOBAL_SEED"), sys.argv[1:]])
+
+
+def _job_note(trainer: pl.Trainer) -> slurm.JobNote:
+    """Settings do not tell two lambdas apart. But a script that starts again comes to its runs in the same order."""
+    return slurm.JobNote(trainer.default_root_dir, what := _description(trainer), _finished[what])
 
 
 def _requeued_from(trainer: pl.Trainer) -> str | None:
@@ -85,6 +94,8 @@ class Lifecycle(pl.Callback):
 
     def on_load_checkpoint(self, trainer: pl.Trainer, agent: pl.LightningModule, checkpoint: State) -> None:
         self._changed_tasks = best_scores.changed_tasks(checkpoints.record_of(checkpoint)["settings"], agent.hparams)
+        if any(isinstance(each, WeightAveraging) for each in vars(trainer)["callbacks"]):  # which restores both
+            run_of(agent).saved_shared_state.pop("averaged", None)
 
     def on_train_start(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
         if getattr(trainer.train_dataloader, "num_workers", 0):
@@ -133,8 +144,10 @@ class Lifecycle(pl.Callback):
         steps, budget = run.num_timesteps, run.agent.total_timesteps
         if trainer.is_global_zero and self._first_step < budget < steps:
             warn(f"The run took {steps:,} steps, {steps - budget:,} more than its budget, to finish its last round.")
-        if trainer.is_global_zero and run.agent.finished:
-            _job_note(trainer).remove()
+        if slurm.job_id():
+            if trainer.is_global_zero:
+                _job_note(trainer).remove()
+            _finished[_description(trainer)] += 1
 
     def on_fit_end(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
         run_of(agent).close(keep=True)

@@ -158,6 +158,8 @@ class Run:
             agent.load_shared_state(saved)
             if len(states) != self.ranks.size:
                 notes.append(_other_ranks(len(states), self.ranks.size))
+            if saved.get("averaged"):
+                notes.append("it has the averaged weights, unless it is given ckpt_path and the averaging callback")
             if saved["in_round"]:
                 notes.append("it was saved in the middle of a round")
         if self.ranks.any(refill):

@@ -16,7 +16,7 @@ import torch
 
 from rl_lightning.core.store import archive
 from rl_lightning.errors import CheckpointError, Error
-from rl_lightning.files import FilePath, Location, is_url, locate, reason, shown
+from rl_lightning.files import FilePath, Location, entries, is_url, locate, reason, shown
 from rl_lightning.state import Pieces, State
 from rl_lightning.trust import Untrusted
 
@@ -97,7 +97,7 @@ def read_any(path: FilePath | Location, weights_only: bool = True) -> State:
     try:
         if not found.is_file():
             found.stat()  # a store's refusal must not pass for a missing file
-            near = [*found.glob("*.ckpt"), *found.glob("checkpoints/*.ckpt")]
+            near = entries(found, "*.ckpt") + entries(found / "checkpoints", "*.ckpt")
             hint = f" Did you mean {max(map(shown, near))}?" if near else ""
             raise CheckpointError(f"There is no checkpoint file at {name}.{hint}")
         if isinstance(found, Path):

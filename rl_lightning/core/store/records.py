@@ -43,6 +43,8 @@ def save(checkpoint: State, agent: Recorded, settings: Settings, run: State) -> 
     # Weight averaging puts its copy's state there, whose counters and statistics are those of the run's start.
     current = checkpoint.get("current_model_state", {})
     checkpoint["state_dict"].update({name: current[name] for name in current if name.endswith("_extra_state")})
+    if current and run["training"]:
+        run["training"]["averaged"] = True
     try:
         class_path = parts.path_of(type(agent))
     except parts.NotStorable:

@@ -11,7 +11,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from rl_lightning.core.store import archive, checkpoints
 from rl_lightning.errors import CheckpointError
-from rl_lightning.files import Draft, FilePath, locate
+from rl_lightning.files import Draft, FilePath, locate, remove
 from rl_lightning.state import State
 
 
@@ -62,7 +62,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         if isinstance(target := locate(path), Path):
             checkpoints.unmap(target)
         earlier = [future for _, future in self._pending]
-        self._later(str(target), *(future.result for future in earlier), lambda: target.unlink(missing_ok=True))
+        self._later(str(target), *(future.result for future in earlier), lambda: remove(target))
         if not earlier:
             self.wait()
 
