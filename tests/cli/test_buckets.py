@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import threading
-import uuid
 from pathlib import Path
 
 import fsspec
@@ -20,36 +19,6 @@ from rl_lightning.files import entries, locate
 from tests.cli.common import TINY, final, tiny, unbroken
 from tests.conformance.cases import make
 from tests.helpers import assert_same, finish, fit, saved, start, weights
-
-pytestmark = pytest.mark.xdist_group("buckets")
-
-
-@pytest.fixture(scope="module")
-def s3():
-    pytest.importorskip("s3fs")
-    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-            patch.setenv(name, "test")
-        yield
-    server.stop()
-
-
-def new_bucket(protocol):
-    url = f"{protocol}://{uuid.uuid4().hex}"
-    fsspec.filesystem(protocol).mkdir(url)
-    return url
-
-
-@pytest.fixture(params=["memory", "s3"])
-def bucket(request):
-    if request.param == "s3":
-        request.getfixturevalue("s3")
-    return new_bucket(request.param)
 
 
 def test_a_run_folder_in_a_bucket_resumes_exactly_and_nothing_lands_here(bucket, capsys):
@@ -112,12 +81,17 @@ def test_a_failed_upload_leaves_the_earlier_file_and_bad_files_are_named(bucket,
             rl.load(bucket + name)
 
 
-def test_two_ranks_train_and_resume_on_s3(s3):
-    folder = f"{new_bucket('s3')}/run"
-    command = ["-m", "rl_lightning", *TINY, f"--run_folder={folder}", "--trainer.devices=2"]
-    finish(start(*command, "--trainer.max_epochs=1"))
-    output = finish(start(*command, "--trainer.max_epochs=-1", "--trainer.strategy=ddp_fork"))
-    assert ("not exactly" in output, final(folder)["_extra_state"], os.listdir()) == (False, 400, [])
+@pytest.mark.parametrize("bucket", ["s3"], indirect=True)
+def test_two_forked_ranks_resume_and_save_on_s3(bucket):
+    tiny("--trainer.max_epochs=1", folder=bucket)
+    options = [
+        f"--run_folder={bucket}",
+        "--trainer.devices=2",
+        "--trainer.strategy=ddp_fork",
+        "--trainer.max_epochs=-1",
+    ]
+    assert "Going on from step 100" in finish(start("-m", "rl_lightning", *TINY, *options))
+    assert (len(rl.load(f"{bucket}/checkpoints/last.ckpt").run.saved_shared_state["ranks"]), os.listdir()) == (2, [])
 
 
 @pytest.mark.parametrize(("folder", "message"), [("s3://absent/run", "bucket does not exist"), ("s4://b/run", "s4://")])

@@ -15,7 +15,6 @@ from torch.utils.tensorboard import SummaryWriter
 from rl_lightning.cli import main
 from rl_lightning.cli.report import logs
 from rl_lightning.cli.report.statistics import Estimate, band, steps_to
-from tests.cli.test_buckets import bucket, s3  # noqa: F401
 from tests.conformance.cases import make
 from tests.helpers import fit, python
 
@@ -191,7 +190,7 @@ def test_emoji_in_paths_reach_the_files_also_where_the_terminal_lacks_them(monke
     assert rb"\U0001f3b2-v0" in terminal.buffer.getvalue()
 
 
-def test_runs_are_read_at_a_url(bucket):  # noqa: F811
+def test_runs_are_read_at_a_url(bucket):
     url = f"{bucket}/my 🚀"
     for seed in (0, 1):
         write_run(f"run{seed}/first/clone", [1], seed, algorithm="BC")

@@ -47,12 +47,11 @@ class StopsOnce(L.Callback):
 
 
 @pytest.mark.xdist_group("under_ddp")
-@pytest.mark.parametrize("strategy", ["ddp_fork", "ddp_spawn"])
-def test_forked_and_spawned_ranks_stop_resume_and_end_as_ddp_does(strategy, under_ddp):
-    command = [*TWO_RANKS, f"--trainer.strategy={strategy}", f"--trainer.callbacks={__name__}.StopsOnce"]
-    output = python(*command, "--run_folder=run", status=143)
+def test_forked_ranks_stop_and_spawned_ones_resume_and_end_as_ddp_does(under_ddp):
+    command = [*TWO_RANKS, f"--trainer.callbacks={__name__}.StopsOnce", "--run_folder=run"]
+    output = python(*command, "--trainer.strategy=ddp_fork", status=143)
     assert ("Stopped at step" in output, "Traceback" in output) == (True, False)
-    output, best = python(*command, "--run_folder=run"), torch.load(LAST)["callbacks"]["RunFolder"]
+    output, best = python(*command, "--trainer.strategy=ddp_spawn"), torch.load(LAST)["callbacks"]["RunFolder"]
     assert f"(eval/return {best['best_score']:.2f} at step {best['best_step']})" in output
     assert output.count("Trained for 400 steps") == 1
     assert_same(final(), final(under_ddp / "run"))

@@ -62,7 +62,7 @@ class Marked(torch.Tensor):
 
 
 def pictures(**settings):
-    return make("DQN", env=toys.Pictures, **settings)
+    return make("DQN", env=toys.Pictures, network=rl.networks.MLP, **settings)
 
 
 @pytest.mark.parametrize("plugins", [list, lambda: [AsyncCheckpointIO()]], ids=["own", "another"])

@@ -58,4 +58,4 @@ class Saves(L.Callback):
 
 if __name__ == "__main__":
     archive._PIECE_BYTES = 4096
-    fit(make("DQN", env=toys.Pictures), devices=2, strategy="ddp", callbacks=[Saves()])
+    fit(make("DQN", env=toys.Pictures, network=rl.networks.MLP), devices=2, strategy="ddp", callbacks=[Saves()])
