@@ -50,6 +50,14 @@ def test_torch_reads_what_is_written_in_pieces(seed, monkeypatch):
     assert zipfile.ZipFile("file").testzip() is None
 
 
+def test_small_pieces_travel_together_and_large_ones_apart(monkeypatch):
+    monkeypatch.setattr(archive, "_PIECE_BYTES", 10)
+    array = np.arange(37, dtype=np.uint8)
+    sent = list(archive.bytes_of(Pieces(array.shape, array.dtype, np.split(array, [3, 6, 9, 12]).copy)))
+    assert [len(piece) for piece in sent] == [9, 3, 10, 10, 5]
+    np.testing.assert_array_equal(np.concatenate(sent), array)
+
+
 def test_a_subclass_of_tensor_is_written_beside_pieces():
     file, pieces = io.BytesIO(), Pieces((1,), np.dtype("u1"), lambda: [np.ones(1, "u1")])
     archive.write({"own": torch.arange(3.0).as_subclass(Marked), "pieces": pieces}, file)

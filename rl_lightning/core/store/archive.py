@@ -33,9 +33,14 @@ def leaves(value: Any) -> Iterator[Any]:
 def bytes_of(array: torch.Tensor | Pieces) -> Iterator[np.ndarray]:
     """An array's bytes, in pieces of a few megabytes at most."""
     if isinstance(array, Pieces):
-        for piece in array.read():
-            flat = piece.reshape(-1).view(np.uint8)
-            yield from (flat[start : start + _PIECE_BYTES] for start in range(0, len(flat), _PIECE_BYTES))
+        waiting = bytearray()  # small pieces travel together
+        for flat in (piece.reshape(-1).view(np.uint8) for piece in array.read()):
+            for start in range(0, len(flat), _PIECE_BYTES):
+                if len(waiting) + len(part := flat[start : start + _PIECE_BYTES]) > _PIECE_BYTES:
+                    yield np.frombuffer(waiting, np.uint8)
+                    waiting = bytearray()
+                waiting += np.ascontiguousarray(part).data
+        yield from [np.frombuffer(waiting, np.uint8)] if waiting else ()
     elif array.numel():
         plain = array.detach().resolve_conj().resolve_neg().contiguous()
         raw = plain.as_strided([plain.numel()], [1]).view(torch.uint8)
