@@ -15,7 +15,8 @@ _FOLDERS = {
     "data": "demonstrations env_demonstrations experts",
     "store": "checkpoints",
     "output": "exporting",
-    "update": "compiled optimizers tracing update_rules updater",
+    "update": "compiled optimizers update_rules updater",
+    "compiling": "tracing",
     "collect": "collector environments evaluation spaces vector",
 }
 # For each earlier module, the modules that now have its contents.

@@ -53,4 +53,4 @@ class A2C(OnPolicyAgent):
         return {"loss": loss, "policy": policy_loss, "value": critic_loss, "train/entropy": entropy}
 
     def learn_from(self, batch: Batch) -> None:
-        self.update(batch, ent_coef=self.scheduled(self.ent_coef))
+        self.update.step(batch, ent_coef=self.scheduled(self.ent_coef))

@@ -104,7 +104,7 @@ class DDPG(OffPolicyAgent):
         return {"loss": loss, "train/action": action.mean()}
 
     def learn_from(self, batch: Batch) -> Tensor:
-        td_error = self.update_critics(batch)["td_error"]
+        td_error = self.update_critics.step(batch)["td_error"]
         if self.update_critics.count % self.policy_delay == 0:
-            self.update_actor(batch)
+            self.update_actor.step(batch)
         return td_error

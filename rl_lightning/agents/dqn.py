@@ -81,4 +81,4 @@ class DQN(OffPolicyAgent):
         return {"loss": loss, "td_error": td_error, "train/q": target.mean()}
 
     def learn_from(self, batch: Batch) -> Tensor:
-        return self.update(batch)["td_error"]
+        return self.update.step(batch)["td_error"]

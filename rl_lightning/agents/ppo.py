@@ -69,7 +69,8 @@ class PPO(OnPolicyAgent):
     def learn_from(self, batch: Batch) -> None:
         now = {name: self.scheduled(getattr(self, name) or 0.0) for name in ("clip_range", "clip_range_vf", "ent_coef")}
         for _ in range(self.n_epochs):
-            for minibatch in self.minibatches(batch, self.batch_size):
-                kl = self.update(minibatch, **now)["train/approx_kl"]
-                if self.target_kl is not None and kl > 1.5 * self.target_kl:
-                    return
+            minibatches = self.minibatches(batch, self.batch_size)
+            if self.target_kl is None:
+                self.update.many(minibatches, **now)
+            elif any(self.update(each, **now)["train/approx_kl"] > 1.5 * self.target_kl for each in minibatches):
+                return

@@ -102,6 +102,6 @@ class SAC(OffPolicyAgent):
         return {"loss": loss, "train/entropy": entropy, "train/ent_coef": temperature}
 
     def learn_from(self, batch: Batch) -> Tensor:
-        td_error = self.update_critics(batch)["td_error"]
-        self.update_actor(batch)
+        td_error = self.update_critics.step(batch)["td_error"]
+        self.update_actor.step(batch)
         return td_error

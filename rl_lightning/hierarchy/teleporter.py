@@ -215,7 +215,7 @@ class Teleporter(OffPolicyAgent):
     def learn_from(self, batch: Batch) -> None:
         for learner in self.learners:
             if learner.name in batch:
-                learner.update(batch[learner.name])
+                learner.update.step(batch[learner.name])
 
     def on_train_epoch_end(self) -> None:
         for logger in self.boards:

@@ -41,7 +41,7 @@ class BC(FixedDataAgent):
         return cloning.loss(self.policy, batch)
 
     def learn_from(self, batch: Batch) -> Tensor:
-        return self.update(batch)["errors"]
+        return self.update.step(batch)["errors"]
 
     def complete(self, batch: Batch) -> Batch:
         batch["label"] = batch.pop("action")

@@ -58,7 +58,7 @@ class DAgger(OffPolicyAgent):
         return cloning.loss(self.policy, batch)
 
     def learn_from(self, batch: Batch) -> Tensor:
-        return self.update(batch)["errors"]
+        return self.update.step(batch)["errors"]
 
     def select_action(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         self._latest["label"] = super().expert_action(observation, action_mask)  # whoever acts

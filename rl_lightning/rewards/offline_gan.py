@@ -218,7 +218,7 @@ class OfflineGAN(FixedDataAgent):
 
     def learn_from(self, batch: Batch) -> None:
         if not self._in_second_stage:
-            self.update_encoder(batch)
+            self.update_encoder.step(batch)
             return
         scorer, wasserstein = self.policy, self.adversarial_loss == "wasserstein"
         with torch.no_grad():
@@ -227,11 +227,11 @@ class OfflineGAN(FixedDataAgent):
                 fake: tuple[Tensor, ...] = embedding, scorer.code(batch.random_action)
             else:
                 fake = self.pool.exchange(self.generator(embedding, scorer.code), self.rng)
-        self.update(Batch(embedding=torch.cat([embedding, fake[0]]), code=torch.cat([code, fake[1]])))
+        self.update.step(Batch(embedding=torch.cat([embedding, fake[0]]), code=torch.cat([code, fake[1]])))
         if wasserstein:
             clip_weights(scorer.discriminator, _WASSERSTEIN_LIMIT)
         if self.generator is not None and not (wasserstein and self.update.count % _CRITIC_STEPS):
-            self.update_generator(Batch(embedding=embedding))
+            self.update_generator.step(Batch(embedding=embedding))
 
     # Scoring and validation.
 

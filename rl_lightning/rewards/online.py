@@ -117,7 +117,7 @@ class OnlineReward(LearnedReward):
         return formulas.probability(self.logits(inputs))
 
     def take_step(self, batch: Batch) -> None:
-        self.update(batch)
+        self.update.step(batch)
 
     # The cycle.
 

@@ -310,9 +310,15 @@ class GradientAgent(Agent):
             batch["reward"] = self.reward_scaler(batch["reward"])
         return batch
 
+    def read_losses(self) -> None:
+        """Log the losses of the latest updates, and refuse one that is not finite."""
+        for updater in self.updaters:
+            updater.read()
+
     def end_cycle(self) -> None:
         if self.reward is not None:
             self.reward.learn()
+        self.read_losses()  # before broken weights can choose an action
         if self.observation_tracker is not None:
             self.observation_tracker.update(self.run.ranks)
 

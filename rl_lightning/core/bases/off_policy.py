@@ -203,6 +203,7 @@ class OffPolicyAgent(GradientAgent):
         if self.memory.prioritized:
             if not isinstance(td_error, torch.Tensor):
                 raise SettingError(f"Priorities need {type(self).__name__}.learn_from to return the batch's TD errors.")
+            self.read_losses()
             self.memory.update_priorities(batch["slot"].numpy(force=True), td_error.numpy(force=True))
 
     def shared_state(self) -> State:

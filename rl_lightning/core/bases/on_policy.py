@@ -98,8 +98,7 @@ class OnPolicyAgent(GradientAgent):
             self.learn_from(batch)
             return
         for _ in range(self.n_epochs):
-            for minibatch in self.minibatches(batch, self.batch_size or len(batch.action)):
-                self.warm_critic(minibatch)
+            self.warm_critic.many(self.minibatches(batch, self.batch_size or len(batch.action)))
 
     def evaluate_actions(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """log π(a|s), the policy's entropy and V(s) for a batch, each [batch]. Without a critic, V is 0."""

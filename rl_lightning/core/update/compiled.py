@@ -2,28 +2,17 @@
 
 from collections.abc import Hashable, Sequence
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.update.objective import Loss, Objective, Outcome, UpdateContext, clip_factor, split_outputs
-from rl_lightning.core.update.tracing import Graph, missing_compiler
+from rl_lightning.core.compiling.kernel import Kernel, Obstacle, Weights, require_traceable
+from rl_lightning.core.compiling.products import Products
+from rl_lightning.core.update.objective import Objective, Outcome, UpdateContext, clip_factor, split_outputs
 from rl_lightning.core.update.update_rules import RULES, Rule
 
 _MOST_SHAPES = 4
-# A graph holds the Python values that the loss read. It is recorded again at growing intervals to see if they changed.
-_FIRST_RECHECK, _RECHECK_GROWTH = 2, 128
-
-
-class _Caller(nn.Module):
-    """Lets `functional_call` swap the agent's tensors around any function."""
-
-    def __init__(self, agent: nn.Module) -> None:
-        super().__init__()
-        self.agent = agent
-
-    def forward(self, function: Loss) -> Tensor | dict[str, Tensor]:
-        return function()
 
 
 def _flatten(batch: Batch) -> list[Tensor]:
@@ -43,63 +32,68 @@ class CompiledUpdate:
     change between updates, and the batch.
     """
 
-    def __init__(self, objective: Objective, context: UpdateContext) -> None:
-        self.objective, self.context, self.ranks = objective, context, context.ranks
+    def __init__(self, objective: Objective, context: UpdateContext, products: Products) -> None:
+        self.objective, self.context, self.ranks, self.products = objective, context, context.ranks, products
         self.parameters = [parameter for group in objective.groups for parameter in group.parameters]
+        self.device = self.parameters[0].device
+        self._kind = self.device.type
         self._programs: dict[Hashable, _Program] = {}
-        self._calls, self._recheck_at = 0, _FIRST_RECHECK
         self.rules: list[Rule] = []
 
-    def _obstacle(self) -> str | None:
-        for group in self.objective.groups:
-            if type(group.optimizer) not in RULES or group.optimizer.defaults["maximize"]:
-                return f"the optimiser is {type(group.optimizer).__name__}, not plain Adam, AdamW or RMSprop"
-        for module in self.context.modules.modules():
-            if isinstance(module, nn.RNNBase | nn.RNNCellBase | nn.modules.batchnorm._BatchNorm):
-                return f"the network has a {type(module).__name__}"
-        if missing_compiler(self.parameters[0].device):
-            return "no C++ compiler was found (install g++)"
+    def _new_program(self, batch: Batch, values: dict[str, float]) -> "_Program":
+        optimizers = [group.optimizer for group in self.objective.groups]
+        for optimizer in optimizers:
+            if type(optimizer) not in RULES or optimizer.defaults["maximize"]:
+                raise Obstacle(f"the optimiser is {type(optimizer).__name__}, not plain Adam, AdamW or RMSprop")
+        require_traceable(self.context.modules)
         if len(self._programs) == _MOST_SHAPES:
-            return "the shape of the batch keeps changing"
-        return None
+            raise Obstacle("the shape of the batch keeps changing")
+        self.rules = self.rules or [RULES[type(o)](o, group) for o in optimizers for group in o.param_groups]
+        return _Program(self, batch, values)
 
-    def prepare(self, batch: Batch, values: dict[str, float]) -> str | None:
-        """Get ready to update on this batch. Returns why that is impossible, which all ranks agree on, or `None`."""
+    def prepare(self, batch: Batch, values: dict[str, float]) -> tuple["_Program", list[Tensor]]:
+        """The program for a batch, and the batch as it takes it. Raises an `Obstacle` on all ranks or on none."""
         try:
-            self._batch = _flatten(batch)
+            tensors = _flatten(batch)
         except AttributeError:
-            return "the batch holds something other than tensors"
-        key = (*batch, *values, *[(tensor.shape, tensor.dtype) for tensor in self._batch])
+            raise Obstacle("the batch holds something other than tensors") from None
+        key = (*batch, *values, *[(tensor.shape, tensor.dtype) for tensor in tensors])
         program = self._programs.get(key)
-        self._calls += 1
-        if program is not None and self._calls < self._recheck_at:
-            self._program = program
-            return None
+        if program is not None and not program.kernel.recheck_is_due():
+            return program, tensors
         obstacle = None
         try:
-            if program is not None:
-                self._recheck_at = self._calls * _RECHECK_GROWTH
-                if program.outdated(self._batch):
-                    obstacle = "the loss reads a Python value that changes"
-            elif (obstacle := self._obstacle()) is None:
-                optimizers = [group.optimizer for group in self.objective.groups]
-                self.rules = self.rules or [RULES[type(o)](o, group) for o in optimizers for group in o.param_groups]
-                program = self._programs[key] = _Program(self, batch, list(values))
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
-            obstacle = f"tracing or compiling failed with {type(error).__name__}: {cause:.150}"
-        if program is not None:
-            self._program = program
-        return next(filter(None, self.ranks.gather(obstacle)), None)
+            if program is None:
+                self._programs[key] = self._new_program(batch, values)
+            else:
+                program.kernel.require_unchanged(program.example(tensors, values))
+        except Obstacle as found:
+            obstacle = str(found)
+        if obstacle := next(filter(None, self.ranks.gather(obstacle)), None):
+            raise Obstacle(obstacle)
+        return self._programs[key], tensors
 
-    def numbers(self, values: list[float], move_targets: bool) -> list[float]:
+    def numbers(self, values: dict[str, float], move_targets: bool) -> list[float]:
         rates = [number for rule in self.rules for number in rule.numbers()]
-        return [*rates, *[target.tau * move_targets for target in self.objective.targets], *values]
+        return [*rates, *[target.tau * move_targets for target in self.objective.targets], *values.values()]
 
-    def __call__(self, values: dict[str, float], move_targets: bool) -> Outcome:
+    def advance(self, values: dict[str, float], move_targets: bool) -> list[float]:
+        """Count one more step of the optimisers, and give its `numbers`."""
         for rule in self.rules:
             rule.step += 1
-        return self._program(self._batch, self.numbers(list(values.values()), move_targets))
+        return self.numbers(values, move_targets)
+
+    def __call__(self, prepared: list[tuple["_Program", list[Tensor]]], rows: list[list[float]]) -> list[Outcome]:
+        """Make the updates, each with its row of numbers. All rows reach the device together, and nothing is read."""
+        numbers = torch.from_numpy(np.array(rows, np.float32))
+        numbers = numbers if self._kind == "cpu" else numbers.to(self.device)
+        autocast = torch.is_autocast_enabled(self._kind)
+        torch.set_autocast_enabled(self._kind, False)  # a graph holds its own casts
+        try:
+            own = numbers.split(1) if len(rows) > 1 else (numbers,)
+            return [program(tensors, row) for (program, tensors), row in zip(prepared, own, strict=True)]
+        finally:
+            torch.set_autocast_enabled(self._kind, autocast)
 
     def end_round(self) -> None:
         for rule in self.rules:
@@ -107,66 +101,43 @@ class CompiledUpdate:
 
 
 class _Program:
-    def __init__(self, owner: CompiledUpdate, batch: Batch, value_names: list[str]) -> None:
+    def __init__(self, owner: CompiledUpdate, batch: Batch, values: dict[str, float]) -> None:
         self.owner, self.objective, self.ranks = owner, owner.objective, owner.ranks
-        self._layout, self._value_names = batch.map(lambda tensor: None), value_names
-        self._caller = _Caller(owner.context.modules)
-        self._named = dict(self._caller.named_parameters()) | dict(self._caller.named_buffers())
-        held = [*self._named.values(), *[m for rule in owner.rules for moments in rule.moments for m in moments]]
+        self._layout, self._value_names = batch.map(lambda tensor: None), list(values)
+        self._weights = Weights(owner.context.modules)
+        held = [*self._weights.tensors, *[m for rule in owner.rules for moments in rule.moments for m in moments]]
         self._index = {id(tensor): i for i, tensor in enumerate(held)}
-        self._numbers = torch.tensor(owner.numbers([0.0] * len(value_names), True), device=owner.parameters[0].device)
-        self._numbers_view = self._numbers.numpy() if self._numbers.is_cpu else None
-        self._kind = self._numbers.device.type
-        self._state = [*[tensor.detach() for tensor in held], self._numbers]
-        inputs = self._state + [tensor.clone() for tensor in _flatten(batch)]
-        cuda_graphs = owner.context.compile().cuda_graphs
-        self._first = self._whole if self.ranks.size == 1 else self._message
-        self._graph = Graph(self._first, inputs)
-        self._run = self._graph.build(inputs, cuda_graphs)
+        self._state = [tensor.detach() for tensor in held]
+        inputs = self.example(_flatten(batch), values)
+        how = owner.products, "the loss", owner.context.compile().cuda_graphs
+        self.kernel = Kernel(self._whole if self.ranks.size == 1 else self._message, inputs, *how)
         if self.ranks.size > 1:
             self._size = sum(parameter.numel() for parameter in self.owner.parameters)
-            inputs = [*self._state, self._numbers.new_zeros(self._size + len(self.scalar_names))]
-            self._finish = Graph(self._apply_message, inputs).build(inputs, cuda_graphs)
+            message = torch.zeros(self._size + len(self.scalar_names), device=owner.device)
+            self._finish = Kernel(self._apply_message, [*inputs[: len(held) + 1], message], *how)
 
-    def outdated(self, batch: list[Tensor]) -> bool:
-        return Graph(self._first, self._state + [t.clone() for t in batch]).fingerprint != self._graph.fingerprint
+    def example(self, batch: list[Tensor], values: dict[str, float]) -> list[Tensor]:
+        numbers = torch.tensor([self.owner.numbers(values, True)], dtype=torch.float32, device=self.owner.device)
+        return [*self._state, numbers, *[tensor.clone(memory_format=torch.contiguous_format) for tensor in batch]]
 
-    def __call__(self, batch: list[Tensor], numbers: list[float]) -> Outcome:
-        if self._numbers_view is None:
-            self._numbers.copy_(torch.tensor(numbers))
-        else:
-            self._numbers_view[:] = numbers
-        autocast = torch.is_autocast_enabled(self._kind)
-        torch.set_autocast_enabled(self._kind, False)  # the graph holds its own casts
-        try:
-            scalars, *others = self._run(self._state + batch)
-            if self.ranks.size > 1:
-                self.ranks.average_(scalars)
-                (scalars,) = self._finish([*self._state, scalars])
-        finally:
-            torch.set_autocast_enabled(self._kind, autocast)
-        return self.scalar_names, scalars.tolist(), dict(zip(self.other_names, others, strict=True))
+    def __call__(self, batch: list[Tensor], numbers: Tensor) -> Outcome:
+        scalars, *others = self.kernel.run([*self._state, numbers, *batch])
+        if self.ranks.size > 1:
+            self.ranks.average_(scalars)
+            (scalars,) = self._finish.run([*self._state, numbers, scalars])
+        return self.scalar_names, scalars, dict(zip(self.other_names, others, strict=True))
 
-    # The rest runs only while a graph is recorded.
+    # The rest runs only while a graph is recorded or checked.
 
     def _gradients(self, inputs: list[Tensor]) -> tuple[tuple[Tensor, ...], Tensor, list[Tensor]]:
-        tensors, numbers = inputs[: len(self._named)], inputs[len(self._state) - 1]
-        fields = iter(inputs[len(self._state) :])
+        tensors, numbers = inputs[: len(self._weights.tensors)], inputs[len(self._state)][0]
+        fields = iter(inputs[len(self._state) + 1 :])
         trained = [self._index[id(parameter)] for parameter in self.owner.parameters]
         for i in trained:
             tensors[i] = tensors[i].detach().requires_grad_()
         batch = self._layout.map(lambda _: next(fields))
         values = dict(zip(self._value_names, numbers.unbind()[len(numbers) - len(self._value_names) :], strict=True))
-        # Each module once: torch would swap a shared one's weights twice, and leave the traced ones in it.
-        swapped = {
-            name: tensors[self._index[id(tensor)]]
-            for prefix, module in self._caller.named_modules()
-            for members in (module.named_parameters, module.named_buffers)
-            for name, tensor in members(prefix, recurse=False, remove_duplicate=False)
-        }
-        result = torch.func.functional_call(
-            self._caller, swapped, (lambda: self.objective.loss(batch, **values),), tie_weights=False
-        )
+        result = self._weights.call_with(tensors, lambda: self.objective.loss(batch, **values))
         loss, scalars, others = split_outputs(result)
         self.scalar_names, self.other_names = list(scalars), list(others)
         with torch.autocast(loss.device.type, enabled=False):
@@ -188,7 +159,7 @@ class _Program:
                 factors = [clip_factor(torch.stack(squares).sum().sqrt(), max_norm)] * len(squares)
             gradients = [gradient * factor for gradient, factor in zip(gradients, factors, strict=True)]
         gradient_of = dict(zip(map(id, self.owner.parameters), gradients, strict=True))
-        numbers = iter(inputs[len(self._state) - 1].unbind())
+        numbers = iter(inputs[len(self._state)][0].unbind())
         for rule in self.owner.rules:
             own = [next(numbers) for _ in rule.numbers()]
             for parameter, moments in zip(rule.parameters, rule.moments, strict=True):

@@ -12,7 +12,7 @@ from rl_lightning.errors import SettingError
 from rl_lightning.ranks import Ranks
 
 Loss = Callable[..., Tensor | dict[str, Tensor]]
-Outcome = tuple[list[str], list[float], dict[str, Tensor]]  # the scalars' names, their values, and the other outputs
+Outcome = tuple[list[str], Tensor, dict[str, Tensor]]  # the scalars' names, their values, and the other outputs
 
 
 @dataclass

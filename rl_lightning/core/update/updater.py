@@ -1,22 +1,22 @@
 """The one place where a loss becomes a change of weights: gradient, averaging, unscaling, clipping, step, targets."""
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from rl_lightning.batch import Batch
+from rl_lightning.core.compiling.kernel import Obstacle
+from rl_lightning.core.compiling.products import Products, best_products
 from rl_lightning.core.update import objective
+from rl_lightning.core.update.compiled import CompiledUpdate
 from rl_lightning.core.update.objective import Clipping, Loss, Objective, Outcome, Target, UpdateContext
 from rl_lightning.core.update.optimizers import ParameterGroup
 from rl_lightning.errors import CheckpointError, SettingError, TrainingError, warn
 from rl_lightning.state import Shared, State
-
-if TYPE_CHECKING:
-    from rl_lightning.core.update.compiled import CompiledUpdate
 
 # Compiling takes 10 to 30 seconds the first time, and saves about a millisecond an update.
 UPDATES_THAT_REPAY_COMPILING = 15_000
@@ -35,6 +35,9 @@ class Updater(Shared):
         self.own_clipping: Clipping | None = None
         self.compiled: CompiledUpdate | None = None
         self.wants_compiling: bool | None = None
+        self.products: Products = "blas"
+        self._unread: list[Outcome] = []
+        self._latest: tuple[list[str], list[float]] = [], []  # the scalars of the last update that was read
         self._labels: dict[str, str] = {"loss": f"loss/{name}"}
 
     @property
@@ -50,6 +53,7 @@ class Updater(Shared):
         """Create the optimisers. `scaler` is the Trainer's loss scaler, and `before_step` its hook, if any."""
         self.scaler, self.before_step, self.started = scaler, before_step, True
         self.compiled = self.wants_compiling = None
+        self.products, self._unread = best_products(), []
         for group in self.groups:
             group.start()
         sizes = [parameter.numel() for parameter in self.parameters]
@@ -63,30 +67,54 @@ class Updater(Shared):
 
         Returns the loss's outputs: scalars as floats, averaged over the ranks and logged, and the rest as tensors.
         """
-        context = self.context
+        tensors = self.step(batch, **values)
+        self.read()
+        return tensors | dict(zip(*self._latest, strict=True))
+
+    def step(self, batch: Batch, **values: float) -> dict[str, Tensor]:
+        """Update on a batch without waiting for the scalars, which a later `read` logs. Returns the other outputs."""
+        return self.many([batch], **values)[0]
+
+    def many(self, batches: Iterable[Batch], **values: float) -> list[dict[str, Tensor]]:
+        """`step` for each batch in turn. Compiled updates then follow each other with nothing between them."""
         if self.wants_compiling is None:
             self.wants_compiling = self._repays_compiling()
+        batches = list(batches)
+        outcomes = self._run_compiled(batches, values) if self.wants_compiling else None
+        if outcomes is None:
+            return [self._run_eagerly(batch, values, move_targets) for batch, move_targets in self._turns(batches)]
+        self._unread += outcomes
+        return [tensors for _, _, tensors in outcomes]
+
+    def _turns(self, batches: list[Batch]) -> Iterator[tuple[Batch, bool]]:
+        """Each batch, and whether the targets move after it. Meanwhile, the learning rates are those of its update."""
         for group in self.groups:
             if group.on_a_line:
-                group.follow_line(context.progress())
-        self.count += 1
-        move_targets = self.count % self.target_interval == 0
-        result = self._run_compiled(batch, values, move_targets) if self.wants_compiling else None
-        names, numbers, tensors = result or self._run_eagerly(batch, values, move_targets)
-        if not math.isfinite(numbers[0]):
-            raise TrainingError(
-                f"At step {context.timesteps()}: the {self.name} loss is {numbers[0]}, in update {self.count}. "
-                "Try a lower learning_rate, max_grad_norm, or normalised observations and rewards."
-            )
-        labels, record = self._labels, context.record
-        outputs: dict[str, Tensor | float] = {**tensors}
-        for name, number in zip(names, numbers, strict=True):
-            outputs[name] = number
-            record(labels.get(name) or labels.setdefault(name, name if "/" in name else f"loss/{name}"), number)
-        for group in self.groups:
-            if group.scheduler is not None:
-                group.step_scheduler()
-        return outputs
+                group.follow_line(self.context.progress())
+        for batch in batches:
+            self.count += 1
+            yield batch, self.count % self.target_interval == 0
+            for group in self.groups:
+                if group.scheduler is not None:
+                    group.step_scheduler()
+
+    def read(self) -> None:
+        """Fetch the scalars of the updates since the last call, all at once. Log them, and refuse a non-finite loss."""
+        unread, self._unread = self._unread, []
+        if not unread:
+            return
+        joined = unread[0][1] if len(unread) == 1 else torch.cat([scalars for _, scalars, _ in unread])
+        numbers, labels, record, end = joined.tolist(), self._labels, self.context.record, 0
+        for count, (names, _, _) in enumerate(unread, self.count - len(unread) + 1):
+            own = numbers[end : (end := end + len(names))]
+            if not math.isfinite(own[0]):
+                raise TrainingError(
+                    f"At step {self.context.timesteps()}: the {self.name} loss is {own[0]}, in update {count}. "
+                    "Try a lower learning_rate, max_grad_norm, or normalised observations and rewards."
+                )
+            for name, number in zip(names, own, strict=True):
+                record(labels.get(name) or labels.setdefault(name, name if "/" in name else f"loss/{name}"), number)
+        self._latest = names, own
 
     def _repays_compiling(self) -> bool:
         plan = self.context.compile()
@@ -94,29 +122,32 @@ class Updater(Shared):
             return plan.mode
         return plan.cuda_graphs or plan.updates_left / self.every >= UPDATES_THAT_REPAY_COMPILING
 
-    def _run_compiled(self, batch: Batch, values: dict[str, float], move_targets: bool) -> Outcome | None:
-        if self.scaler is not None:
-            obstacle: str | None = "16-mixed scales the loss (bf16-mixed compiles)"
-        elif self.before_step is not None:
-            obstacle = "an on_before_optimizer_step hook needs to see the gradients"
-        else:
+    def _run_compiled(self, batches: list[Batch], values: dict[str, float]) -> list[Outcome] | None:
+        try:
+            if self.scaler is not None:
+                raise Obstacle("16-mixed scales the loss (bf16-mixed compiles)")
+            if self.before_step is not None:
+                raise Obstacle("an on_before_optimizer_step hook needs to see the gradients")
             if self.compiled is None:
-                from rl_lightning.core.update.compiled import CompiledUpdate  # torch's compiler is slow to import
-
                 whole = Objective(self.loss, self.groups, self.targets, self.clipping)
-                self.compiled = CompiledUpdate(whole, self.context)
-            if (obstacle := self.compiled.prepare(batch, values)) is None:
-                return self.compiled(values, move_targets)
+                self.compiled = CompiledUpdate(whole, self.context, self.products)
+            compiled = self.compiled
+            prepared = [compiled.prepare(batch, values) for batch in batches]
+        except Obstacle as obstacle:
+            self._stop_compiling(str(obstacle))
+            return None
+        return compiled(prepared, [compiled.advance(values, move_targets) for _, move_targets in self._turns(batches)])
+
+    def _stop_compiling(self, obstacle: str) -> None:
         self.end_round()
         self.compiled, self.wants_compiling, context = None, False, self.context
         if context.compile().mode is True:
             raise SettingError(f'The {self.name} update cannot be compiled: {obstacle}. Use compile="auto" or False.')
         if context.ranks.rank == 0 and obstacle not in context.warned_of:
-            context.warned_of.add(str(obstacle))
+            context.warned_of.add(obstacle)
             warn(f"Training without compiling: {obstacle}.")
-        return None
 
-    def _run_eagerly(self, batch: Batch, values: dict[str, float], move_targets: bool) -> Outcome:
+    def _run_eagerly(self, batch: Batch, values: dict[str, float], move_targets: bool) -> dict[str, Tensor]:
         loss, scalars, outputs = objective.split_outputs(self.loss(batch, **values))
         kind = loss.device.type
         autocast = torch.is_autocast_enabled(kind)
@@ -126,13 +157,14 @@ class Updater(Shared):
             scaled = loss if self.scaler is None else self.scaler.scale(loss)
             gradients = torch.autograd.grad(scaled, self.parameters, materialize_grads=True)
             torch._foreach_copy_(self._gradients, gradients)
-            numbers = self._average(torch.stack(list(scalars.values()))).tolist()
-            if math.isfinite(numbers[0]):
-                with torch.no_grad():
-                    self._step(move_targets)
+            self._unread.append((list(scalars), self._average(torch.stack(list(scalars.values()))), outputs))
+            if kind == "cpu":  # where reading waits for nothing, a broken loss is refused before it reaches the weights
+                self.read()
+            with torch.no_grad():
+                self._step(move_targets)
         finally:
             torch.set_autocast_enabled(kind, autocast)
-        return list(scalars), numbers, outputs
+        return outputs
 
     def _average(self, scalars: Tensor) -> Tensor:
         """Average gradients and scalars over the ranks in one message, so that all make the same decisions."""
@@ -169,12 +201,13 @@ class Updater(Shared):
             target.update(target.tau) if self._copy_buffers else torch._foreach_lerp_(*pairs, target.tau)
 
     def end_round(self) -> None:
+        self.read()
         if self.compiled is not None:
             self.compiled.end_round()
 
     def state_dict(self) -> State:
         groups = [group.state_dict() for group in self.groups]
-        return {"count": self.count, "compiled": self.wants_compiling, "groups": groups}
+        return {"count": self.count, "compiled": self.wants_compiling, "products": self.products, "groups": groups}
 
     def load_state_dict(self, state: State) -> None:
         if len(state["groups"]) != len(self.groups):
@@ -183,5 +216,6 @@ class Updater(Shared):
                 "To start a new run from these weights, use init_from."
             )
         self.count, self.wants_compiling = state["count"], state["compiled"]
+        self.products = state.get("products", "blas")  # all that format 1 knew
         for group, saved in zip(self.groups, state["groups"], strict=True):
             group.load_state_dict(saved)

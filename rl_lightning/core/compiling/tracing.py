@@ -1,9 +1,9 @@
 """Records a function of tensors as a graph, and turns the graph into native code or a CUDA graph."""
 
-import functools
 import shutil
 from collections.abc import Callable
-from types import NotImplementedType
+from pathlib import Path
+from typing import Any
 
 import torch
 import torch._inductor
@@ -11,9 +11,11 @@ import torch._inductor.config
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from rl_lightning.core.compiling.fingerprints import Function
+from rl_lightning.core.compiling.products import Products, decompositions
 from rl_lightning.errors import quietly
 
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "fallback_random": True,  # the eager random stream, so that both modes draw the same noise
     "size_asserts": False,  # the caller compiles one program for each set of shapes
     "compile_threads": 1,  # no pool of worker processes that would outlive compiling
@@ -25,27 +27,6 @@ _CPU_OPTIONS = {
 }
 
 
-def _product(left: Tensor, right: Tensor) -> Tensor | NotImplementedType:
-    """Faster forms of the thin matrix products of first and last layers, at which BLAS is slow."""
-    if not left.is_cpu or left.dtype != torch.float32:
-        return NotImplemented
-    if left.shape[1] <= 2:  # as sums, which fuse with their neighbours
-        return functools.reduce(torch.add, (left[:, i, None] * right[i] for i in range(left.shape[1])))
-    if right.shape[1] <= 8 < left.shape[0] and left.stride(0) == 1:  # a first layer's gradient
-        return torch.mm(right.t(), left.t()).t()
-    return NotImplemented
-
-
-def _product_plus(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor | NotImplementedType:
-    if scales or not left.is_cpu or left.dtype != torch.float32:
-        return NotImplemented
-    product = _product(left, right)  # the bias stays apart, since BLAS would first copy it into every row
-    return (torch.mm(left, right) if product is NotImplemented else product) + bias
-
-
-_DECOMPOSITIONS: dict = {torch.ops.aten.mm.default: _product, torch.ops.aten.addmm.default: _product_plus}
-
-
 def missing_compiler(device: torch.device) -> bool:
     """Whether the CPU backend would find no C++ compiler."""
     cxx = torch._inductor.config.cpp.cxx
@@ -55,28 +36,31 @@ def missing_compiler(device: torch.device) -> bool:
 class Graph:
     """The operations that `function(inputs)` runs, backward pass included. Recording them changes no tensor."""
 
-    def __init__(self, function: Callable[[list[Tensor]], list[Tensor]], inputs: list[Tensor]) -> None:
+    def __init__(self, function: Function, inputs: list[Tensor], products: Products = "blas") -> None:
+        forms = decompositions(products)
         with quietly():
-            trace = make_fx(
-                lambda *args: function(list(args)), _DECOMPOSITIONS, tracing_mode="fake", _allow_non_fake_inputs=True
-            )
+            trace = make_fx(lambda *args: function(list(args)), forms, "fake", _allow_non_fake_inputs=True)
             self.module = trace(*inputs)
         graph = self.module.graph
         graph.eliminate_dead_code()
-        placeholders = graph.find_nodes(op="placeholder")
         if any(node.target is torch.ops.aten._local_scalar_dense.default for node in graph.nodes):
             raise ValueError("it reads the value of a tensor in Python")
-        self.used = [i for i, node in enumerate(placeholders) if node.users]
-        for node in placeholders:
-            if not node.users:
-                graph.erase_node(node)
+        self.used = [i for i, node in enumerate(graph.find_nodes(op="placeholder")) if node.users]
         self.module.recompile()
-        constants = [getattr(self.module, str(node.target)) for node in graph.find_nodes(op="get_attr")]
-        self.fingerprint = self.module.code, [item.tolist() for item in constants if isinstance(item, Tensor)]
 
-    def build(self, inputs: list[Tensor], cuda_graph: bool) -> Callable[[list[Tensor]], list[Tensor]]:
-        """Native code for the graph. It takes all the inputs, contiguous and of the recorded shapes."""
+    def build_library(self, inputs: list[Tensor], folder: Path) -> Path:
+        """Native code for the CPU, as a shared library in the folder."""
+        options = _OPTIONS | _CPU_OPTIONS | {"aot_inductor.output_path": str(folder)}
+        with quietly(), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return Path(str(torch._inductor.aot_compile(self.module, tuple(inputs), options=options)))
+
+    def build(self, inputs: list[Tensor], cuda_graph: bool) -> Function:
+        """Native code for this process. It takes all the inputs, contiguous and of the recorded shapes."""
         used, device = self.used, inputs[0].device
+        for node in self.module.graph.find_nodes(op="placeholder"):
+            if not node.users:
+                self.module.graph.erase_node(node)
+        self.module.recompile()
         options = _OPTIONS | (_CPU_OPTIONS if device.type == "cpu" else {})
         with quietly(), torch.no_grad(), torch.autocast(device.type, enabled=False):
             native = torch._inductor.compile(self.module, [inputs[i] for i in used], options=options)

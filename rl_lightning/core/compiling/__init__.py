@@ -1,0 +1,1 @@
+"""From a function of tensors to native code, which is cached between processes."""

@@ -1,0 +1,95 @@
+"""A function of tensors as native code, and the means to run an agent's own methods as such a function."""
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from rl_lightning.core.compiling import cache
+from rl_lightning.core.compiling.fingerprints import Function, fingerprint
+from rl_lightning.core.compiling.products import Products
+from rl_lightning.core.compiling.tracing import Graph, missing_compiler
+
+Result = TypeVar("Result")
+# A kernel holds the Python values that its function read. Whether they changed is checked at growing intervals.
+_FIRST_RECHECK, _RECHECK_GROWTH = 2, 128
+
+
+class Obstacle(Exception):
+    """Why a function cannot be compiled, as a clause."""
+
+
+class Kernel:
+    """`run(inputs)` does what `function(inputs)` does, for contiguous inputs of the same shapes."""
+
+    def __init__(
+        self, function: Function, inputs: list[Tensor], products: Products, subject: str, cuda_graph: bool = False
+    ) -> None:
+        """Raises `Obstacle`, whose message calls the function `subject`."""
+        self._function, self._subject = function, subject
+        self._uses, self._recheck_at = 1, _FIRST_RECHECK
+        if missing_compiler(inputs[0].device):  # even with a cached kernel, so that the cache never changes a result
+            raise Obstacle("no C++ compiler was found (install g++)")
+        try:
+            self._fingerprint = fingerprint(function, inputs)
+            self.run = self._build(inputs, products, cuda_graph)
+        except Obstacle:
+            raise
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise Obstacle(f"tracing or compiling failed with {type(error).__name__}: {cause:.150}") from error
+
+    def _build(self, inputs: list[Tensor], products: Products, cuda_graph: bool) -> Function:
+        path = cache.path_for(self._fingerprint, products) if inputs[0].is_cpu else None
+        if path is not None and (cached := cache.load(path)) is not None:
+            return cached
+        graph = Graph(self._function, inputs, products)
+        self.require_unchanged(inputs)  # or else the graph would be kept under another's fingerprint
+        if path is not None:
+            with suppress(Exception):  # a few operations can be compiled only for the present process
+                return cache.store(path, functools.partial(graph.build_library, inputs))
+        return graph.build(inputs, cuda_graph)
+
+    def require_unchanged(self, inputs: list[Tensor]) -> None:
+        if fingerprint(self._function, inputs) != self._fingerprint:
+            raise Obstacle(f"{self._subject} reads a Python value that changes")
+
+    def recheck_is_due(self) -> bool:
+        """To be asked before each use but the first."""
+        self._uses += 1
+        if due := self._uses >= self._recheck_at:
+            self._recheck_at = self._uses * _RECHECK_GROWTH
+        return due
+
+
+def require_traceable(modules: nn.Module) -> None:
+    for module in modules.modules():
+        if isinstance(module, nn.RNNBase | nn.RNNCellBase | nn.modules.batchnorm._BatchNorm):
+            raise Obstacle(f"the network has a {type(module).__name__}")
+
+
+class Weights(nn.Module):
+    """A module's parameters and buffers as a list, so that they can be a kernel's inputs and not its constants."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+        self.tensors: list[Tensor] = [*self.parameters(), *self.buffers()]
+        self._index = {id(tensor): i for i, tensor in enumerate(self.tensors)}
+
+    def forward(self, function: Callable[[], Result]) -> Result:
+        return function()
+
+    def call_with(self, tensors: list[Tensor], function: Callable[[], Result]) -> Result:
+        """`function()`, while `tensors` stand in for the module's own."""
+        # Each module once: torch would swap a shared one's weights twice, and leave the traced ones in it.
+        swapped = {
+            name: tensors[self._index[id(tensor)]]
+            for prefix, module in self.named_modules()
+            for members in (module.named_parameters, module.named_buffers)
+            for name, tensor in members(prefix, recurse=False, remove_duplicate=False)
+        }
+        return torch.func.functional_call(self, swapped, (function,), tie_weights=False)
