@@ -4,11 +4,14 @@ import tempfile
 import time
 from collections.abc import Callable
 
-Watcher = Callable[[int], bool]  # gets the steps so far, and says whether to stop
+from benchmarks import rejax_peer
+
+TENSOR_ENVS = {"CartPole-v1": "rl_lightning/TensorCartPole-v0", "Pendulum-v1": "rl_lightning/TensorPendulum-v0"}
+Watcher = Callable[[int, int], bool]  # gets the steps and the updates so far, and says whether to stop
 Actor = Callable[[object], object]
 
 
-def train_ours(algorithm: str, env: str, settings: dict, seed: int, accelerator: str, watcher_for: Callable) -> None:
+def train_ours(algorithm: str, env: str, settings: dict, seed: int, watcher_for: Callable, **trainer: str) -> None:
     import lightning as L
 
     import rl_lightning as rl
@@ -19,14 +22,14 @@ def train_ours(algorithm: str, env: str, settings: dict, seed: int, accelerator:
 
     class Watch(L.Callback):
         def on_train_start(self, trainer, agent):
-            watch(0)
+            watch(0, 0)
 
         def on_train_batch_end(self, trainer, agent, *args):
-            trainer.should_stop |= watch(agent.num_timesteps)
+            trainer.should_stop |= watch(agent.num_timesteps, agent.updaters[0].count)
 
     with tempfile.TemporaryDirectory() as root:  # TensorBoard, the progress bar and checkpoints are all on
         callbacks = [Watch(), rl.ProgressBar()]
-        L.Trainer(accelerator=accelerator, devices=1, default_root_dir=root, callbacks=callbacks).fit(agent)
+        L.Trainer(devices=1, default_root_dir=root, callbacks=callbacks, **trainer).fit(agent)
 
 
 def train_peer(
@@ -51,12 +54,14 @@ def train_peer(
             **settings,
         )
         watch = watcher_for(lambda observation: model.predict(observation, deterministic=True)[0])
+        # PPO counts its passes over a rollout.
+        each = model.n_steps * n_envs // model.batch_size if algorithm == "PPO" else 1
 
         class Watch(BaseCallback):
             stop = False
 
             def _on_rollout_start(self):  # like ours, between one cycle's updates and the next one's steps
-                self.stop = watch(self.model.num_timesteps)
+                self.stop = watch(model.num_timesteps, model._n_updates * each)
 
             def _on_step(self):
                 return not self.stop
@@ -71,9 +76,13 @@ def train(
     if contender in ("SB3", "SBX"):
         library = "stable_baselines3" if contender == "SB3" else "sbx"
         train_peer(library, algorithm, env, settings, seed, accelerator, watcher_for)
+    elif contender == "rejax":
+        rejax_peer.train(algorithm, env, settings, seed, watcher_for(None))
     else:
-        mode = {"eager": False, "compiled": True, "default": "auto"}[contender]
-        train_ours(algorithm, env, {**settings, "compile": mode}, seed, accelerator, watcher_for)
+        settings = {**settings, "compile": {"eager": False, "default": "auto"}.get(contender, True)}
+        env = TENSOR_ENVS[env] if contender == "tensor" else env
+        precision = "bf16-mixed" if contender == "bf16" else "32-true"
+        train_ours(algorithm, env, settings, seed, watcher_for, accelerator=accelerator, precision=precision)
 
 
 class Stopwatch:
@@ -82,18 +91,19 @@ class Stopwatch:
     def __init__(self, warm_up: int, seconds: float) -> None:
         self.warm_up, self.seconds = warm_up, seconds
         self.result: dict[str, float] = {}
-        self._start: tuple[int, float, float] | None = None
+        self._start: tuple[int, float, float, int] | None = None
 
-    def __call__(self, steps: int) -> bool:
+    def __call__(self, steps: int, updates: int = 0) -> bool:
         if steps < self.warm_up and self.result:
             return False
         now, cpu = time.time(), time.process_time()
         self.result.setdefault("first_step_at", now)
         if self._start is None and steps >= self.warm_up:
-            self._start = steps, now, cpu
+            self._start = steps, now, cpu, updates
             self.result["warm_up_seconds"] = now - self.result["first_step_at"]
         if self._start is None or now - self._start[1] < self.seconds:
             return False
         self.result.setdefault("steps_per_cpu_second", (steps - self._start[0]) / (cpu - self._start[2]))
         self.result.setdefault("steps_per_second", (steps - self._start[0]) / (now - self._start[1]))
+        self.result.setdefault("updates_per_step", (updates - self._start[3]) / (steps - self._start[0]))
         return True

@@ -41,7 +41,7 @@ def solve(contender: str, task: str, seed: int, accelerator: str) -> None:
     state = {"checked": 0, "solved_at": None}
 
     def watcher_for(act: contenders.Actor) -> contenders.Watcher:
-        def watch(steps: int) -> bool:
+        def watch(steps: int, updates: int) -> bool:
             if steps // spacing > state["checked"]:
                 state.update(checked=steps // spacing, solved_at=steps if mean_return(env, act) >= bar else None)
             return state["solved_at"] is not None

@@ -1,11 +1,14 @@
-"""Steps per CPU-second beside Stable-Baselines3 (SB3) and SBX, with the same settings, taking turns."""
+"""Steps per CPU-second beside Stable-Baselines3 (SB3), SBX and rejax, with the same settings, taking turns."""
 
 import argparse
+import itertools
+import math
 import statistics
+import sys
 import tempfile
 import time
 
-from benchmarks import contenders
+from benchmarks import contenders, rejax_peer
 from benchmarks.common import keep, median_and_range, print_table, python, report
 
 _OFF_POLICY = {"learning_starts": 200, "buffer_size": 1_000_000, "total_timesteps": 10_000_000}
@@ -17,16 +20,46 @@ WORKLOADS = {
     "PPO": ("CartPole-v1", {**_PPO, "net_arch": [64, 64]}, 3072),
     "SAC": ("Pendulum-v1", {**_OFF_POLICY, "batch_size": 256, "net_arch": [256, 256]}, 256),
 }
-CONTENDERS = ("SB3", "SBX", "eager", "compiled")
-BARS = {"eager": {"DQN": 1.2, "PPO": 2, "SAC": 1.2}, "compiled": {"DQN": 3, "PPO": 4, "SAC": 1.6}}
+# Ours are eager, compiled, compiled in bf16-mixed, and compiled on the tensor environment of the same task.
+OURS = ("eager", "compiled", "bf16", "tensor")
+CONTENDERS = ("SB3", "SBX", "rejax", *OURS, "products")
+_ONLY_SAC = ("bf16", "products")
+# The least ratio of speeds: contender, workload, and against whom.
+BARS = {("eager", workload, "SB3"): bar for workload, bar in {"DQN": 1.2, "PPO": 2, "SAC": 1.2}.items()}
+BARS |= {("compiled", workload, "SBX"): 1 for workload in WORKLOADS}
+BARS |= {("compiled", "DQN", "SB3"): 6.5, ("compiled", "PPO", "SB3"): 6, ("bf16", "SAC", "SB3"): 3}
+BARS |= {("tensor", "PPO", "rejax"): 0.8}
+_SAC_ON_AMD, _SAC_ELSEWHERE = {("compiled", "SAC", "SB3"): 2.2}, {("compiled", "SAC", "products"): 0.7}
+
+
+def multiply(settings: dict, watch: contenders.Watcher) -> None:
+    """Nothing but the 16 products of hidden layers in an update of SAC, by the library that ours would choose."""
+    import torch
+
+    from rl_lightning.core.compiling.products import best_products
+
+    product = torch.ops.rl_lightning.onednn_mm if best_products() == "onednn" else torch.mm
+    left, right, steps = torch.randn(settings["batch_size"], settings["net_arch"][0]), torch.randn(settings["net_arch"]), 0
+    while not watch(steps, steps):
+        for _ in range(16):
+            product(left, right)
+        steps += 1
 
 
 def measure(contender: str, workload: str, seed: int, accelerator: str, seconds: float) -> None:
     """Runs in a child process."""
     env, settings, warm_up = WORKLOADS[workload]
     watch = contenders.Stopwatch(warm_up, seconds)
-    contenders.train(contender, workload, env, settings, seed, accelerator, lambda act: watch)
+    if contender == "products":
+        multiply(settings, watch)
+    else:
+        contenders.train(contender, workload, env, settings, seed, accelerator, lambda act: watch)
     report(**watch.result)
+
+
+def processor() -> dict:
+    """From a child process, since this one's memory would count towards each later child's peak."""
+    return python("-c", f"import torch; from {__name__} import report; report(**torch.cpu.get_capabilities())").result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,63 +71,66 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> bool:
-    names, runs = ["SB3", *options.contenders], {}
-    unit = "steps_per_cpu_second" if options.accelerator == "cpu" else "steps_per_second"
+    on_cpu, features, runs = options.accelerator == "cpu", processor(), {}
+    unit = "steps_per_cpu_second" if on_cpu else "steps_per_second"
+    has_bf16 = features.get("avx512_bf16") or features.get("amx_bf16") or features.get("bf16")
+    unfit = {"rejax", "products"} if not on_cpu else set() if has_bf16 else {"bf16"}
+    names = [name for name in ("SB3", *options.contenders) if name not in unfit]
+    interpreters = {"rejax": rejax_peer.interpreter()} if "rejax" in names else {}
     with tempfile.TemporaryDirectory() as cache:  # empty, so that the first repeat compiles cold
-        env = {"TORCHINDUCTOR_CACHE_DIR": cache} | ({"JAX_PLATFORMS": "cpu"} if options.accelerator == "cpu" else {})
-        for repeat in range(options.repeats):
-            for workload in options.workloads:
-                for name in names:
-                    start, call = time.time(), (name, workload, repeat, options.accelerator, options.seconds)
-                    child = python("-c", f"from {__name__} import measure; measure{call!r}", env=env)
-                    row = {"workload": workload, "contender": name, **child.result, "peak_mb": child.peak_mb}
-                    row["start_up_seconds"] = row.pop("first_step_at") - start
-                    runs.setdefault((workload, name), []).append(keep(options.out / "speed.jsonl", row))
-    ratios = {
-        (workload, name): [ours[unit] / theirs[unit] for ours, theirs in zip(own, runs[workload, "SB3"], strict=True)]
-        for (workload, name), own in runs.items()
-    }
+        env = {"TORCHINDUCTOR_CACHE_DIR": cache} | ({"JAX_PLATFORMS": "cpu"} if on_cpu else {})
+        for repeat, workload, name in itertools.product(range(options.repeats), options.workloads, names):
+            if workload == "SAC" or name not in _ONLY_SAC:
+                start, call = time.time(), (name, workload, repeat, options.accelerator, options.seconds)
+                code = f"from {__name__} import measure; measure{call!r}"
+                child = python("-c", code, env=env, interpreter=interpreters.get(name, sys.executable))
+                row = {"workload": workload, "contender": name, **child.result, "peak_mb": child.peak_mb}
+                row["start_up_seconds"] = row.pop("first_step_at") - start
+                runs.setdefault((workload, name), []).append(keep(options.out / "speed.jsonl", row))
+
+    def ratios(name: str, workload: str, other: str) -> list[float]:
+        return [ours[unit] / theirs[unit] for ours, theirs in zip(runs[workload, name], runs[workload, other], strict=True)]
+
     rows = []
-    for key, own in runs.items():
+    for (workload, name), own in runs.items():
         speed, peak, start_up = (
             statistics.median(each[k] for each in own) for k in (unit, "peak_mb", "start_up_seconds")
         )
         warm_up = f"{own[0]['warm_up_seconds']:.1f}, {own[-1]['warm_up_seconds']:.1f}"
-        rows.append(
-            [*key, f"{speed:,.0f}", median_and_range(ratios[key], 2), f"{peak:,.0f}", f"{start_up:.1f}", warm_up]
-        )
-    header = [
-        "Workload",
-        "Contender",
-        unit.replace("_", " "),
-        "× SB3",
-        "Peak MB",
-        "Start-up s",
-        "Warm-up s: first, last",
+        against = median_and_range(ratios(name, workload, "SB3"), 2)
+        rows.append([workload, name, f"{speed:,.0f}", against, f"{peak:,.0f}", f"{start_up:.1f}", warm_up])
+    print(f"{features['cpu_name']}\n")
+    header = ["Workload", "Contender", unit.replace("_", " "), "× SB3", "Peak MB", "Start-up s"]
+    print_table([*header, "Warm-up s: first, last"], rows)
+    shown = {(workload, name): ratios(name, workload, "SB3") for workload, name in runs if name != "products"}
+    plot(shown, options.out / "speed.png")
+
+    bars = BARS | (_SAC_ON_AMD if features.get("sse4a") else _SAC_ELSEWHERE)
+    bars = {key: bar for key, bar in bars.items() if {(key[1], key[0]), key[1:]} <= runs.keys()}
+    print()
+    reached = [[*key, median_and_range(ratios(*key), 2), bar] for key, bar in bars.items()]
+    print_table(["Contender", "Workload", "Against", "Ratio", "Bar"], reached)
+    unequal = [
+        key
+        for key, own in runs.items()
+        if not all(math.isclose(run["updates_per_step"], runs[key[0], "SB3"][0]["updates_per_step"]) for run in own)
     ]
-    print_table(header, rows)
-    plot(ratios, options.workloads, names, options.out / "speed.png")
-    medians = {key: statistics.median(values) for key, values in ratios.items()}
-    ahead = all(medians.get((w, "compiled"), float("inf")) > medians.get((w, "SBX"), 0) for w in options.workloads)
-    return ahead and all(ratio >= BARS.get(name, {}).get(workload, 0) for (workload, name), ratio in medians.items())
+    print(f"\nUpdates for each step differ from SB3's in: {unequal}." if unequal else "\nAll made equally many updates.")
+    return not unequal and all(statistics.median(ratios(*key)) >= bar for key, bar in bars.items())
 
 
-def plot(ratios: dict, workloads: list[str], names: list[str], path: object) -> None:
+def plot(ratios: dict[tuple[str, str], list[float]], path: object) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 2.4), layout="constrained")
-    for axes, workload in zip(
-        figure.subplots(1, len(workloads), sharey=True, squeeze=False)[0], workloads, strict=True
-    ):
-        values = [ratios[workload, name] for name in names]
-        middle = [statistics.median(each) for each in values]
-        spread = [[abs(m - end(each)) for m, each in zip(middle, values, strict=True)] for end in (min, max)]
-        labels = [f"rl_lightning, {name}" if name in BARS else name for name in names]
-        bars = axes.barh(
-            labels, middle, xerr=spread, color=["#2b6cb0" if name in BARS else "#a0aec0" for name in names]
-        )
+    figure, workloads = Figure(figsize=(11, 2.8), layout="constrained"), list(dict.fromkeys(key[0] for key in ratios))
+    for axes, workload in zip(figure.subplots(1, len(workloads), squeeze=False)[0], workloads, strict=True):
+        own = {name: values for (each, name), values in ratios.items() if each == workload}
+        middle = [statistics.median(each) for each in own.values()]
+        spread = [[abs(m - end(each)) for m, each in zip(middle, own.values(), strict=True)] for end in (min, max)]
+        labels = [f"rl_lightning, {name}" if name in OURS else name for name in own]
+        bars = axes.barh(labels, middle, xerr=spread, color=["#2b6cb0" if name in OURS else "#a0aec0" for name in own])
         axes.bar_label(bars, fmt="%.1f×", padding=3)
         axes.set(title=f"{workload}, {WORKLOADS[workload][0]}", xlabel="speed against SB3")
-        axes.margins(x=0.25)
+        axes.margins(x=0.3)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=100)

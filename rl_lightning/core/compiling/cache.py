@@ -19,7 +19,7 @@ from rl_lightning.core.compiling.products import Products, has_onednn
 @functools.cache
 def _recipe() -> list[bytes]:
     """The code that decides how a graph is recorded and built."""
-    return [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    return [Path(__file__).with_name(name).read_bytes() for name in ("tracing.py", "products.py")]
 
 
 def path_for(fingerprint: str, products: Products) -> Path:

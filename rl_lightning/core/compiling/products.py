@@ -28,8 +28,14 @@ def suits_onednn(rows: int, inner: int, columns: int) -> bool:
     return rows * inner * columns >= _FEWEST_MULTIPLICATIONS and min(rows, inner, columns) >= _SHORTEST_SIDE
 
 
-def onednn_product(left: Tensor, right: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left.contiguous(), right.t(), None, "none", [], "")
+def _onednn_mm(left: Tensor, right: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(left, right.t(), None, "none", [], "")
+
+
+# An operator of our own, since Inductor takes torch's only with constant weights.
+torch.library.define("rl_lightning::onednn_mm", "(Tensor left, Tensor right) -> Tensor")
+torch.library.impl("rl_lightning::onednn_mm", "cpu", _onednn_mm)
+torch.library.register_fake("rl_lightning::onednn_mm", lambda left, right: left.new_empty(len(left), right.shape[1]))
 
 
 def _product(left: Tensor, right: Tensor, *, onednn: bool) -> Tensor | NotImplementedType:
@@ -39,7 +45,9 @@ def _product(left: Tensor, right: Tensor, *, onednn: bool) -> Tensor | NotImplem
         return functools.reduce(torch.add, (left[:, i, None] * right[i] for i in range(left.shape[1])))
     if right.shape[1] <= 8 < left.shape[0] and left.stride(0) == 1:  # a first layer's gradient, at which BLAS is slow
         return torch.mm(right.t(), left.t()).t()
-    return onednn_product(left, right) if onednn and suits_onednn(len(left), *right.shape) else NotImplemented
+    if onednn and suits_onednn(len(left), *right.shape):
+        return torch.ops.rl_lightning.onednn_mm(left.contiguous(), right)
+    return NotImplemented
 
 
 def _product_plus(
