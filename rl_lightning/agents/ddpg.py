@@ -1,6 +1,6 @@
 """Deep deterministic policy gradient (Lillicrap et al., 2016)."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from rl_lightning.agents.noise import ActionNoise, GaussianNoise
 from rl_lightning.batch import Batch, Mask, Observation, Tree
 from rl_lightning.core.bases.off_policy import OffPolicyAgent
 from rl_lightning.functional import clip_return, td_target, weighted_mean
-from rl_lightning.networks.heads import DeterministicHead, epsilon_random
+from rl_lightning.networks.heads import DeterministicHead, epsilon_random, epsilon_random_tensor
 from rl_lightning.settings import Count, EnvChoice, Fraction, Interval, NonNegative
 
 
@@ -80,6 +80,21 @@ class DDPG(OffPolicyAgent):
     def remember(self, step: Batch) -> None:
         super().remember(step)
         self.action_noise.reset(step["terminated"] | step["truncated"])
+
+    def can_act_in_torch(self) -> bool:
+        return type(self.action_noise) is GaussianNoise and super().can_act_in_torch()
+
+    def exploration_schedule(self) -> dict[str, float]:
+        sigma = self.scheduled(cast(GaussianNoise, self.action_noise).sigma)
+        return {"sigma": sigma, "epsilon": self.current_epsilon()} if any(self.epsilon) else {"sigma": sigma}
+
+    def explore_tensors(self, observation: Tree[Tensor], action_mask: Tensor | None, **scheduled: Tensor) -> Tensor:
+        action = self.policy.head(self.policy.outputs(observation))
+        action = (action + scheduled["sigma"] * torch.randn(action.shape, device=action.device)).clamp(-1, 1)
+        return epsilon_random_tensor(action, scheduled["epsilon"], self.policy.actions) if any(self.epsilon) else action
+
+    def remember_tensors(self, steps: Batch) -> None:
+        super().remember_tensors(steps)  # Gaussian noise has nothing to reset
 
     def next_action(self, next_observation: Tree[Tensor]) -> Tensor:
         """μ′(s′)."""

@@ -8,10 +8,10 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rl_lightning import settings
-from rl_lightning.batch import Batch, Mask, Observation
+from rl_lightning.batch import Batch, Mask, Observation, Tree
 from rl_lightning.core.bases.off_policy import OffPolicyAgent
 from rl_lightning.functional import clip_return, greedy_value, q_learning_loss, td_target
-from rl_lightning.networks.heads import GreedyHead, epsilon_random
+from rl_lightning.networks.heads import GreedyHead, epsilon_random, epsilon_random_tensor
 from rl_lightning.settings import Count, EnvChoice, Fraction, Interval
 
 
@@ -61,6 +61,13 @@ class DQN(OffPolicyAgent):
     def explore(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         best = self.policy.choose(observation, action_mask, None)
         return epsilon_random(best, self.current_epsilon(), self.policy.actions, self.run.rng, action_mask)
+
+    def exploration_schedule(self) -> dict[str, float]:
+        return {"epsilon": self.current_epsilon()}
+
+    def explore_tensors(self, observation: Tree[Tensor], action_mask: Tensor | None, **scheduled: Tensor) -> Tensor:
+        best = self.policy.head(self.policy.outputs(observation), action_mask)
+        return epsilon_random_tensor(best, scheduled["epsilon"], self.policy.actions, action_mask)
 
     def collect(self, steps: int) -> None:
         # The target follows environment steps, so it stands still through each burst of updates.

@@ -9,6 +9,7 @@ from rl_lightning.agents.a2c import A2C
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
 from rl_lightning.core.update.optimizers import OptimizerFactory
+from rl_lightning.memory.observations import to_numpy
 from rl_lightning.settings import EnvChoice
 
 
@@ -38,7 +39,7 @@ class REINFORCE(A2C):
 
     def usable(self, steps: Batch) -> np.ndarray:
         """The steps of episodes that ended in the newest rollout, whose returns are now known."""
-        done = (steps["terminated"] | steps["truncated"]).reshape(-1, self.n_envs)
+        done = to_numpy(steps["terminated"] | steps["truncated"]).reshape(-1, self.n_envs)
         ends = np.where(done, np.arange(len(done))[:, None], len(done))
         next_end = np.minimum.accumulate(ends[::-1])[::-1].ravel()
         return super().usable(steps) & (len(done) - self.cycle_steps <= next_end) & (next_end < len(done))

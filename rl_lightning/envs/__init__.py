@@ -1,4 +1,4 @@
-"""Gymnasium environments and wrappers. They import no torch, and work without the rest of the library."""
+"""Gymnasium environments and wrappers. Only the tensor ones import torch, and none needs an agent."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -18,11 +18,14 @@ if TYPE_CHECKING:
     from rl_lightning.envs.push_box import PushBoxEnv
     from rl_lightning.envs.puzzle import PuzzleEnv, PuzzleVectorEnv
     from rl_lightning.envs.rooms import PassEnv, SecretRoomEnv
+    from rl_lightning.envs.tensor import TensorEnv
+    from rl_lightning.envs.tensor_tasks import TensorCartPoleEnv, TensorPendulumEnv
 
 __all__ = ["BitFlipEnv", "LoanEnv", "PassEnv", "PushBoxEnv", "PuzzleEnv", "PuzzleVectorEnv", "SecretRoomEnv"]
 __all__ += ["BanditEnv", "CostGridEnv", "MouselabEnv", "SearchEnv", "StoppingEnv"]
 __all__ += ["CompiledEnv", "StateMachineEnv", "TeamEnv", "Transition", "parallel_env"]
 __all__ += ["SelectEntries", "SelectKey", "SuccessFromReward", "TerminateWhen"]
+__all__ += ["TensorCartPoleEnv", "TensorEnv", "TensorPendulumEnv"]
 
 gym.register("rl_lightning/BitFlip-v0", "rl_lightning.envs:BitFlipEnv")
 gym.register("rl_lightning/Loan-v0", "rl_lightning.envs:LoanEnv", max_episode_steps=20)
@@ -38,9 +41,13 @@ gym.register("rl_lightning/Bandit-v0", "rl_lightning.envs:BanditEnv")
 gym.register("rl_lightning/Stopping-v0", "rl_lightning.envs:StoppingEnv")
 gym.register("rl_lightning/CostGrid-v0", "rl_lightning.envs:CostGridEnv", max_episode_steps=500)
 gym.register("rl_lightning/Search-v0", "rl_lightning.envs:SearchEnv")
+gym.register("rl_lightning/TensorCartPole-v0", "rl_lightning.envs:TensorCartPoleEnv", 475.0, max_episode_steps=500)
+gym.register("rl_lightning/TensorPendulum-v0", "rl_lightning.envs:TensorPendulumEnv", max_episode_steps=200)
 
-# These need numba, so they are imported on first use.
-_LAZY = {"rooms": ("PassEnv", "SecretRoomEnv"), "push_box": ("PushBoxEnv",), "puzzle": ("PuzzleEnv", "PuzzleVectorEnv")}
+# These need numba or torch, so they are imported on first use.
+_LAZY: dict[str, tuple[str, ...]] = {"rooms": ("PassEnv", "SecretRoomEnv"), "push_box": ("PushBoxEnv",)}
+_LAZY |= {"puzzle": ("PuzzleEnv", "PuzzleVectorEnv")}
+_LAZY |= {"tensor": ("TensorEnv",), "tensor_tasks": ("TensorCartPoleEnv", "TensorPendulumEnv")}
 
 
 def __getattr__(name: str) -> type:

@@ -22,6 +22,33 @@ def to_numpy(array: Stored) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.numpy(force=True)
 
 
+def zeros(shape: tuple[int, ...], dtype: np.dtype, device: torch.device | None) -> Any:
+    if device is None:
+        return np.zeros(shape, dtype)
+    return torch.zeros(shape, dtype=torch.from_numpy(np.zeros(0, dtype)).dtype, device=device)
+
+
+def placed(array: Stored, device: torch.device | None) -> Any:
+    """A tensor on the device, or without one a NumPy array."""
+    return to_numpy(array) if device is None else torch.as_tensor(array, device=device)
+
+
+def saved(array: Stored) -> np.ndarray | Pieces:
+    """An array's contents, without a copy of it in RAM."""
+    if isinstance(array, np.ndarray) or array.is_cpu or not len(array):
+        return to_numpy(array)
+    parts = array.flatten().split(_PIECE_ELEMENTS)
+    return Pieces(tuple(array.shape), to_numpy(array[:0]).dtype, lambda: map(to_numpy, parts))
+
+
+def restore(array: Stored, contents: np.ndarray | Pieces) -> None:
+    source = np.asarray(contents)
+    if isinstance(array, np.ndarray):
+        array[: len(source)] = source
+    else:
+        array[: len(source)].copy_(torch.from_numpy(source))
+
+
 class _Store:
     """The few array operations in which NumPy and torch differ."""
 
@@ -29,28 +56,12 @@ class _Store:
         self.rows, self.n_envs, self.device = rows, n_envs, device
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        if self.device is None:
-            return np.zeros(shape, dtype)
-        return torch.zeros(shape, dtype=torch.from_numpy(np.zeros(0, dtype)).dtype, device=self.device)
+        return zeros(shape, dtype, self.device)
 
-    def native(self, array: np.ndarray) -> Any:
-        return array if self.device is None else torch.from_numpy(array).to(self.device)
+    def native(self, array: Stored) -> Any:
+        return placed(array, self.device)
 
-    def saved(self, array: Stored) -> np.ndarray | Pieces:
-        """An array's contents, without a copy of it in RAM."""
-        if isinstance(array, np.ndarray) or array.is_cpu or not len(array):
-            return to_numpy(array)
-        parts = array.flatten().split(_PIECE_ELEMENTS)
-        return Pieces(tuple(array.shape), to_numpy(array[:0]).dtype, lambda: map(to_numpy, parts))
-
-    def restore(self, array: Stored, saved: np.ndarray | Pieces) -> None:
-        source = np.asarray(saved)
-        if isinstance(array, np.ndarray):
-            array[: len(source)] = source
-        else:
-            array[: len(source)].copy_(torch.from_numpy(source))
-
-    def take(self, array: Stored, index: np.ndarray) -> Stored:
+    def take(self, array: Stored, index: Stored) -> Stored:
         return array.take(index, 0) if isinstance(array, np.ndarray) else array[self.native(index)]
 
 
@@ -63,22 +74,26 @@ class Pairs(_Store):
         self._before, self._after = self.zeros(shape, example.dtype), self.zeros(shape, example.dtype)
 
     def write(self, time: int, before: np.ndarray, after: np.ndarray, valid: np.ndarray | None) -> None:
+        """One step or several, which do not pass the ring's end."""
         first = time % self.rows * self.n_envs
         if self.device is not None:
             before, after = self.native(before), self.native(after)
-        self._before[first : first + self.n_envs] = before
-        self._after[first : first + self.n_envs] = after
+        self._before[first : first + len(before)] = before
+        self._after[first : first + len(before)] = after
 
-    def read(self, slots: np.ndarray, count: int, after: bool) -> Stored:
+    def move(self, device: torch.device | None) -> None:
+        self.device, self._before, self._after = device, placed(self._before, device), placed(self._after, device)
+
+    def read(self, slots: Stored, count: int, after: bool) -> Stored:
         return self.take(self._after if after else self._before, slots)
 
     def state_dict(self, count: int) -> State:
         filled = count * self.n_envs
-        return {"before": self.saved(self._before[:filled]), "after": self.saved(self._after[:filled])}
+        return {"before": saved(self._before[:filled]), "after": saved(self._after[:filled])}
 
     def load_state_dict(self, state: State) -> None:
-        self.restore(self._before, state["before"])
-        self.restore(self._after, state["after"])
+        restore(self._before, state["before"])
+        restore(self._after, state["after"])
 
 
 class Frames(_Store):
@@ -129,14 +144,14 @@ class Frames(_Store):
         return stacks.reshape(len(slots), *self.shape)
 
     def state_dict(self, count: int) -> State:
-        ring = {"frames": self.saved(self._frames[: count * self.n_envs]), "age": self._age[: count * self.n_envs]}
+        ring = {"frames": saved(self._frames[: count * self.n_envs]), "age": self._age[: count * self.n_envs]}
         stacks = list(self._whole.values())
         whole = Pieces((len(stacks), *self._stacked[1:]), self._last.dtype, lambda: stacks)
         beside = {"whole_at": list(self._whole), "whole": whole}
         return {**ring, **beside, "last": self._last, "next_age": self._next_age}
 
     def load_state_dict(self, state: State) -> None:
-        self.restore(self._frames, state["frames"])
+        restore(self._frames, state["frames"])
         self._age[: len(state["age"])] = state["age"]
         stacks = zip(state["whole_at"], np.asarray(state["whole"]), strict=True)
         self._whole = {at: np.array(stack) for at, stack in stacks}
@@ -150,8 +165,10 @@ def bytes_per_row(example: np.ndarray, frame_stack: int) -> int:
     return example.nbytes // frame_stack + 4 * len(example)
 
 
-def store_for(rows: int, example: np.ndarray, frame_stack: int, device: torch.device | None) -> Pairs | Frames:
+def store_for(
+    rows: int, example: np.ndarray, frame_stack: int, device: torch.device | None, pairs: bool = False
+) -> Pairs | Frames:
     """The storage that suits observations like `example`, [n_envs, ...]."""
-    if example[0].nbytes < _LARGE_BYTES:
+    if pairs or example[0].nbytes < _LARGE_BYTES:
         return Pairs(rows, example, device)
     return Frames(rows, example, device, frame_stack)

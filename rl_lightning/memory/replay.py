@@ -73,10 +73,10 @@ class ReplayMemory(Memory):
     def nbytes(self, step: Batch) -> int:
         return super().nbytes(step) + (32 * self.prioritized + 24 * self.hindsight) * self.rows * self.n_envs
 
-    def _allocate(self, step: Batch) -> None:
+    def _allocate(self, step: Batch, saved_stores: State | None = None) -> None:
         if self.hindsight and not {ACHIEVED, DESIRED} <= named_leaves(step["observation"]).keys():
             raise SettingError(f"Hindsight needs observations that are dictionaries with {ACHIEVED} and {DESIRED}.")
-        super()._allocate(step)
+        super()._allocate(step, saved_stores)
         self._bounds = EpisodeBounds(self.rows, self.n_envs) if self.hindsight else None
         self._infos = np.full(self.rows * self.n_envs * self.hindsight, "", object)
         if self.prioritized:
@@ -98,6 +98,19 @@ class ReplayMemory(Memory):
         if self._tree is not None:
             first = (self.count - 1) % self.rows * self.n_envs
             self._give_highest_priority(self._tree, np.arange(first, first + self.n_envs))
+
+    @property
+    def _reads_fields(self) -> bool:
+        return self.n_steps > 1 or self.hindsight or super()._reads_fields
+
+    def extend(self, steps: Batch) -> None:
+        if self.hindsight:
+            raise SettingError("Hindsight takes its steps one by one, with their infos. Use add.")
+        first = self.count * self.n_envs
+        super().extend(steps)
+        if self._tree is not None:
+            slots = np.arange(first, self.count * self.n_envs) % (self.rows * self.n_envs)
+            self._give_highest_priority(self._tree, slots)
 
     def _ended(self, time: int) -> np.ndarray:
         row = slice(time % self.rows * self.n_envs, (time % self.rows + 1) * self.n_envs)

@@ -1,12 +1,24 @@
 """The ring of transitions that every memory is built on."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch, named_leaves
 from rl_lightning.errors import CheckpointError, SettingError
-from rl_lightning.memory.observations import Frames, Pairs, bytes_per_row, store_for, to_numpy
+from rl_lightning.memory.observations import (
+    Frames,
+    Pairs,
+    bytes_per_row,
+    placed,
+    restore,
+    saved,
+    store_for,
+    to_numpy,
+    zeros,
+)
 from rl_lightning.parts import Part
 from rl_lightning.state import State
 
@@ -21,12 +33,16 @@ class Memory(Part):
     A transition's slot is `row * n_envs + environment`, so its episode continues `n_envs` slots later.
     """
 
+    on_device = False
+
     def __init__(self) -> None:
         self.rows = self.n_envs = self.count = 0
         self.frame_stack = 1
         self.device: torch.device | None = None
         self._kept_in_ram: tuple[str, ...] = ()  # keys of the observation that do not move to the device
-        self._fields: dict[str, np.ndarray] = {}
+        self._fields: dict[str, Any] = {}  # NumPy's arrays, or with a `_field_device` tensors
+        self._field_device: torch.device | None = None
+        self._in_pairs = False  # whether large observations are kept twice too
         self._observations: dict[str, Pairs | Frames] = {}
         self._has_added = False  # since it was cleared or loaded
 
@@ -67,14 +83,46 @@ class Memory(Part):
         """Store one step of the vector environment."""
         if not self._has_added:
             self._prepare(step)
+        self._write(step, 1)
+
+    def expect_tensors(self, device: torch.device) -> None:
+        """Get ready for `extend`, and from now on hold everything on the device, unless that is the CPU."""
+        self._in_pairs = True  # to find an observation's frames, it would have to be read
+        self.device = device if device.type != "cpu" or self.on_device else None
+        self._field_device = None if self._reads_fields else self.device
+        self._fields = {name: placed(array, self._field_device) for name, array in self._fields.items()}
+        for key, store in self._observations.items():
+            if isinstance(store, Pairs) and key not in self._kept_in_ram:
+                store.move(self.device)
+
+    @property
+    def _reads_fields(self) -> bool:
+        """Whether sampling looks at rewards and flags, which then stay in RAM."""
+        return "valid" in self._fields
+
+    def extend(self, steps: Batch) -> None:
+        """Store consecutive steps of the vector environment, as tensors [steps × n_envs, ...]."""
+        n, done, total = self.n_envs, 0, len(steps["action"]) // self.n_envs
+        if not self._has_added:
+            self._prepare(steps.take(slice(n)).map(to_numpy))
+        in_pairs = all(isinstance(store, Pairs) for store in self._observations.values())
+        steps = steps if in_pairs and self._field_device is not None else steps.map(to_numpy)
+        while done < total:
+            rows = min(total - done, self.rows - self.count % self.rows) if in_pairs else 1
+            self._write(steps if rows == total else steps.take(slice(done * n, (done + rows) * n)), rows)
+            done += rows
+
+    def _write(self, step: Batch, rows: int) -> None:
         first = self.count % self.rows * self.n_envs
-        slots = slice(first, first + self.n_envs)
+        slots = slice(first, first + rows * self.n_envs)
+        if self._field_device is not None:
+            step = Batch(step, **{name: placed(step[name], self._field_device) for name in self._fields})
         for name, array in self._fields.items():
             array[slots] = step[name]
         before, after, valid = step["observation"], step["next_observation"], step.get("valid")
         for key, store in self._observations.items():
             store.write(self.count, before[key] if key else before, after[key] if key else after, valid)
-        self.count += 1
+        self.count += rows
 
     def _prepare(self, step: Batch) -> None:
         if not self._fields:
@@ -84,23 +132,25 @@ class Memory(Part):
                 self._fields[name] = np.ones((self.rows * self.n_envs, *step[name].shape[1:]), bool)
         self._has_added = True
 
-    def _allocate(self, step: Batch) -> None:
+    def _allocate(self, step: Batch, saved_stores: State | None = None) -> None:
         if not self.rows:
             raise SettingError("Call reserve(capacity, n_envs) on the memory before adding to it.")
         for name, array in step.items():
             if name not in ("observation", "next_observation"):
-                self._fields[name] = np.zeros((self.rows * self.n_envs, *array.shape[1:]), array.dtype)
+                self._fields[name] = zeros((self.rows * self.n_envs, *array.shape[1:]), array.dtype, self._field_device)
         for key, array in named_leaves(step["observation"]).items():
             device = None if key in self._kept_in_ram else self.device
-            self._observations[key] = store_for(self.rows, array, self.frame_stack, device)
+            pairs = self._in_pairs if saved_stores is None else "before" in saved_stores[key]
+            self._observations[key] = store_for(self.rows, array, self.frame_stack, device, pairs)
 
     def read(self, slots: np.ndarray, last: np.ndarray | None = None) -> Batch:
         """The transitions in `slots`. With `last`, what describes their outcome comes from those slots instead."""
         last = slots if last is None else last
         batch = Batch()
+        index = None if self._field_device is None else placed(slots, self._field_device)
         for name, array in self._fields.items():
             outcome = name in ("terminated", "truncated") or name.startswith("next_")
-            batch[name] = array.take(last if outcome else slots, 0)
+            batch[name] = array.take(last if outcome else slots, 0) if index is None else array[index]
         for name, where, after in (("observation", slots, False), ("next_observation", last, True)):
             entries = {key: store.read(where, self.count, after) for key, store in self._observations.items()}
             batch[name] = entries.get("", entries)
@@ -122,7 +172,7 @@ class Memory(Part):
     def state_dict(self) -> State:
         """The contents, as views of the filled part."""
         example = dict(self.latest(1).map(to_numpy)) if self.count else None
-        fields = {name: array[: self.filled] for name, array in self._fields.items()}
+        fields = {name: saved(array[: self.filled]) for name, array in self._fields.items()}
         stores = {key: store.state_dict(self.count) for key, store in self._observations.items()}
         return self._layout() | {"count": self.count, "example": example, "fields": fields, "observations": stores}
 
@@ -142,8 +192,8 @@ class Memory(Part):
         self.clear()
         self.count = state["count"]
         if self.count:
-            self._allocate(Batch(state["example"]))
-        for name, saved in state["fields"].items():
-            self._fields[name][: len(saved)] = saved
-        for key, saved in state["observations"].items():
-            self._observations[key].load_state_dict(saved)
+            self._allocate(Batch(state["example"]), state["observations"])
+        for name, contents in state["fields"].items():
+            restore(self._fields[name], contents)
+        for key, contents in state["observations"].items():
+            self._observations[key].load_state_dict(contents)

@@ -1,6 +1,7 @@
 """Heads give meaning to a network's outputs: they turn them into actions, and into probabilities for the losses.
 
-Acting is in NumPy, where a call on a few numbers costs a fraction of what it does in torch.
+`choose` acts in NumPy, where a call on a few numbers costs a fraction of what it does in torch. `sample` draws from
+the same distribution in torch, for tensor environments.
 """
 
 import math
@@ -16,6 +17,7 @@ from rl_lightning.functional import mask_logits
 from rl_lightning.networks.actions import Actions, DictActions
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+_LEAST_DRAW = 1e-10  # a draw of 0 would put a legal action's logit below the illegal ones'
 
 
 class Head(nn.Module):
@@ -30,6 +32,10 @@ class Head(nn.Module):
 
     def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
         """A sampled action, or without `rng` the deterministic one."""
+        raise NotImplementedError
+
+    def sample(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        """A sampled action. A head that has only `choose` acts through NumPy in tensor environments too."""
         raise NotImplementedError
 
     def log_prob_and_entropy(
@@ -53,6 +59,9 @@ class GreedyHead(Head):
         best = (outputs if action_mask is None else np.where(action_mask, outputs, -np.inf)).argmax(-1)
         return best if rng is None else epsilon_random(best, self.epsilon, self.actions, rng, action_mask)
 
+    def sample(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return epsilon_random_tensor(self(outputs, action_mask), self.epsilon, self.actions, action_mask)
+
 
 def epsilon_random(
     action: np.ndarray, epsilon: float, actions: Actions, rng: np.random.Generator, action_mask: Mask = None
@@ -63,6 +72,17 @@ def epsilon_random(
         rows = (draws < epsilon).nonzero()[0]
         action[rows] = actions.random(len(rows), rng, None if action_mask is None else action_mask[rows])
     return action
+
+
+def epsilon_random_tensor(
+    action: Tensor, epsilon: float | Tensor, actions: Actions, action_mask: Tensor | None = None
+) -> Tensor:
+    """`epsilon_random` in torch, for Discrete or Box actions."""
+    discrete = actions.choices is not None
+    draws = torch.rand(len(action), 1 + (actions.discrete.width if discrete else action.shape[1]), device=action.device)
+    if discrete:
+        return torch.where(draws[:, 0] < epsilon, mask_logits(draws[:, 1:], action_mask).argmax(-1), action)
+    return torch.where(draws[:, :1] < epsilon, 2 * draws[:, 1:] - 1, action)
 
 
 class CategoricalHead(Head):
@@ -91,6 +111,10 @@ class CategoricalHead(Head):
             logits = logits + rng.gumbel(size=logits.shape)  # the largest is then a draw from the softmax
         legal = self._exists if action_mask is None else action_mask
         return (logits if legal is None else np.where(legal, logits, -np.inf)).argmax(-1)
+
+    def sample(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        uniform = torch.rand(outputs.shape, device=outputs.device).clamp(min=_LEAST_DRAW)
+        return self(outputs - (-uniform.log()).log(), action_mask)
 
     def log_prob_and_entropy(
         self, outputs: Tensor, action: Tensor, action_mask: Tensor | None = None
@@ -121,6 +145,9 @@ class GaussianHead(Head):
             return mean
         return mean + np.exp(self.log_std.numpy(force=True)) * rng.standard_normal(outputs.shape, np.float32)
 
+    def sample(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return self(outputs) + self.log_std.exp() * torch.randn(outputs.shape, device=outputs.device)
+
     def log_prob_and_entropy(
         self, outputs: Tensor, action: Tensor, action_mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -148,6 +175,9 @@ class SquashedGaussianHead(Head):
             return np.tanh(mean)
         return np.tanh(mean + np.exp(log_std.clip(*self.LOG_STD_RANGE)) * rng.standard_normal(mean.shape, np.float32))
 
+    def sample(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return self.rsample(outputs)[0]
+
     def rsample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """A draw through which gradients flow, and its log-probability (Haarnoja et al., 2018, appendix C)."""
         mean, log_std = outputs.chunk(2, -1)
@@ -170,6 +200,9 @@ class DeterministicHead(Head):
 
     def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
         return np.tanh(outputs) if self.squash else outputs
+
+    def sample(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return self(outputs)
 
 
 class DictHead(Head):
@@ -209,6 +242,9 @@ class DictHead(Head):
     def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
         parts = [head.choose(outputs[:, own], action_mask, rng) for head, own, _ in self._heads()]
         return np.concatenate(parts, -1, dtype=np.float32)
+
+    def sample(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return torch.cat([head.sample(outputs[:, own], action_mask).float() for head, own, _ in self._heads()], -1)
 
     def log_prob_and_entropy(
         self, outputs: Tensor, action: Tensor, action_mask: Tensor | None = None

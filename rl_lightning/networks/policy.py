@@ -22,20 +22,25 @@ from rl_lightning.networks.preprocessing import Preprocessor
 from rl_lightning.state import State
 
 
+@contextmanager
+def in_evaluation_mode(network: nn.Module) -> Iterator[None]:
+    training = [vars(module) for module in network.modules() if module.training]
+    for attributes in training:  # changing the flag in __dict__ skips nn.Module's slow setattr
+        attributes["training"] = False
+    try:
+        yield
+    finally:
+        for attributes in training:
+            attributes["training"] = True
+
+
 def outputs_for_acting(
     forward: Callable[[Tree[Tensor]], Tensor], network: nn.Module, observation: Observation
 ) -> np.ndarray:
     """`forward` of stored observations: in full precision, without gradients, and with `network` in evaluation mode."""
     device = next(network.parameters()).device
-    training = [vars(module) for module in network.modules() if module.training]
-    for attributes in training:  # changing the flag in __dict__ skips nn.Module's slow setattr
-        attributes["training"] = False
-    try:
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            return forward(map_leaves(lambda array: to_tensor(array, device), observation)).numpy(force=True)
-    finally:
-        for attributes in training:
-            attributes["training"] = True
+    with in_evaluation_mode(network), torch.no_grad(), torch.autocast(device.type, enabled=False):
+        return forward(map_leaves(lambda array: to_tensor(array, device), observation)).numpy(force=True)
 
 
 def require_same_episodes(remembered: int, given: int) -> None:

@@ -33,7 +33,11 @@ def _config(algorithm: str, settings: dict) -> dict:
         config |= {"num_steps": settings["n_steps"], "num_minibatches": minibatches, "num_epochs": settings["n_epochs"]}
         network = {"activation": "tanh", "hidden_layer_sizes": settings["net_arch"]}
         return config | {"ent_coef": 0.0, "max_grad_norm": 0.5, "agent_kwargs": network}
-    config |= {"buffer_size": _BUFFER_SIZE, "batch_size": settings["batch_size"], "fill_buffer": settings["learning_starts"]}
+    config |= {
+        "buffer_size": _BUFFER_SIZE,
+        "batch_size": settings["batch_size"],
+        "fill_buffer": settings["learning_starts"],
+    }
     if algorithm == "SAC":
         return config | {"hidden_layer_sizes": settings["net_arch"], "polyak": 0.995}
     assert settings["net_arch"] == [64, 64], "which rejax's DQN fixes"

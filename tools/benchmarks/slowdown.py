@@ -22,7 +22,7 @@ report, sys.stdout = sys.stdout, sys.stderr
 workload, contender, seed = sys.argv[1:]
 env, settings, due = speed.WORKLOADS[workload]
 start = 0.0
-def watch(steps):
+def watch(steps, updates):
     global due, start
     if steps >= due:
         print(time.process_time() - start, file=report, flush=True)

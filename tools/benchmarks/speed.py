@@ -39,7 +39,11 @@ def multiply(settings: dict, watch: contenders.Watcher) -> None:
     from rl_lightning.core.compiling.products import best_products
 
     product = torch.ops.rl_lightning.onednn_mm if best_products() == "onednn" else torch.mm
-    left, right, steps = torch.randn(settings["batch_size"], settings["net_arch"][0]), torch.randn(settings["net_arch"]), 0
+    left, right, steps = (
+        torch.randn(settings["batch_size"], settings["net_arch"][0]),
+        torch.randn(settings["net_arch"]),
+        0,
+    )
     while not watch(steps, steps):
         for _ in range(16):
             product(left, right)
@@ -89,7 +93,9 @@ def run(options: argparse.Namespace) -> bool:
                 runs.setdefault((workload, name), []).append(keep(options.out / "speed.jsonl", row))
 
     def ratios(name: str, workload: str, other: str) -> list[float]:
-        return [ours[unit] / theirs[unit] for ours, theirs in zip(runs[workload, name], runs[workload, other], strict=True)]
+        return [
+            ours[unit] / theirs[unit] for ours, theirs in zip(runs[workload, name], runs[workload, other], strict=True)
+        ]
 
     rows = []
     for (workload, name), own in runs.items():
@@ -115,7 +121,9 @@ def run(options: argparse.Namespace) -> bool:
         for key, own in runs.items()
         if not all(math.isclose(run["updates_per_step"], runs[key[0], "SB3"][0]["updates_per_step"]) for run in own)
     ]
-    print(f"\nUpdates for each step differ from SB3's in: {unequal}." if unequal else "\nAll made equally many updates.")
+    print(
+        f"\nUpdates for each step differ from SB3's in: {unequal}." if unequal else "\nAll made equally many updates."
+    )
     return not unequal and all(statistics.median(ratios(*key)) >= bar for key, bar in bars.items())
 
 

@@ -218,6 +218,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         run, policy, remember = self.run, self.policy, self.remember
         select_action = self.behave  # by its alias, since a subclass may have a helper of its own called select_action
         collector, stride = run.open(), self.n_envs * run.ranks.size
+        run.settle()
         stateful = type(policy).begin is not Policy.begin
         try:
             with evaluation.Recalling(policy, collector):
@@ -538,9 +539,13 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
 
     def training_step(self, batch: Round, batch_idx: int) -> None:
         run, trainer = self.run, self.trainer
-        with self.at_precision():
-            for experience in batch:
-                self.train_on(experience)
+        try:
+            with self.at_precision():
+                for experience in batch:
+                    self.train_on(experience)
+        except TrainingError:
+            run.settle()  # a broken loss may come from a fault of the environment that is still unread
+            raise
         self.end_round()
         lightning_internals.count_round(trainer)
         run.rounds += 1

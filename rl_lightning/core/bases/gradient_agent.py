@@ -5,21 +5,23 @@ import functools
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import torch
 from gymnasium import spaces
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rl_lightning import parts, settings
-from rl_lightning.batch import Batch
+from rl_lightning.batch import Batch, Tree
+from rl_lightning.core.bases import rollouts
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.bases.learned_reward import LearnedReward
 from rl_lightning.core.bases.normalization import ObservationTracker, RewardScaler
 from rl_lightning.core.collect import Collector
+from rl_lightning.core.collect.tensor_collector import TensorCollector
 from rl_lightning.core.update.objective import Clipping, CompilePlan, Loss, Target, UpdateContext
 from rl_lightning.core.update.optimizers import Optimization, OptimizerFactory, ParameterGroup, SchedulerFactory
 from rl_lightning.core.update.updater import Updater
@@ -48,6 +50,7 @@ class GradientAgent(Agent):
 
     policy: NetworkPolicy
     memory: Memory
+    _rolls_out = False  # whether it collects tensors
 
     def __init__(
         self,
@@ -270,6 +273,9 @@ class GradientAgent(Agent):
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
         if self.observation_tracker is not None:
             self.observation_tracker.align(self.run.ranks)
+        self._rolls_out = isinstance(collector, TensorCollector) and self.can_act_in_torch()
+        if self._rolls_out:
+            self.memory.expect_tensors(self.device)
 
     def start_from(self, path: str) -> None:
         super().start_from(path)
@@ -291,13 +297,63 @@ class GradientAgent(Agent):
 
     def _keep(self, step: Batch) -> None:
         self.memory.add(step)
+        self._track(step)
+
+    def _track(self, step: Batch) -> None:
         if self.observation_tracker is not None:
             self.observation_tracker.add(step)
         if self.return_tracker is not None:
             self.return_tracker.add(step)
 
+    def explore_tensors(self, observation: Tree[Tensor], action_mask: Tensor | None, **scheduled: Tensor) -> Tensor:
+        """`explore` in torch, for tensor environments. It has no side effects, and gets `exploration_schedule`."""
+        return self.policy.head.sample(self.policy.outputs(observation), action_mask)
+
+    def exploration_schedule(self) -> dict[str, float]:
+        """The numbers for `explore_tensors` that change during a run, as they are now."""
+        return {}
+
+    def remember_tensors(self, steps: Batch) -> None:
+        """`remember` for consecutive steps of a tensor environment, [steps × n_envs, ...]."""
+        self.memory.extend(steps)
+        if self.observation_tracker is not None or self.return_tracker is not None:
+            for step in rollouts.each_step(steps, self.n_envs):
+                self._track(step)
+
+    def can_act_in_torch(self) -> bool:
+        """Whether collecting from a tensor environment can do without NumPy, and leave out nothing by that."""
+        policy, stands_for = self.policy, rollouts.stands_for
+        plain = type(policy) is NetworkPolicy and policy.history is None and self.reward is None
+        heads = [head for head in policy.modules() if isinstance(head, Head)]
+        return (
+            plain
+            and all(stands_for(head, "sample", "choose") for head in heads)
+            and stands_for(self, "explore_tensors", "explore")
+            and stands_for(self, "warming_up", "select_action", "behave")
+            and stands_for(self, "remember_tensors", "remember")
+            and stands_for(self.memory, "extend", "add")
+        )
+
+    def warming_up(self) -> bool:
+        """Whether `select_action` differs from `explore` at present."""
+        return False
+
+    def _roll_out(self, collector: TensorCollector, steps: int) -> None:
+        run, stride, schedule = self.run, self.n_envs * self.run.ranks.size, []
+        for _ in range(steps):
+            schedule.append(self.exploration_schedule())
+            run.num_timesteps += stride
+        planned = self.total_timesteps / stride
+        self.remember_tensors(
+            rollouts.roll_out(collector, self.explore_tensors, schedule, self._update_context, planned)
+        )
+
     def collect(self, steps: int) -> None:
-        super().collect(steps)
+        collector = self.run.open()
+        if self._rolls_out and steps and not collector.reads_info and not self.warming_up():
+            self._roll_out(cast(TensorCollector, collector), steps)
+        else:
+            super().collect(steps)
         if self.reward is not None:
             self.store_scored_steps()
         if self.reward_scaler is not None:
@@ -318,7 +374,8 @@ class GradientAgent(Agent):
     def end_cycle(self) -> None:
         if self.reward is not None:
             self.reward.learn()
-        self.read_losses()  # before broken weights can choose an action
+        if not self._rolls_out:  # before broken weights choose an action for a real environment
+            self.read_losses()
         if self.observation_tracker is not None:
             self.observation_tracker.update(self.run.ranks)
 

@@ -173,6 +173,9 @@ class OffPolicyAgent(GradientAgent):
         assert self.expert is not None
         return self.expert.label(newest(observation, self.policy.history), action_mask, self.run.open().lengths == 0)
 
+    def warming_up(self) -> bool:
+        return self.run.num_timesteps < self.learning_starts or self._capped
+
     def select_action(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         if self.run.num_timesteps >= self.learning_starts:
             if self._capped:

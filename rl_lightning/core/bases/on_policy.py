@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,10 @@ from torch import Tensor
 from rl_lightning import settings
 from rl_lightning.batch import Batch, map_leaves
 from rl_lightning.core.bases.gradient_agent import GradientAgent, Trained
+from rl_lightning.core.collect import Collector
 from rl_lightning.core.collect.evaluation import STEPS_WITHOUT_LIMIT
+from rl_lightning.core.compiling.batch_function import BatchFunction
+from rl_lightning.core.compiling.kernel import Obstacle
 from rl_lightning.core.update.optimizers import Optimization, OptimizerFactory
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import generalized_advantage, value_loss
@@ -41,6 +45,8 @@ class OnPolicyAgent(GradientAgent):
     n_epochs = 1
     batch_size = 0  # the whole rollout
     critic: Network | None
+    _compiles_evaluation = False
+    _compiled_evaluation: BatchFunction | None = None
 
     @settings.including(GradientAgent.configure_critic)
     def __init__(
@@ -116,8 +122,9 @@ class OnPolicyAgent(GradientAgent):
         """One pass over a rollout, in random order."""
         order = torch.from_numpy(self.rng.permutation(len(rollout["action"]))).to(self.device)
         shuffled = rollout.map(lambda tensor: tensor.index_select(0, order))
-        for start in range(0, len(order), batch_size):
-            yield shuffled.take(slice(start, start + batch_size))
+        pieces = shuffled.map(lambda tensor: iter(tensor.split(batch_size)))
+        for _ in range(0, len(order), batch_size):
+            yield pieces.map(next)
 
     def experience(self) -> Iterator[Batch]:
         self.collect(self.cycle_steps)
@@ -134,11 +141,34 @@ class OnPolicyAgent(GradientAgent):
         """Which of the memory's steps, oldest first, to learn from."""
         return steps["valid"] if "valid" in steps else np.ones(len(steps["action"]), bool)
 
+    def start_run(self, collector: Collector, opened: ExitStack) -> None:
+        super().start_run(collector, opened)
+        self._compiled_evaluation = None
+        # Whole episodes make rollouts of ever new sizes, and a run that began in format 1 keeps its arithmetic.
+        self._compiles_evaluation = not self.memory_lasts and self.updaters[0].products != "format 1"
+        opened.callback(setattr, self, "_compiled_evaluation", None)
+
+    def _evaluate_eagerly(self, steps: Batch) -> Batch:
+        log_prob, _, value = self.evaluate_actions(steps)
+        return Batch(log_prob=log_prob, value=value)
+
+    def _evaluate(self, steps: Batch) -> Batch:
+        """The log-probabilities and values of fresh steps. They are compiled where the update is."""
+        updater = self.updaters[0]
+        if self._compiles_evaluation and updater.compiles():
+            if self._compiled_evaluation is None:
+                self._compiled_evaluation = BatchFunction(self._evaluate_eagerly, self, updater.products, "the network")
+            try:
+                return self._compiled_evaluation(steps)
+            except Obstacle:  # which the update is about to meet too, and to report
+                self._compiles_evaluation = False
+        return self._evaluate_eagerly(steps)
+
     @torch.no_grad()
     def _with_advantages(self, steps: Batch, usable: np.ndarray) -> Batch:
         rows, n = len(usable), self.n_envs
-        chunks = [self.evaluate_actions(steps.take(slice(i, i + _ROWS_AT_ONCE))) for i in range(0, rows, _ROWS_AT_ONCE)]
-        log_prob, _, value = (torch.cat(column) for column in zip(*chunks, strict=True))
+        chunks = [self._evaluate(steps.take(slice(i, i + _ROWS_AT_ONCE))) for i in range(0, rows, _ROWS_AT_ONCE)]
+        log_prob, value = (torch.cat([chunk[name] for chunk in chunks]) for name in ("log_prob", "value"))
         # Within an episode, the next value is that of the next row. The others take a pass of their own.
         next_value = value.roll(-n)
         if self.critic is not None:

@@ -12,6 +12,7 @@ from rl_lightning.batch import Batch, Mask, Observation, map_leaves, named_leave
 from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.foreign import ForeignCopies
 from rl_lightning.core.collect.reading import Misread, Report, copied, moment
+from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.core.collect.vector import Copies, LeanSyncVectorEnv, PatientAsyncVectorEnv, Reports
 from rl_lightning.envs.interface import Info
 from rl_lightning.envs.wrappers import first_copy
@@ -48,7 +49,7 @@ class Collector:
 
     def __init__(self, env: VectorEnv, policy: Policy, label: str = "training") -> None:
         self.env, self.n_envs, self._label = env, env.num_envs, label
-        own = isinstance(env, LeanSyncVectorEnv | PatientAsyncVectorEnv)
+        own = isinstance(env, LeanSyncVectorEnv | PatientAsyncVectorEnv | TensorVectorEnv)
         self.copies: Copies = env if own else ForeignCopies(env, label)  # type: ignore[assignment]
         self._observations, self._actions, self._history = policy.observations, policy.actions, policy.history
         floats = [key for key, leaf in self._observations.leaves.items() if leaf.dtype.kind == "f"]
@@ -64,7 +65,7 @@ class Collector:
         self.carried_on = False  # whether a wrapper has answered a reset itself, and so kept a game going
         self.recall: Any = None  # what the policy remembers of these episodes, while it acts in others
         self.watchers: list[Callable[[Batch], None]] = []
-        self._reads_info = False
+        self.reads_info = False
         self.infos: list[Info] | None = None  # of the latest step, after `keep_info`
 
     def reset(self, seed: int) -> None:
@@ -81,7 +82,7 @@ class Collector:
 
     def keep_info(self) -> None:
         """From now on, `infos` has a copy of each environment's info."""
-        self._reads_info = True
+        self.reads_info = True
         self.copies.report_whole_info()
 
     def watch(self, watcher: Callable[[Batch], None]) -> None:
@@ -127,11 +128,14 @@ class Collector:
                 self.carried_on = True
             else:
                 self.finished.append(self._unfinished.pop(i))
-        if self._reads_info:
+        if self.reads_info:
             self.infos = [last.get(i, _NOTHING).get("info", {}) for i in range(self.n_envs)]
             for watcher in self.watchers:
                 watcher(Batch(copied({**step, "action": self._actions.to_env(action), "info": self.infos})))
         return step
+
+    def settle(self) -> None:
+        """Bring the attributes up to date. Those of this collector always are."""
 
     def edit(self, name: str, arguments: list[list[int | float] | None]) -> Sequence[np.ndarray]:
         """Call a method of each environment that has arguments, so that a resume does too. Returns the observations."""
@@ -235,7 +239,7 @@ class Collector:
 
     def state_dict(self, recorded: bool) -> State:
         """The running episodes. `recorded` says whether the environments sit inside `EpisodeRestorer`s."""
-        episodes = list(self._each.call("snapshot")) if recorded else None
+        episodes = list(self._each.call("snapshot")) if recorded and not isinstance(self.env, Stateful) else None
         envs = {"episodes": episodes, "env": self.env.state_dict() if isinstance(self.env, Stateful) else None}
         seen = {"observation": self.observation, "action_mask": self.action_mask, "recall": copy.deepcopy(self.recall)}
         tallies = {"returns": self.returns.copy(), "lengths": self.lengths.copy(), "resetting": self._resetting}
@@ -253,7 +257,7 @@ class Collector:
     def resume(self, state: State, seed: int, recorded: bool, commands: Sequence[Command] = ()) -> np.ndarray:
         """Continue the saved episodes where possible, and start new ones elsewhere. Returns which continue."""
         fits = len(state["returns"]) == self.n_envs
-        if replay := fits and recorded and state["episodes"] is not None:
+        if replay := fits and recorded and state["episodes"] is not None and not isinstance(self.env, Stateful):
             self._each.set_attr("resume_from", state["episodes"])
             self._each.set_attr("resume_commands", [list(commands) for _ in range(self.n_envs)])
         self.begin(seed, () if replay else commands)

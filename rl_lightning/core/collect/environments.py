@@ -23,6 +23,7 @@ from rl_lightning.core.collect.restoring import EpisodeRestorer
 from rl_lightning.core.collect.scoring import task_in
 from rl_lightning.core.collect.spaces import interchangeable
 from rl_lightning.core.collect.streams import isolated_randomness
+from rl_lightning.core.collect.tensor_vector import TensorVectorEnv, steps_in_batches
 from rl_lightning.core.collect.vector import LeanSyncVectorEnv, PatientAsyncVectorEnv
 from rl_lightning.envs.teams import TeamEnv
 from rl_lightning.envs.wrappers import name_of
@@ -51,6 +52,10 @@ def _require_new(env: Any, setting: str) -> None:
             setting,
         )
     _made[id(inner)] = inner
+
+
+def _purpose(training: bool) -> str:
+    return "training" if training else "evaluation"
 
 
 def _not_an_env(made: Any) -> str:
@@ -182,8 +187,10 @@ class EnvSource:
     def make(self) -> gym.Env:
         return self._guarded(self._make)[0]
 
-    def _make_copy(self, i: int, training: bool, edits: tuple[str, ...]) -> gym.Env:
-        env = Boundary(*self._guarded(self._make), f"{'training' if training else 'evaluation'} environment {i}")
+    def _make_copy(
+        self, i: int, made: tuple[gym.Env, gym.Env] | None = None, *, training: bool, edits: tuple[str, ...]
+    ) -> gym.Env:
+        env = Boundary(*made or self._guarded(self._make), f"{_purpose(training)} environment {i}")
         return EpisodeRestorer(env, edits, self.vectorization_mode == "async") if training else env
 
     def _make_native(self, n: int, training: bool) -> VectorEnv:
@@ -215,8 +222,11 @@ class EnvSource:
         make = functools.partial(self._make_copy, training=restorable, edits=edits)
         if self.vectorization_mode == "async":
             return PatientAsyncVectorEnv(make, n, entropy)
+        first = self._guarded(self._make)
+        if steps_in_batches(first[0]) and not self.shown and not edits:
+            return TensorVectorEnv(first[0], n, _purpose(restorable))
         with ExitStack() as opened:
-            copies = [opened.enter_context(make(0))]
+            copies = [opened.enter_context(make(0, first))]
             try:
                 copies.extend(opened.enter_context(make(i)) for i in range(1, n))
                 vector = LeanSyncVectorEnv(copies)

@@ -6,12 +6,14 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from rl_lightning.core.collect import native
+from rl_lightning.envs.tensor import TensorEnv
 from rl_lightning.envs.wrappers import first_copy, layers
 
 
-def _time_limit(env: gym.Env | VectorEnv) -> int | None:
+def time_limit(env: gym.Env | VectorEnv) -> int | None:
     limits = (each for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit))
-    return next((each._max_episode_steps for each in limits), None)
+    own = env.unwrapped.max_episode_steps if isinstance(env.unwrapped, TensorEnv) else None
+    return min(filter(None, (next((each._max_episode_steps for each in limits), None), own)), default=None)
 
 
 def _layout(env: gym.Env | VectorEnv) -> dict[str, list[str]] | None:
@@ -36,10 +38,10 @@ class EnvFacts:
     @classmethod
     def of(cls, env: gym.Env) -> "EnvFacts":
         stack = env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else 1
-        return cls(env.observation_space, env.action_space, _time_limit(env), stack, _layout(env))
+        return cls(env.observation_space, env.action_space, time_limit(env), stack, _layout(env))
 
     @classmethod
     def of_vector(cls, env: VectorEnv) -> "EnvFacts":
         first = first_copy(env)
-        limit = native.time_limit(env) or _time_limit(first)
+        limit = native.time_limit(env) or time_limit(first)
         return cls(env.single_observation_space, env.single_action_space, limit, layout=_layout(first))

@@ -1,13 +1,14 @@
 """A function of tensors as native code, and the means to run an agent's own methods as such a function."""
 
 import functools
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from rl_lightning.batch import Batch
 from rl_lightning.core.compiling import cache
 from rl_lightning.core.compiling.fingerprints import Function, fingerprint
 from rl_lightning.core.compiling.products import Products
@@ -16,31 +17,52 @@ from rl_lightning.core.compiling.tracing import Graph, missing_compiler
 Result = TypeVar("Result")
 # A kernel holds the Python values that its function read. Whether they changed is checked at growing intervals.
 _FIRST_RECHECK, _RECHECK_GROWTH = 2, 128
+MOST_SHAPES = 4  # of a batch, for each of which a function gets a kernel
+
+
+def flatten(batch: Batch) -> list[Tensor]:
+    """A batch's tensors, as a kernel takes them."""
+    tensors: list[Tensor] = []
+    try:
+        for field in batch.values():
+            if type(field) is dict:
+                tensors += [tensor.contiguous() for tensor in field.values()]
+            else:
+                tensors.append(field.contiguous())
+    except AttributeError:
+        raise Obstacle("the batch holds something other than tensors") from None
+    return tensors
 
 
 class Obstacle(Exception):
     """Why a function cannot be compiled, as a clause."""
 
 
+@contextmanager
+def _as_obstacle() -> Iterator[None]:
+    try:
+        yield
+    except Obstacle:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise Obstacle(f"tracing or compiling failed with {type(error).__name__}: {cause:.150}") from error
+
+
 class Kernel:
-    """`run(inputs)` does what `function(inputs)` does, for contiguous inputs of the same shapes."""
+    """Does what `function(inputs)` does, for contiguous inputs of the same shapes."""
 
     def __init__(
         self, function: Function, inputs: list[Tensor], products: Products, subject: str, cuda_graph: bool = False
     ) -> None:
         """Raises `Obstacle`, whose message calls the function `subject`."""
-        self._function, self._subject = function, subject
+        self._function, self._subject, self._kind = function, subject, inputs[0].device.type
         self._uses, self._recheck_at = 1, _FIRST_RECHECK
         if missing_compiler(inputs[0].device):  # even with a cached kernel, so that the cache never changes a result
             raise Obstacle("no C++ compiler was found (install g++)")
-        try:
+        with _as_obstacle():
             self._fingerprint = fingerprint(function, inputs)
-            self.run = self._build(inputs, products, cuda_graph)
-        except Obstacle:
-            raise
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise Obstacle(f"tracing or compiling failed with {type(error).__name__}: {cause:.150}") from error
+            self._run = self._build(inputs, products, cuda_graph)
 
     def _build(self, inputs: list[Tensor], products: Products, cuda_graph: bool) -> Function:
         path = cache.path_for(self._fingerprint, products) if inputs[0].is_cpu else None
@@ -53,8 +75,22 @@ class Kernel:
                 return cache.store(path, functools.partial(graph.build_library, inputs))
         return graph.build(inputs, cuda_graph)
 
+    def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
+        if not torch.is_autocast_enabled(self._kind):
+            return self._run(inputs)
+        torch.set_autocast_enabled(self._kind, False)  # the graph holds its own casts
+        try:
+            return self._run(inputs)
+        finally:
+            torch.set_autocast_enabled(self._kind, True)
+
+    def recheck_soon(self) -> None:
+        self._recheck_at = 0
+
     def require_unchanged(self, inputs: list[Tensor]) -> None:
-        if fingerprint(self._function, inputs) != self._fingerprint:
+        with _as_obstacle():
+            found = fingerprint(self._function, inputs)
+        if found != self._fingerprint:
             raise Obstacle(f"{self._subject} reads a Python value that changes")
 
     def recheck_is_due(self) -> bool:

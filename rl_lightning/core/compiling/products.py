@@ -8,9 +8,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-Products = Literal["blas", "onednn"]
+# A run that began in a checkpoint of format 1 keeps the forms of that release, so that it resumes bit for bit.
+Products = Literal["format 1", "blas", "onednn"]
 # A call of oneDNN costs about 20 µs more than one of BLAS, which smaller products do not repay.
 _FEWEST_MULTIPLICATIONS, _SHORTEST_SIDE = 2**21, 32
+_THIN, _MOST_THIN_MULTIPLICATIONS = 4, 2**19
 
 
 def has_onednn() -> bool:
@@ -38,30 +40,51 @@ torch.library.impl("rl_lightning::onednn_mm", "cpu", _onednn_mm)
 torch.library.register_fake("rl_lightning::onednn_mm", lambda left, right: left.new_empty(len(left), right.shape[1]))
 
 
-def _product(left: Tensor, right: Tensor, *, onednn: bool) -> Tensor | NotImplementedType:
-    if not left.is_cpu or left.dtype != torch.float32:
+def _as_sums(left: Tensor, right: Tensor) -> Tensor:
+    return functools.reduce(torch.add, (left[:, i, None] * right[i] for i in range(left.shape[1])))
+
+
+def _thin_product(left: Tensor, right: Tensor) -> Tensor | None:
+    """The products of first and last layers as sums, which fuse with their neighbours and call no library."""
+    (rows, inner), columns = left.shape, right.shape[1]
+    if min(rows, inner, columns) > _THIN or rows * inner * columns > _MOST_THIN_MULTIPLICATIONS:
+        return None
+    left, right = left.float(), right.float()
+    if inner <= _THIN:
+        return _as_sums(left, right)
+    if columns <= _THIN:
+        return torch.stack([(left * right[:, i]).sum(1) for i in range(columns)], 1)
+    return torch.stack([(left[i, :, None] * right).sum(0) for i in range(rows)])
+
+
+def _product(left: Tensor, right: Tensor, *, products: Products) -> Tensor | NotImplementedType:
+    if not _is_ours(left, products):
         return NotImplemented
-    if left.shape[1] <= 2:  # as sums, which fuse with their neighbours
-        return functools.reduce(torch.add, (left[:, i, None] * right[i] for i in range(left.shape[1])))
+    if left.dtype == torch.bfloat16:  # which torch sends to oneDNN itself, however small
+        return NotImplemented if (thin := _thin_product(left, right)) is None else thin.bfloat16()
+    if left.shape[1] <= 2:
+        return _as_sums(left, right)
     if right.shape[1] <= 8 < left.shape[0] and left.stride(0) == 1:  # a first layer's gradient, at which BLAS is slow
         return torch.mm(right.t(), left.t()).t()
-    if onednn and suits_onednn(len(left), *right.shape):
+    if products == "onednn" and has_onednn() and suits_onednn(len(left), *right.shape):
         return torch.ops.rl_lightning.onednn_mm(left.contiguous(), right)
     return NotImplemented
 
 
 def _product_plus(
-    bias: Tensor, left: Tensor, right: Tensor, *, onednn: bool, **scales: float
+    bias: Tensor, left: Tensor, right: Tensor, *, products: Products, **scales: float
 ) -> Tensor | NotImplementedType:
-    if scales or not left.is_cpu or left.dtype != torch.float32:
+    if scales or not _is_ours(left, products):
         return NotImplemented
-    product = _product(
-        left, right, onednn=onednn
-    )  # the bias stays apart, since BLAS would first copy it into every row
+    product = _product(left, right, products=products)  # the bias stays apart: BLAS would first copy it into every row
     return (torch.mm(left, right) if product is NotImplemented else product) + bias
+
+
+def _is_ours(left: Tensor, products: Products) -> bool:
+    return left.is_cpu and (left.dtype == torch.float32 or (left.dtype == torch.bfloat16 and products != "format 1"))
 
 
 def decompositions(products: Products) -> dict[torch._ops.OpOverload, Callable]:
     """What a graph holds in place of torch's matrix products."""
     forms: dict = {torch.ops.aten.mm.default: _product, torch.ops.aten.addmm.default: _product_plus}
-    return {op: functools.partial(form, onednn=products == "onednn" and has_onednn()) for op, form in forms.items()}
+    return {op: functools.partial(form, products=products) for op, form in forms.items()}

@@ -13,9 +13,11 @@ from rl_lightning import trust
 from rl_lightning.batch import Batch
 from rl_lightning.core.collect import Collector, EnvSource
 from rl_lightning.core.collect.streams import random_state, set_random_state
+from rl_lightning.core.collect.tensor_collector import TensorCollector
+from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.core.loop.curriculum import Curriculum
 from rl_lightning.core.loop.statistics import Statistics
-from rl_lightning.errors import CheckpointError, warn
+from rl_lightning.errors import CheckpointError, TrainingError, warn
 from rl_lightning.memory import Memory
 from rl_lightning.networks import Policy
 from rl_lightning.ranks import Ranks
@@ -110,10 +112,20 @@ class Run:
             agent.end_cycle()
             if limit is not None:
                 self.count_episodes()
+        self.settle()
         self._in_round = False
+
+    def settle(self) -> None:
+        """Catch up with steps that were collected on the device."""
+        try:
+            if self.collector is not None:
+                self.collector.settle()
+        except TrainingError as error:
+            raise TrainingError(f"By step {self.num_timesteps}: {error}") from None
 
     def count_episodes(self) -> int:
         """The training episodes that have ended on all ranks. Every rank must call it."""
+        self.settle()
         if self.collector is not None:
             new, self._counted = len(self.collector.finished) - self._counted, len(self.collector.finished)
             self.episodes += int(self.ranks.total(np.array([new]))[0])
@@ -139,7 +151,10 @@ class Run:
         env = agent.source.make_vector(agent.n_envs, True, agent.env_edits, [self.seed, self.ranks.rank])
         self._opened.enter_context(agent.source.owning(env))
         self._opened.enter_context(agent.policy.acting())
-        self.collector = Collector(env, agent.policy)
+        if isinstance(env, TensorVectorEnv):
+            self.collector = TensorCollector(env, agent.policy, agent.device)
+        else:
+            self.collector = Collector(env, agent.policy)
         self.rng = np.random.default_rng([self.seed, self.ranks.rank, self.num_timesteps])
         env_seed, global_seed = self.rng.integers(2**30, size=2).tolist()
         states = saved["ranks"] if saved else []

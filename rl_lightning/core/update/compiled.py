@@ -7,22 +7,10 @@ import torch
 from torch import Tensor
 
 from rl_lightning.batch import Batch
-from rl_lightning.core.compiling.kernel import Kernel, Obstacle, Weights, require_traceable
+from rl_lightning.core.compiling.kernel import MOST_SHAPES, Kernel, Obstacle, Weights, flatten, require_traceable
 from rl_lightning.core.compiling.products import Products
 from rl_lightning.core.update.objective import Objective, Outcome, UpdateContext, clip_factor, split_outputs
 from rl_lightning.core.update.update_rules import RULES, Rule
-
-_MOST_SHAPES = 4
-
-
-def _flatten(batch: Batch) -> list[Tensor]:
-    tensors: list[Tensor] = []
-    for field in batch.values():
-        if type(field) is dict:
-            tensors += [tensor.contiguous() for tensor in field.values()]
-        else:
-            tensors.append(field.contiguous())
-    return tensors
 
 
 class CompiledUpdate:
@@ -36,7 +24,7 @@ class CompiledUpdate:
         self.objective, self.context, self.ranks, self.products = objective, context, context.ranks, products
         self.parameters = [parameter for group in objective.groups for parameter in group.parameters]
         self.device = self.parameters[0].device
-        self._kind = self.device.type
+        self._on_cpu = self.device.type == "cpu"
         self._programs: dict[Hashable, _Program] = {}
         self.rules: list[Rule] = []
 
@@ -46,17 +34,14 @@ class CompiledUpdate:
             if type(optimizer) not in RULES or optimizer.defaults["maximize"]:
                 raise Obstacle(f"the optimiser is {type(optimizer).__name__}, not plain Adam, AdamW or RMSprop")
         require_traceable(self.context.modules)
-        if len(self._programs) == _MOST_SHAPES:
+        if len(self._programs) == MOST_SHAPES:
             raise Obstacle("the shape of the batch keeps changing")
         self.rules = self.rules or [RULES[type(o)](o, group) for o in optimizers for group in o.param_groups]
         return _Program(self, batch, values)
 
     def prepare(self, batch: Batch, values: dict[str, float]) -> tuple["_Program", list[Tensor]]:
         """The program for a batch, and the batch as it takes it. Raises an `Obstacle` on all ranks or on none."""
-        try:
-            tensors = _flatten(batch)
-        except AttributeError:
-            raise Obstacle("the batch holds something other than tensors") from None
+        tensors = flatten(batch)
         key = (*batch, *values, *[(tensor.shape, tensor.dtype) for tensor in tensors])
         program = self._programs.get(key)
         if program is not None and not program.kernel.recheck_is_due():
@@ -86,14 +71,9 @@ class CompiledUpdate:
     def __call__(self, prepared: list[tuple["_Program", list[Tensor]]], rows: list[list[float]]) -> list[Outcome]:
         """Make the updates, each with its row of numbers. All rows reach the device together, and nothing is read."""
         numbers = torch.from_numpy(np.array(rows, np.float32))
-        numbers = numbers if self._kind == "cpu" else numbers.to(self.device)
-        autocast = torch.is_autocast_enabled(self._kind)
-        torch.set_autocast_enabled(self._kind, False)  # a graph holds its own casts
-        try:
-            own = numbers.split(1) if len(rows) > 1 else (numbers,)
-            return [program(tensors, row) for (program, tensors), row in zip(prepared, own, strict=True)]
-        finally:
-            torch.set_autocast_enabled(self._kind, autocast)
+        numbers = numbers if self._on_cpu else numbers.to(self.device)
+        own = numbers.split(1) if len(rows) > 1 else (numbers,)
+        return [program(tensors, row) for (program, tensors), row in zip(prepared, own, strict=True)]
 
     def end_round(self) -> None:
         for rule in self.rules:
@@ -108,7 +88,7 @@ class _Program:
         held = [*self._weights.tensors, *[m for rule in owner.rules for moments in rule.moments for m in moments]]
         self._index = {id(tensor): i for i, tensor in enumerate(held)}
         self._state = [tensor.detach() for tensor in held]
-        inputs = self.example(_flatten(batch), values)
+        inputs = self.example(flatten(batch), values)
         how = owner.products, "the loss", owner.context.compile().cuda_graphs
         self.kernel = Kernel(self._whole if self.ranks.size == 1 else self._message, inputs, *how)
         if self.ranks.size > 1:
@@ -121,10 +101,10 @@ class _Program:
         return [*self._state, numbers, *[tensor.clone(memory_format=torch.contiguous_format) for tensor in batch]]
 
     def __call__(self, batch: list[Tensor], numbers: Tensor) -> Outcome:
-        scalars, *others = self.kernel.run([*self._state, numbers, *batch])
+        scalars, *others = self.kernel([*self._state, numbers, *batch])
         if self.ranks.size > 1:
             self.ranks.average_(scalars)
-            (scalars,) = self._finish.run([*self._state, numbers, scalars])
+            (scalars,) = self._finish([*self._state, numbers, scalars])
         return self.scalar_names, scalars, dict(zip(self.other_names, others, strict=True))
 
     # The rest runs only while a graph is recorded or checked.

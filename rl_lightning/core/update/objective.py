@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.core.update.optimizers import ParameterGroup
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import SettingError, warn
 from rl_lightning.ranks import Ranks
 
 Loss = Callable[..., Tensor | dict[str, Tensor]]
@@ -62,6 +62,14 @@ class UpdateContext:
     clipping: Callable[[], Clipping]
     compile: Callable[[], CompilePlan]
     warned_of: set[str] = field(default_factory=set)  # obstacles to compiling
+
+    def refuse_or_warn(self, what: str, obstacle: str, consequence: str = "Training") -> None:
+        """Say that something cannot be compiled: in an error if that was demanded, and otherwise once."""
+        if self.compile().mode is True:
+            raise SettingError(f'The {what} cannot be compiled: {obstacle}. Use compile="auto" or False.')
+        if self.ranks.rank == 0 and obstacle not in self.warned_of:
+            self.warned_of.add(obstacle)
+            warn(f"{consequence} without compiling: {obstacle}.")
 
 
 class Objective(NamedTuple):

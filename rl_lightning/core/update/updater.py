@@ -15,7 +15,7 @@ from rl_lightning.core.update import objective
 from rl_lightning.core.update.compiled import CompiledUpdate
 from rl_lightning.core.update.objective import Clipping, Loss, Objective, Outcome, Target, UpdateContext
 from rl_lightning.core.update.optimizers import ParameterGroup
-from rl_lightning.errors import CheckpointError, SettingError, TrainingError, warn
+from rl_lightning.errors import CheckpointError, TrainingError
 from rl_lightning.state import Shared, State
 
 # Compiling takes 10 to 30 seconds the first time, and saves about a millisecond an update.
@@ -77,10 +77,8 @@ class Updater(Shared):
 
     def many(self, batches: Iterable[Batch], **values: float) -> list[dict[str, Tensor]]:
         """`step` for each batch in turn. Compiled updates then follow each other with nothing between them."""
-        if self.wants_compiling is None:
-            self.wants_compiling = self._repays_compiling()
         batches = list(batches)
-        outcomes = self._run_compiled(batches, values) if self.wants_compiling else None
+        outcomes = self._run_compiled(batches, values) if self.compiles() else None
         if outcomes is None:
             return [self._run_eagerly(batch, values, move_targets) for batch, move_targets in self._turns(batches)]
         self._unread += outcomes
@@ -116,6 +114,12 @@ class Updater(Shared):
                 record(labels.get(name) or labels.setdefault(name, name if "/" in name else f"loss/{name}"), number)
         self._latest = names, own
 
+    def compiles(self) -> bool:
+        """Whether updates are to be compiled. The first call decides, by the updates that are then left."""
+        if self.wants_compiling is None:
+            self.wants_compiling = self._repays_compiling()
+        return self.wants_compiling
+
     def _repays_compiling(self) -> bool:
         plan = self.context.compile()
         if plan.mode != "auto":
@@ -140,12 +144,8 @@ class Updater(Shared):
 
     def _stop_compiling(self, obstacle: str) -> None:
         self.end_round()
-        self.compiled, self.wants_compiling, context = None, False, self.context
-        if context.compile().mode is True:
-            raise SettingError(f'The {self.name} update cannot be compiled: {obstacle}. Use compile="auto" or False.')
-        if context.ranks.rank == 0 and obstacle not in context.warned_of:
-            context.warned_of.add(obstacle)
-            warn(f"Training without compiling: {obstacle}.")
+        self.compiled, self.wants_compiling = None, False
+        self.context.refuse_or_warn(f"{self.name} update", obstacle)
 
     def _run_eagerly(self, batch: Batch, values: dict[str, float], move_targets: bool) -> dict[str, Tensor]:
         loss, scalars, outputs = objective.split_outputs(self.loss(batch, **values))
@@ -216,6 +216,6 @@ class Updater(Shared):
                 "To start a new run from these weights, use init_from."
             )
         self.count, self.wants_compiling = state["count"], state["compiled"]
-        self.products = state.get("products", "blas")  # all that format 1 knew
+        self.products = state.get("products", "format 1")
         for group, saved in zip(self.groups, state["groups"], strict=True):
             group.load_state_dict(saved)

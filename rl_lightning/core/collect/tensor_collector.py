@@ -1,0 +1,165 @@
+"""Collects from a tensor environment without leaving the device, and where it can in one kernel with the policy."""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_lightning.batch import Batch, map_leaves, named_leaves
+from rl_lightning.core.collect.collector import Collector, Episode
+from rl_lightning.core.collect.commands import Command
+from rl_lightning.core.collect.tensor_vector import TensorVectorEnv, attributes_of, changed_attribute
+from rl_lightning.core.compiling.batch_function import BatchFunction
+from rl_lightning.core.compiling.kernel import Obstacle
+from rl_lightning.envs.tensor import TensorEnv
+from rl_lightning.networks import Policy, nesting
+from rl_lightning.networks.policy import in_evaluation_mode
+from rl_lightning.state import State
+
+Explore = Callable[..., Tensor]  # from observations, a mask and the step's scheduled numbers to actions
+_MOST_UNROLLED = 8  # steps in one kernel. More would gain little, and compile for longer.
+_RUNNING = ("state", "seen", "lengths", "legal")
+_FLAWS = {
+    1: ("a non-finite reward", "Keep it finite, and within float32's ±3e38."),
+    2: ("an observation that is not finite, or is outside its discrete observation_space", "Correct the observation."),
+    3: ("no legal action in its action mask", "End the episode there, or leave one action legal."),
+}
+_BROKEN_ACTION = 4  # for which the policy is to blame
+
+
+class TensorCollector(Collector):
+    """Adds `rollout`. After one, what a collector holds in NumPy is out of date until `settle` is called."""
+
+    env: TensorVectorEnv
+
+    def __init__(self, env: TensorVectorEnv, policy: Policy, device: torch.device) -> None:
+        env.to(device)
+        super().__init__(env, policy)
+        self._policy = policy
+        self._unread: list[Tensor] = []  # [steps × n_envs, 4]: reward, whether done, success or −1, and any flaw
+        self.compiled: BatchFunction | None = None
+        self.obstacle: str | None = None  # to compiling, once one was met
+
+    def compile(self, explore: Explore, agent: torch.nn.Module) -> None:
+        """From now on, `rollout` runs kernels. `explore` may read any weight of the agent."""
+        function = functools.partial(self._traced_steps, explore)
+        self.compiled = BatchFunction(function, agent, "blas", "the environment or the exploration")
+
+    def rollout(self, explore: Explore, steps: int, schedule: dict[str, Tensor]) -> Batch:
+        """Steps as tensors [steps × n_envs, ...]. `explore` gets each step's entry of the `schedule` by name."""
+        env = self.env
+        with env.running():
+            parts = self._compiled_parts(steps, schedule) if self.compiled else []
+            if (done := sum(len(part["report"]) for part in parts) // self.n_envs) < steps:
+                rest = {name: values[done:] for name, values in schedule.items()}
+                parts.append(self._keep_running(self._steps(explore, env.task, env.episodes, steps - done, rest)))
+        batch = parts[0] if len(parts) == 1 else _joined(parts)
+        self._unread.append(batch.pop("report"))
+        return batch
+
+    def _compiled_parts(self, steps: int, schedule: dict[str, Tensor]) -> list[Batch]:
+        """All the steps, or those before an obstacle."""
+        assert self.compiled is not None
+        length = next(size for size in range(_MOST_UNROLLED, 0, -1) if steps % size == 0)
+        attributes = {name: each for name, each in vars(self.env.task).items() if isinstance(each, Tensor)}
+        parts: list[Batch] = []
+        try:
+            for start in range(0, steps, length):
+                own = {name: values[start : start + length] for name, values in schedule.items()}
+                inputs = Batch(self.env.episodes, attributes=attributes, schedule=own)
+                parts.append(self._keep_running(self.compiled(inputs, length)))
+        except Obstacle as obstacle:
+            self.compiled, self.obstacle = None, str(obstacle)
+        return parts
+
+    def _keep_running(self, outputs: Batch) -> Batch:
+        self.env.episodes = Batch({name: outputs.pop(name) for name in _RUNNING if name in outputs})
+        return outputs
+
+    def _traced_steps(self, explore: Explore, inputs: Batch, steps: int) -> Batch:
+        """`_steps` on a copy of the environment, whose tensors are inputs, so that they may change between calls."""
+        vars(task := copy.copy(self.env.task)).update(inputs.pop("attributes"))
+        before, schedule = attributes_of(task), inputs.pop("schedule")
+        outputs = self._steps(explore, task, inputs, steps, schedule)
+        if name := changed_attribute(task, before):
+            raise Obstacle(f"the environment changes its attribute {name}")
+        return outputs
+
+    def _steps(self, explore: Explore, task: TensorEnv, episodes: Batch, steps: int, schedule: State) -> Batch:
+        """The steps' fields and `report`, beside those of the episodes that are running afterwards."""
+        rules, n, rows = self.env.rules, self.n_envs, []
+        with in_evaluation_mode(self._policy):
+            for time in range(steps):
+                row = Batch(observation=episodes["seen"])
+                if "legal" in episodes:
+                    row["legal_before"] = episodes["legal"]
+                mask = rules.padded(episodes["legal"]) if "legal" in episodes else None
+                row["action"] = explore(
+                    row["observation"], mask, **{name: each[time] for name, each in schedule.items()}
+                )
+                action = nesting.unflatten(task.action_space, named_leaves(self._actions.to_env_tensor(row["action"])))
+                episodes, outcome = rules.advance(task, episodes, action, rules.start(task, n, self.env.device))
+                del outcome["state"], outcome["lengths"]
+                rows.append(Batch(row, **outcome))
+        return Batch(episodes, **self._transitions(_joined(rows)))
+
+    def _transitions(self, steps: Batch) -> Batch:
+        rules, reward, done = self.env.rules, steps["reward"], steps["terminated"] | steps["truncated"]
+        batch = Batch({name: steps[name] for name in ("observation", "action", "reward", "terminated", "truncated")})
+        batch["next_observation"] = steps["seen"]
+        flaw = torch.where(reward.isfinite(), torch.where(rules.sound(steps["seen"]), 0, 2), 1)
+        if "legal" in steps:
+            batch.update(action_mask=rules.padded(steps["legal_before"]), next_action_mask=rules.padded(steps["legal"]))
+            flaw = torch.where(rules.leaves_a_choice(steps["legal_before"]), flaw, 3)
+        flaw = torch.where(steps["action"].reshape(len(reward), -1).isfinite().all(1), flaw, _BROKEN_ACTION)
+        flaw = torch.where(rules.sound(steps["observation"]), flaw, 2)
+        success = steps["success"].float() if "success" in steps else torch.full_like(reward, -1)
+        return Batch(batch, report=torch.stack([reward, done.float(), success, flaw.float()], 1))
+
+    def settle(self) -> None:
+        """Read the rollouts' outcomes at once: finish their episodes, and refuse what the environment got wrong."""
+        if not self._unread:
+            return
+        unread, self._unread = torch.cat(self._unread), []
+        reward, done, success, flaw = unread.numpy(force=True).reshape(-1, self.n_envs, 4).transpose(2, 0, 1)
+        if flaw.any() and flaw[first := tuple(np.argwhere(flaw)[0])] != _BROKEN_ACTION:
+            time, i = map(int, first)
+            ends = done[:time, i].nonzero()[0]
+            self.lengths[i] = time - ends[-1] if len(ends) else self.lengths[i] + time + 1
+            raise self._refuse(i, *_FLAWS[int(flaw[first])], None)
+        totals, (times, envs) = np.cumsum(reward, 0, np.float64), done.nonzero()
+        # What is to be added to a sum, and to a count, from the first of these steps on.
+        earned, taken = self.returns.tolist(), self.lengths.tolist()
+        columns = times + 1, envs, totals[times, envs], success[times, envs]
+        for time, i, total, won in zip(*(column.tolist() for column in columns), strict=True):
+            self.finished.append(Episode(i, earned[i] + total, taken[i] + time, None if won < 0 else bool(won)))
+            earned[i], taken[i] = -total, -time
+        self.returns, self.lengths = totals[-1] + earned, np.array(taken) + len(totals)
+        self.observation = map_leaves(lambda tensor: tensor.numpy(force=True).copy(), self.env.episodes["seen"])
+        if self.action_mask is not None:
+            self.action_mask = self.env.rules.padded(self.env.episodes["legal"]).numpy(force=True)
+
+    def cap_episodes(self, steps: int | None) -> None:
+        self.env.cap_episodes(steps)
+
+    def carry_out(self, command: Command) -> list[Any]:
+        self.settle()
+        if self.compiled is not None and command.kind != "get":
+            self.compiled.recheck()
+        return super().carry_out(command)
+
+    def state_dict(self, recorded: bool) -> State:
+        self.settle()
+        return super().state_dict(recorded) | {"obstacle": self.obstacle}
+
+    def resume(self, state: State, seed: int, recorded: bool, commands: Sequence[Command] = ()) -> np.ndarray:
+        self.obstacle = state.get("obstacle")
+        return super().resume(state, seed, recorded, commands)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    return Batch(named_leaves(map_leaves(lambda *parts: torch.cat(parts), *batches)))

@@ -1,0 +1,127 @@
+"""Steps a batch of a `TensorEnv`'s episodes, restarts those that end, and checks what its methods return.
+
+Nothing here reads a tensor's values, so all of it can be compiled, and none of it waits for a device.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Discrete, MultiDiscrete
+from torch import Tensor
+
+from rl_lightning.batch import Batch, Tree, map_leaves, named_leaves
+from rl_lightning.core.collect.reading import Misread
+from rl_lightning.envs.tensor import TensorEnv
+from rl_lightning.networks import nesting
+from rl_lightning.networks.actions import actions_of
+from rl_lightning.networks.observations import Observations
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_described(item)}" for key, item in value.items()) + "}"
+    return f"a {value.dtype} tensor {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+
+
+def _shaped(value: Any, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> Tensor:
+    """The value, if it differs only in dimensions of length 1, and in a dtype that can be converted without loss."""
+    if isinstance(value, Tensor) and (value.dtype == dtype or torch.can_cast(value.dtype, dtype)):
+        if value.shape == shape:
+            return value.to(dtype)
+        if [size for size in value.shape if size != 1] == [size for size in shape if size != 1]:
+            return value.reshape(shape).to(dtype)
+    raise Misread(f"{_described(value)} as {what}", f"Return a {dtype} tensor {list(shape)}.")
+
+
+def _pick(done: Tensor, first: Tensor, following: Tensor) -> Tensor:
+    return torch.where(done.view(-1, *[1] * (first.ndim - 1)), first, following)
+
+
+class TensorRules:
+    """Running episodes are a `Batch` of `state`, `seen` (the observation), `lengths` and any `legal` (the mask)."""
+
+    def __init__(self, env: TensorEnv, limit: int | None) -> None:
+        self.limit, self.observations = limit, Observations(env.observation_space)
+        self._choices = actions_of(env.action_space).choices
+        examples = named_leaves(self.observations.zeros(0))
+        self._dtypes = {key: torch.from_numpy(example).dtype for key, example in examples.items()}
+
+    def _look(self, env: TensorEnv, state: Tree[Tensor], n: int) -> Batch:
+        raw, leaves = env.observation(state), self.observations.leaves
+        if not (given := nesting.flatten(raw)).keys() >= leaves.keys():
+            remedy = f"Write a method observation(state) that returns a batch of {env.observation_space}."
+            raise Misread(f"{_described(raw)} as its observation", remedy)
+        seen = {  # a copy, since a later transition may change the state in place
+            key: _shaped(given[key], (n, *leaf.shape), self._dtypes[key], f"its observation {key}".strip()).clone()
+            for key, leaf in leaves.items()
+        }
+        episodes = Batch(state=state, seen=seen if self.observations.nested else seen[""])
+        return episodes if (legal := self.legal(env, state, n)) is None else Batch(episodes, legal=legal)
+
+    def legal(self, env: TensorEnv, state: Tree[Tensor], n: int) -> Tensor | None:
+        if self._choices is None or (mask := env.action_mask(state)) is None:
+            return None
+        return _shaped(mask, (n, self._choices.options), torch.bool, "its action mask").clone()
+
+    def start(self, env: TensorEnv, n: int, device: torch.device) -> Batch:
+        state = env.initial(n, device)
+        if not all(isinstance(each, Tensor) and each.shape[:1] == (n,) for each in named_leaves(state).values()):
+            raise Misread(f"{_described(state)} from initial", f"Return a tensor [{n}, ...], or a dictionary of them.")
+        episodes = self._look(env, dict(state) if isinstance(state, dict) else state, n)
+        return Batch(episodes, lengths=torch.zeros(n, dtype=torch.int64, device=device))
+
+    def advance(self, env: TensorEnv, episodes: Batch, action: Any, fresh: Batch) -> tuple[Batch, Batch]:
+        """The episodes after one step, with the `fresh` ones in place of those that ended; and the step's outcome."""
+        n, before = len(episodes["lengths"]), episodes["state"]
+        result = env.transition(dict(before) if isinstance(before, dict) else before, action)
+        if not isinstance(result, tuple) or len(result) != 3:
+            raise Misread(f"{_described(result)} from transition", "Return (state, reward, terminated).")
+        state, reward, terminated = result
+        forms = [
+            {key: isinstance(each, Tensor) and (each.shape, each.dtype) for key, each in named_leaves(one).items()}
+            for one in (state, fresh["state"])
+        ]
+        if forms[0] != forms[1]:
+            remedy = f"Keep the keys, shapes and dtypes that initial gives: {_described(fresh['state'])}."
+            raise Misread(f"{_described(state)} as its next state", remedy)
+        after = Batch(self._look(env, state, n), lengths=episodes["lengths"] + 1)
+        if ("legal" in after) != ("legal" in fresh):
+            raise Misread("an action mask for some states only", "Return one from every call of action_mask.")
+        terminated = _shaped(terminated, (n,), torch.bool, "terminated").clone()
+        truncated = torch.zeros_like(terminated) if self.limit is None else after["lengths"] >= self.limit
+        outcome = Batch(after, terminated=terminated, truncated=truncated)
+        outcome["reward"] = _shaped(reward, (n,), torch.float32, "its reward").clone()
+        if (success := env.success(state)) is not None:
+            outcome["success"] = _shaped(success, (n,), torch.bool, "success")
+        done = terminated | truncated
+        return Batch(named_leaves(map_leaves(lambda *both: _pick(done, *both), fresh, after))), outcome
+
+    def padded(self, legal: Tensor) -> Tensor:
+        """A mask in the library's form. A choice that has no legal option, after an episode's end, allows all."""
+        assert self._choices is not None
+        exists = self._choices.exists
+        if exists.all():
+            mask = legal.reshape(-1, *exists.shape)
+            return mask | ~self.leaves_a_choice(legal).view(-1, *[1] * exists.ndim)
+        columns = torch.as_tensor(np.cumsum(exists).reshape(exists.shape) - 1, device=legal.device)
+        mask = legal[:, columns] | ~self.leaves_a_choice(legal).view(-1, 1, 1)
+        return mask & torch.as_tensor(exists, device=legal.device)
+
+    def leaves_a_choice(self, legal: Tensor) -> Tensor:
+        assert self._choices is not None
+        parts = legal.split(self._choices.sizes.ravel().tolist(), 1)
+        return torch.stack([part.any(1) for part in parts]).all(0)
+
+    def sound(self, seen: Tree[Tensor]) -> Tensor:
+        """For each observation, whether it is finite and, where its space is discrete, within that."""
+        tests = []
+        for key, leaf in self.observations.leaves.items():
+            values = named_leaves(seen)[key].reshape(len(named_leaves(seen)[key]), -1)
+            if isinstance(leaf, Discrete | MultiDiscrete):
+                bounds = np.ravel(leaf.start), np.ravel(leaf.n if isinstance(leaf, Discrete) else leaf.nvec)
+                start, size = (torch.as_tensor(each.astype(np.int64), device=values.device) for each in bounds)
+                tests.append(((values >= start) & (values < start + size)).all(1))
+            else:
+                tests.append(values.isfinite().all(1))
+        return torch.stack(tests).all(0)

@@ -1,0 +1,55 @@
+"""A method of an agent that takes a batch and gives one, without gradients, as a kernel for each shape of batch."""
+
+from collections.abc import Callable, Hashable
+
+import torch
+from torch import Tensor, nn
+
+from rl_lightning.batch import Batch
+from rl_lightning.core.compiling.kernel import MOST_SHAPES, Kernel, Obstacle, Weights, flatten, require_traceable
+from rl_lightning.core.compiling.products import Products
+
+
+class BatchFunction:
+    """Called as `function(batch, *constants)` is. Raises an `Obstacle`, and has then changed nothing."""
+
+    def __init__(self, function: Callable[..., Batch], module: nn.Module, products: Products, subject: str) -> None:
+        """The function may read the module's weights. Errors call it `subject`."""
+        self._function, self._products, self._subject = function, products, subject
+        self._weights = Weights(module)
+        self._state = [tensor.detach() for tensor in self._weights.tensors]
+        self._kind = self._state[0].device.type
+        self._kernels: dict[Hashable, Kernel] = {}
+        self._outputs: dict[Hashable, Batch] = {}  # their layouts
+
+    def recheck(self) -> None:
+        """Have the next call see whether the function still computes the same."""
+        for kernel in self._kernels.values():
+            kernel.recheck_soon()
+
+    def __call__(self, batch: Batch, *constants: Hashable) -> Batch:
+        tensors = flatten(batch)
+        key, inputs = (*batch, *constants, *[(tensor.shape, tensor.dtype) for tensor in tensors]), self._state + tensors
+        kernel = self._kernels.get(key)
+        if kernel is None:
+            kernel = self._kernels[key] = self._build(key, batch.map(lambda _: None), constants, inputs)
+        elif kernel.recheck_is_due():
+            kernel.require_unchanged(inputs)
+        outputs = iter(kernel(inputs))
+        return self._outputs[key].map(lambda _: next(outputs))
+
+    def _build(self, key: Hashable, layout: Batch, constants: tuple[Hashable, ...], inputs: list[Tensor]) -> Kernel:
+        require_traceable(self._weights)
+        if len(self._kernels) == MOST_SHAPES:
+            raise Obstacle("the shape of the batch keeps changing")
+
+        @torch.no_grad()
+        def function(tensors: list[Tensor]) -> list[Tensor]:
+            fields = iter(tensors[len(self._state) :])
+            batch = layout.map(lambda _: next(fields))
+            outputs = self._weights.call_with(tensors, lambda: self._function(batch, *constants))
+            self._outputs[key] = outputs.map(lambda _: None)
+            return flatten(outputs)
+
+        examples = [*self._state, *[tensor.clone() for tensor in inputs[len(self._state) :]]]
+        return Kernel(function, examples, self._products, self._subject)
