@@ -33,12 +33,13 @@ _SAC_ON_AMD, _SAC_ELSEWHERE = {("compiled", "SAC", "SB3"): 2.2}, {("compiled", "
 
 
 def multiply(settings: dict, watch: contenders.Watcher) -> None:
-    """Nothing but the 16 products of hidden layers in an update of SAC, by the library that ours would choose."""
+    """Nothing but the 16 products of hidden layers in an update of SAC, by the quicker of torch's two libraries."""
     import torch
 
+    from rl_lightning.core.compiling import onednn
     from rl_lightning.core.compiling.products import best_products
 
-    product = torch.ops.rl_lightning.onednn_mm if best_products() == "onednn" else torch.mm
+    product = onednn.linear if best_products() == "onednn" else torch.mm
     left, right, steps = (
         torch.randn(settings["batch_size"], settings["net_arch"][0]),
         torch.randn(settings["net_arch"]),

@@ -344,9 +344,7 @@ class GradientAgent(Agent):
             schedule.append(self.exploration_schedule())
             run.num_timesteps += stride
         planned = self.total_timesteps / stride
-        self.remember_tensors(
-            rollouts.roll_out(collector, self.explore_tensors, schedule, self._update_context, planned)
-        )
+        self.remember_tensors(rollouts.roll_out(collector, self.explore_tensors, schedule, self.updaters[0], planned))
 
     def collect(self, steps: int) -> None:
         collector = self.run.open()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rl_lightning.batch import Batch
 from rl_lightning.core.collect.tensor_collector import Explore, TensorCollector
-from rl_lightning.core.update.objective import UpdateContext
+from rl_lightning.core.update.updater import Updater
 from rl_lightning.memory.observations import to_numpy
 
 # Compiling takes 10 to 20 seconds the first time, and saves about a third of a millisecond a step.
@@ -27,14 +27,15 @@ def roll_out(
     collector: TensorCollector,
     explore: Explore,
     schedule: list[dict[str, float]],
-    context: UpdateContext,
+    updater: Updater,
     planned: float,
 ) -> Batch:
     """One step for each entry of the schedule. `planned` is the number of such steps in the whole budget."""
+    context = updater.context
     mode, known = context.compile().mode, collector.obstacle
     wanted = mode is True or (mode == "auto" and planned >= STEPS_THAT_REPAY_COMPILING)
     if wanted and collector.compiled is None and known is None and collector.env.task.pure:
-        collector.compile(explore, context.modules)
+        collector.compile(explore, context.modules, updater.products)
     columns: dict[str, Tensor] = {}
     if names := list(schedule[0]):
         table = torch.tensor([[step[name] for step in schedule] for name in names], dtype=torch.float32)

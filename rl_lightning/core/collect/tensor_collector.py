@@ -15,6 +15,7 @@ from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.tensor_vector import TensorVectorEnv, attributes_of, changed_attribute
 from rl_lightning.core.compiling.batch_function import BatchFunction
 from rl_lightning.core.compiling.kernel import Obstacle
+from rl_lightning.core.compiling.products import Products
 from rl_lightning.envs.tensor import TensorEnv
 from rl_lightning.networks import Policy, nesting
 from rl_lightning.networks.policy import in_evaluation_mode
@@ -22,7 +23,6 @@ from rl_lightning.state import State
 
 Explore = Callable[..., Tensor]  # from observations, a mask and the step's scheduled numbers to actions
 _MOST_UNROLLED = 8  # steps in one kernel. More would gain little, and compile for longer.
-_RUNNING = ("state", "seen", "lengths", "legal")
 _FLAWS = {
     1: ("a non-finite reward", "Keep it finite, and within float32's ±3e38."),
     2: ("an observation that is not finite, or is outside its discrete observation_space", "Correct the observation."),
@@ -44,40 +44,37 @@ class TensorCollector(Collector):
         self.compiled: BatchFunction | None = None
         self.obstacle: str | None = None  # to compiling, once one was met
 
-    def compile(self, explore: Explore, agent: torch.nn.Module) -> None:
+    def compile(self, explore: Explore, agent: torch.nn.Module, products: Products) -> None:
         """From now on, `rollout` runs kernels. `explore` may read any weight of the agent."""
         function = functools.partial(self._traced_steps, explore)
-        self.compiled = BatchFunction(function, agent, "blas", "the environment or the exploration")
+        self.compiled = BatchFunction(function, agent, products, "the environment or the exploration")
 
     def rollout(self, explore: Explore, steps: int, schedule: dict[str, Tensor]) -> Batch:
         """Steps as tensors [steps × n_envs, ...]. `explore` gets each step's entry of the `schedule` by name."""
-        env = self.env
+        env, length = self.env, next(size for size in range(_MOST_UNROLLED, 0, -1) if steps % size == 0)
         with env.running():
-            parts = self._compiled_parts(steps, schedule) if self.compiled else []
-            if (done := sum(len(part["report"]) for part in parts) // self.n_envs) < steps:
-                rest = {name: values[done:] for name, values in schedule.items()}
-                parts.append(self._keep_running(self._steps(explore, env.task, env.episodes, steps - done, rest)))
-        batch = parts[0] if len(parts) == 1 else _joined(parts)
+            batch = self._run_compiled(schedule, steps // length, length) if self.compiled else None
+            if batch is None:
+                parts = []
+                for start in range(0, steps, length):
+                    own = {name: values[start : start + length] for name, values in schedule.items()}
+                    parts.append(self._keep_running(self._steps(explore, env.task, env.episodes, length, own)))
+                batch = _joined(parts)
         self._unread.append(batch.pop("report"))
         return batch
 
-    def _compiled_parts(self, steps: int, schedule: dict[str, Tensor]) -> list[Batch]:
-        """All the steps, or those before an obstacle."""
+    def _run_compiled(self, schedule: dict[str, Tensor], times: int, length: int) -> Batch | None:
         assert self.compiled is not None
-        length = next(size for size in range(_MOST_UNROLLED, 0, -1) if steps % size == 0)
-        attributes = {name: each for name, each in vars(self.env.task).items() if isinstance(each, Tensor)}
-        parts: list[Batch] = []
+        fixed = Batch(attributes={name: each for name, each in vars(self.env.task).items() if isinstance(each, Tensor)})
         try:
-            for start in range(0, steps, length):
-                own = {name: values[start : start + length] for name, values in schedule.items()}
-                inputs = Batch(self.env.episodes, attributes=attributes, schedule=own)
-                parts.append(self._keep_running(self.compiled(inputs, length)))
+            outputs = self.compiled.scan(self.env.episodes, fixed, Batch(schedule=schedule), times, length)
         except Obstacle as obstacle:
             self.compiled, self.obstacle = None, str(obstacle)
-        return parts
+            return None
+        return self._keep_running(outputs)
 
     def _keep_running(self, outputs: Batch) -> Batch:
-        self.env.episodes = Batch({name: outputs.pop(name) for name in _RUNNING if name in outputs})
+        self.env.episodes = Batch({name: outputs.pop(name) for name in self.env.episodes})
         return outputs
 
     def _traced_steps(self, explore: Explore, inputs: Batch, steps: int) -> Batch:
@@ -92,6 +89,7 @@ class TensorCollector(Collector):
     def _steps(self, explore: Explore, task: TensorEnv, episodes: Batch, steps: int, schedule: State) -> Batch:
         """The steps' fields and `report`, beside those of the episodes that are running afterwards."""
         rules, n, rows = self.env.rules, self.n_envs, []
+        starts = rules.start(task, n * steps, self.env.device)  # for whichever episodes end
         with in_evaluation_mode(self._policy):
             for time in range(steps):
                 row = Batch(observation=episodes["seen"])
@@ -102,7 +100,7 @@ class TensorCollector(Collector):
                     row["observation"], mask, **{name: each[time] for name, each in schedule.items()}
                 )
                 action = nesting.unflatten(task.action_space, named_leaves(self._actions.to_env_tensor(row["action"])))
-                episodes, outcome = rules.advance(task, episodes, action, rules.start(task, n, self.env.device))
+                episodes, outcome = rules.advance(task, episodes, action, starts.take(slice(time * n, (time + 1) * n)))
                 del outcome["state"], outcome["lengths"]
                 rows.append(Batch(row, **outcome))
         return Batch(episodes, **self._transitions(_joined(rows)))

@@ -34,10 +34,6 @@ def _shaped(value: Any, shape: tuple[int, ...], dtype: torch.dtype, what: str) -
     raise Misread(f"{_described(value)} as {what}", f"Return a {dtype} tensor {list(shape)}.")
 
 
-def _pick(done: Tensor, first: Tensor, following: Tensor) -> Tensor:
-    return torch.where(done.view(-1, *[1] * (first.ndim - 1)), first, following)
-
-
 class TensorRules:
     """Running episodes are a `Batch` of `state`, `seen` (the observation), `lengths` and any `legal` (the mask)."""
 
@@ -95,7 +91,11 @@ class TensorRules:
         if (success := env.success(state)) is not None:
             outcome["success"] = _shaped(success, (n,), torch.bool, "success")
         done = terminated | truncated
-        return Batch(named_leaves(map_leaves(lambda *both: _pick(done, *both), fresh, after))), outcome
+
+        def pick(_: Tensor, first: Tensor, following: Tensor) -> Tensor:  # `episodes` gives the order of the keys
+            return torch.where(done.view(-1, *[1] * (first.ndim - 1)), first, following)
+
+        return Batch(named_leaves(map_leaves(pick, episodes, fresh, after))), outcome
 
     def padded(self, legal: Tensor) -> Tensor:
         """A mask in the library's form. A choice that has no legal option, after an episode's end, allows all."""

@@ -28,15 +28,37 @@ class BatchFunction:
             kernel.recheck_soon()
 
     def __call__(self, batch: Batch, *constants: Hashable) -> Batch:
+        kernel, layout, tensors = self._prepare(batch, constants)
+        outputs = iter(kernel(self._state + tensors))
+        return layout.map(lambda _: next(outputs))
+
+    def scan(self, carried: Batch, fixed: Batch, parts: Batch, times: int, *constants: Hashable) -> Batch:
+        """Call the function several times, on the fields of `carried` and `fixed`, and an equal share of `parts`.
+
+        Its first outputs are the next call's `carried`. Returns the last of those, and the other outputs joined.
+        """
+        shares = [tensor.chunk(times) for tensor in flatten(parts)]
+        first = parts.map(lambda tensor: tensor[: len(tensor) // times])
+        kernel, layout, tensors = self._prepare(Batch(carried, **fixed, **first), constants)
+        n = len(flatten(carried))
+        current, same, others = tensors[:n], tensors[n : len(tensors) - len(shares)], []
+        for time in range(times):
+            outputs = kernel([*self._state, *current, *same, *[each[time] for each in shares]])
+            current = outputs[:n]
+            others.append(outputs[n:])
+        joined = iter([*current, *(others[0] if times == 1 else map(torch.cat, zip(*others, strict=True)))])
+        return layout.map(lambda _: next(joined))
+
+    def _prepare(self, batch: Batch, constants: tuple[Hashable, ...]) -> tuple[Kernel, Batch, list[Tensor]]:
+        """The kernel for a batch, the layout of its outputs, and the batch's tensors."""
         tensors = flatten(batch)
-        key, inputs = (*batch, *constants, *[(tensor.shape, tensor.dtype) for tensor in tensors]), self._state + tensors
+        key = (*batch, *constants, *[(tensor.shape, tensor.dtype) for tensor in tensors])
         kernel = self._kernels.get(key)
         if kernel is None:
-            kernel = self._kernels[key] = self._build(key, batch.map(lambda _: None), constants, inputs)
+            kernel = self._kernels[key] = self._build(key, batch.map(lambda _: None), constants, tensors)
         elif kernel.recheck_is_due():
-            kernel.require_unchanged(inputs)
-        outputs = iter(kernel(inputs))
-        return self._outputs[key].map(lambda _: next(outputs))
+            kernel.require_unchanged(self._state + tensors)
+        return kernel, self._outputs[key], tensors
 
     def _build(self, key: Hashable, layout: Batch, constants: tuple[Hashable, ...], inputs: list[Tensor]) -> Kernel:
         require_traceable(self._weights)
@@ -51,5 +73,5 @@ class BatchFunction:
             self._outputs[key] = outputs.map(lambda _: None)
             return flatten(outputs)
 
-        examples = [*self._state, *[tensor.clone() for tensor in inputs[len(self._state) :]]]
+        examples = [*self._state, *[tensor.clone() for tensor in inputs]]
         return Kernel(function, examples, self._products, self._subject)

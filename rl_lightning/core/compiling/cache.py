@@ -12,23 +12,26 @@ from pathlib import Path
 import torch
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
+from rl_lightning.core.compiling import onednn
 from rl_lightning.core.compiling.fingerprints import Function
-from rl_lightning.core.compiling.products import Products, has_onednn
+from rl_lightning.core.compiling.products import Products
 
 
 @functools.cache
 def _recipe() -> list[bytes]:
     """The code that decides how a graph is recorded and built."""
-    return [Path(__file__).with_name(name).read_bytes() for name in ("tracing.py", "products.py")]
+    return [Path(__file__).with_name(name).read_bytes() for name in ("tracing.py", "products.py", "onednn.py")]
 
 
 def path_for(fingerprint: str, products: Products) -> Path:
     """Machines of a cluster may share the cache, so the name stands for the processor's features too."""
     features = sorted(name for name, value in torch.cpu.get_capabilities().items() if value is True)
-    machine = features, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads(), has_onednn()
+    machine = features, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
     variables = sorted(item for item in os.environ.items() if item[0].startswith("TORCHINDUCTOR_CPP"))
     build = torch.__version__, torch.version.git_version, torch.are_deterministic_algorithms_enabled(), variables
-    key = hashlib.sha256(repr((fingerprint, products, machine, build, _recipe())).encode()).hexdigest()
+    key = hashlib.sha256(
+        repr((fingerprint, products, onednn.has_linear(), onednn.has_brgemm(), machine, build, _recipe())).encode()
+    ).hexdigest()
     return Path(cache_dir(), "rl_lightning", f"{key}.zip")
 
 

@@ -2,14 +2,13 @@
 
 import hashlib
 import itertools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.weak import WeakIdKeyDictionary
 
 Function = Callable[[list[Tensor]], list[Tensor]]
 
@@ -19,27 +18,33 @@ class _Log(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.digest, self._numbers, self._count = hashlib.sha256(), WeakIdKeyDictionary(), itertools.count()
+        self.digest, self._count = hashlib.sha256(), itertools.count()
+        self._known: dict[int, tuple[weakref.ref[Tensor], int]] = {}  # by id, which a later tensor may take over
 
-    def name(self, tensor: Tensor) -> None:
-        self._numbers[tensor] = next(self._count)
+    def name(self, result: Any) -> None:
+        if isinstance(result, Tensor):
+            self._known[id(result)] = weakref.ref(result), next(self._count)
+        elif isinstance(result, list | tuple):
+            for each in result:
+                self.name(each)
 
     def write(self, *values: Any) -> None:
-        self.digest.update(repr(tree_map_only(Tensor, self._describe, values)).encode())
+        self.digest.update(repr(self._describe(values)).encode())
 
-    def _describe(self, tensor: Tensor) -> tuple[object, ...]:
-        if tensor not in self._numbers:
-            self.name(tensor)
-            contents = tensor.detach().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
+    def _describe(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._describe(each) for each in value]
+        if not isinstance(value, Tensor):
+            return value
+        if id(value) not in self._known or self._known[id(value)][0]() is not value:
+            self.name(value)
+            contents = value.detach().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
             self.digest.update(contents.numpy(force=True).data)
-        return self._numbers[tensor], tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+        return self._known[id(value)][1], *value.shape, value.stride(), value.dtype, value.device
 
     def __torch_dispatch__(self, op: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.write(str(op), args, kwargs)
-        result = op(*args, **kwargs or {})
-        for leaf in tree_leaves(result):
-            if isinstance(leaf, Tensor):
-                self.name(leaf)
+        self.write(str(op), args, *(kwargs or {}).items())
+        self.name(result := op(*args, **kwargs or {}))
         return result
 
 
@@ -49,8 +54,7 @@ def fingerprint(function: Function, inputs: list[Tensor]) -> str:
     The run changes no input, and no random stream of torch.
     """
     copies, log, device = [tensor.detach().clone() for tensor in inputs], _Log(), inputs[0].device
-    for tensor in copies:
-        log.name(tensor)
+    log.name(copies)
     log.write(copies)
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type), log:
         outputs = function(copies)

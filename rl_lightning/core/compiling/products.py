@@ -8,36 +8,28 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from rl_lightning.core.compiling import onednn
+
 # A run that began in a checkpoint of format 1 keeps the forms of that release, so that it resumes bit for bit.
 Products = Literal["format 1", "blas", "onednn"]
-# A call of oneDNN costs about 20 µs more than one of BLAS, which smaller products do not repay.
-_FEWEST_MULTIPLICATIONS, _SHORTEST_SIDE = 2**21, 32
+_MOST_UNBLOCKED = 2**18  # elements of the right factor, which then stays in the second cache
+_FEWEST_MULTIPLICATIONS, _SHORTEST_SIDE = 2**21, 32  # that repay a call of `onednn.linear`
 _THIN, _MOST_THIN_MULTIPLICATIONS = 4, 2**19
-
-
-def has_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def best_products() -> Products:
     """oneDNN on AMD processors with AVX-512, which torch's BLAS, MKL, leaves unused there."""
     features = torch.cpu.get_capabilities()
     amd = features.get("sse4a")  # which no processor of Intel's has
-    return "onednn" if amd and features.get("avx512_f") and has_onednn() else "blas"
+    return "onednn" if amd and features.get("avx512_f") and onednn.has_linear() else "blas"
 
 
-def suits_onednn(rows: int, inner: int, columns: int) -> bool:
-    return rows * inner * columns >= _FEWEST_MULTIPLICATIONS and min(rows, inner, columns) >= _SHORTEST_SIDE
-
-
-def _onednn_mm(left: Tensor, right: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left, right.t(), None, "none", [], "")
-
-
-# An operator of our own, since Inductor takes torch's only with constant weights.
-torch.library.define("rl_lightning::onednn_mm", "(Tensor left, Tensor right) -> Tensor")
-torch.library.impl("rl_lightning::onednn_mm", "cpu", _onednn_mm)
-torch.library.register_fake("rl_lightning::onednn_mm", lambda left, right: left.new_empty(len(left), right.shape[1]))
+def _onednn_product(left: Tensor, right: Tensor) -> Tensor | NotImplementedType:
+    (rows, inner), columns = left.shape, right.shape[1]
+    if inner * columns <= _MOST_UNBLOCKED and min(rows, columns) > 1 and onednn.has_brgemm():
+        return onednn.brgemm(left, right)
+    large = rows * inner * columns >= _FEWEST_MULTIPLICATIONS and min(rows, inner, columns) >= _SHORTEST_SIDE
+    return onednn.linear(left, right) if large and onednn.has_linear() else NotImplemented
 
 
 def _as_sums(left: Tensor, right: Tensor) -> Tensor:
@@ -66,9 +58,7 @@ def _product(left: Tensor, right: Tensor, *, products: Products) -> Tensor | Not
         return _as_sums(left, right)
     if right.shape[1] <= 8 < left.shape[0] and left.stride(0) == 1:  # a first layer's gradient, at which BLAS is slow
         return torch.mm(right.t(), left.t()).t()
-    if products == "onednn" and has_onednn() and suits_onednn(len(left), *right.shape):
-        return torch.ops.rl_lightning.onednn_mm(left.contiguous(), right)
-    return NotImplemented
+    return _onednn_product(left, right) if products == "onednn" else NotImplemented
 
 
 def _product_plus(
@@ -76,8 +66,7 @@ def _product_plus(
 ) -> Tensor | NotImplementedType:
     if scales or not _is_ours(left, products):
         return NotImplemented
-    product = _product(left, right, products=products)  # the bias stays apart: BLAS would first copy it into every row
-    return (torch.mm(left, right) if product is NotImplemented else product) + bias
+    return torch.mm(left, right) + bias  # the bias stays apart, since BLAS would first copy it into every row
 
 
 def _is_ours(left: Tensor, products: Products) -> bool:

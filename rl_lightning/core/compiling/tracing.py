@@ -11,6 +11,7 @@ import torch._inductor.config
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from rl_lightning.core.compiling import onednn
 from rl_lightning.core.compiling.fingerprints import Function
 from rl_lightning.core.compiling.products import Products, decompositions
 from rl_lightning.errors import quietly
@@ -33,6 +34,17 @@ def missing_compiler(device: torch.device) -> bool:
     return device.type == "cpu" and not any(map(shutil.which, filter(None, [cxx] if isinstance(cxx, str) else cxx)))
 
 
+def _transpose_once(graph: torch.fx.Graph) -> None:
+    """Let the steps of a rollout share the transposed copy of each weight, which `onednn.brgemm` needs."""
+    aten, copies = torch.ops.aten, dict[torch.fx.Node, torch.fx.Node]()
+    if any(isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable for node in graph.nodes):
+        return
+    for node in graph.find_nodes(op="call_function", target=aten.clone.default):
+        (view,) = node.all_input_nodes
+        if view.target is aten.t.default and all(user.target is onednn.BRGEMM for user in node.users):
+            node.replace_all_uses_with(copies.setdefault(view.all_input_nodes[0], node))
+
+
 class Graph:
     """The operations that `function(inputs)` runs, backward pass included. Recording them changes no tensor."""
 
@@ -42,6 +54,7 @@ class Graph:
             trace = make_fx(lambda *args: function(list(args)), forms, "fake", _allow_non_fake_inputs=True)
             self.module = trace(*inputs)
         graph = self.module.graph
+        _transpose_once(graph)
         graph.eliminate_dead_code()
         if any(node.target is torch.ops.aten._local_scalar_dense.default for node in graph.nodes):
             raise ValueError("it reads the value of a tensor in Python")
@@ -51,6 +64,8 @@ class Graph:
     def build_library(self, inputs: list[Tensor], folder: Path) -> Path:
         """Native code for the CPU, as a shared library in the folder."""
         options = _OPTIONS | _CPU_OPTIONS | {"aot_inductor.output_path": str(folder)}
+        if self.module.graph.find_nodes(op="call_function", target=onednn.BRGEMM):
+            options["aot_inductor.custom_ops_to_c_shims"] = onednn.shims()
         with quietly(), torch.no_grad(), torch.autocast("cpu", enabled=False):
             return Path(str(torch._inductor.aot_compile(self.module, tuple(inputs), options=options)))
 
