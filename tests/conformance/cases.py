@@ -9,7 +9,7 @@ import torch
 
 import rl_lightning as rl
 from rl_lightning.networks import Policy
-from tests import toys
+from tests import tensor_toys, toys
 from tests.helpers import ROOT
 from tests.rewards.tasks import guess_model
 
@@ -121,6 +121,7 @@ CASES = {
     "DAgger": Case(rl.DAgger, {**REPLAY, **BOX, "expert": toys.guess_box_expert, "continuous_loss": "nll"}),
     "FrozenReward": Case(rl.DQN, {**REPLAY, **FROZEN, "train_freq": 4, "target_update_interval": 20}),
     "GAIL": Case(rl.PPO, {**ROLLOUT, **ONLINE, "batch_size": 16, "n_epochs": 1}),
+    "TensorDQN": Case(rl.DQN, {**REPLAY, "env": tensor_toys.ID, "target_update_interval": 20}),
     "BoltzmannQ": Case(globals()["BoltzmannQ"], REPLAY),
     "Tabular": Case(Tabular, {}, has_gradients=False),
     "QLearning": Case(rl.QLearning, {**TABLE, "count_bonus": 0.05}, has_gradients=False, whole_episodes=True),

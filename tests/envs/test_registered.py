@@ -1,3 +1,5 @@
+import re
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -6,8 +8,8 @@ from gymnasium.utils.env_checker import check_env
 from rl_lightning.envs import TerminateWhen
 from tests.helpers import python
 
-# Dialogue needs its corpus, and is checked beside its other tests.
-IDS = [name for name in gym.registry if name.startswith("rl_lightning/") and "Dialogue" not in name]
+# Dialogue needs its corpus, and the tensor ones torch. They are checked beside their other tests.
+IDS = [name for name in gym.registry if re.match("rl_lightning/(?!Dialogue|Tensor)", name)]
 
 
 @pytest.mark.parametrize("name", IDS)

@@ -19,6 +19,7 @@ from benchmarks import (
     slowdown,
     solving,
     speed,
+    startup,
 )
 
 SUITES = {
@@ -30,6 +31,7 @@ SUITES = {
     "metareasoning": metareasoning,
     "golf": golf,
     "speed": speed,
+    "startup": startup,
     "solving": solving,
     "scaling": scaling,
     "recording": recording,

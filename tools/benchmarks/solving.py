@@ -1,6 +1,8 @@
 """Whole-command CPU seconds until a task is solved, with the tuned settings of RL Baselines3 Zoo for every library."""
 
 import argparse
+import math
+import statistics
 
 import gymnasium as gym
 import numpy as np
@@ -54,24 +56,34 @@ def solve(contender: str, task: str, seed: int, accelerator: str) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--accelerator", choices=("cpu", "gpu"), default="cpu")
 
 
 def run(options: argparse.Namespace) -> bool:
     cells: dict[tuple[str, str], list[str]] = {}
+    times: dict[tuple[str, str], list[float]] = {}
     for seed in options.seeds:
         for task in options.tasks:
-            for name in CONTENDERS:
+            for name in options.contenders:
                 child = python("-c", f"from {__name__} import solve; solve{(name, task, seed, options.accelerator)!r}")
                 row = {"task": task, "contender": name, "seed": seed, **child.result}
                 row |= {"cpu_seconds": child.cpu_seconds, "wall_seconds": child.wall_seconds}
                 steps = keep(options.out / "solving.jsonl", row)["solved_at"]
                 seconds = child.cpu_seconds if options.accelerator == "cpu" else child.wall_seconds
                 outcome = f"{steps / 1000:.1f}k" if steps else "unsolved"
-                cells.setdefault((task, name), []).append(f"{seconds:.0f} ({outcome})")
+                cells.setdefault((task, name), []).append(f"{seconds:.1f} ({outcome})")
+                times.setdefault((task, name), []).append(seconds if steps else math.inf)
+    medians = {key: statistics.median(each) for key, each in times.items()}
     rows = [
-        [f"{task}, {TASKS[task][0]}", *(", ".join(cells[task, name]) for name in CONTENDERS)] for task in options.tasks
+        [
+            f"{task}, {TASKS[task][0]}",
+            name.replace("default", "rl_lightning"),
+            f"{medians[task, name]:.1f}",
+            ", ".join(own),
+        ]
+        for (task, name), own in cells.items()
     ]
-    print_table(["Seconds (steps), by seed", "SB3", "SBX", "rl_lightning"], rows)
-    return True
+    print_table(["Task", "Library", "Median, s", "Seconds (steps), by seed"], rows)
+    return all(medians.get((task, "default"), 0) < medians.get((task, "SB3"), math.inf) for task in options.tasks)

@@ -28,6 +28,7 @@ _finished = Counter[str]()  # the runs of this process within a job, by their de
 
 def attach(trainer: pl.Trainer) -> None:
     """Called before the Trainer settles its epoch limit and the checkpoint that it starts from."""
+    lightning_internals.spare_cloud_imports()
     lightning_internals.lift_epoch_limit(trainer)
     lightning_internals.replace_hpc_checkpoints(trainer, _requeued_from)
 

@@ -6,6 +6,9 @@ from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
 
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+from lightning.fabric.utilities import cloud_io
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, StochasticWeightAveraging
 from lightning.pytorch.loggers import Logger, MLFlowLogger, WandbLogger
@@ -31,6 +34,15 @@ _BESIDE_THE_POINT = (
 def silence_needless_warnings() -> None:
     for message in _BESIDE_THE_POINT:
         warnings.filterwarnings("ignore", message)
+
+
+def _is_object_storage(fs: AbstractFileSystem, ask: Callable[..., bool] = cloud_io._is_object_storage) -> bool:
+    return not isinstance(fs, LocalFileSystem) and ask(fs)
+
+
+def spare_cloud_imports() -> None:
+    """To find that a local folder is no bucket, Lightning would import each installed cloud's client, for a second."""
+    cloud_io._is_object_storage = _is_object_storage
 
 
 def lift_epoch_limit(trainer: Trainer) -> None:
