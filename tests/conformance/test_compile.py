@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from rl_lightning.core.compiling.kernel import Kernel
 from tests.conformance.cases import having, make
 from tests.conformance.test_precision import GPU
 from tests.helpers import assert_same, fit, saved, weights
@@ -9,12 +10,11 @@ pytestmark = pytest.mark.parametrize("name", having("has_gradients"))
 
 
 def test_compiled_agrees_with_eager_and_compiles_once_under_a_schedule(name, monkeypatch):
-    import torch._inductor
-
-    builds, build = [], torch._inductor.compile
-    monkeypatch.setattr(torch._inductor, "compile", lambda *a, **k: builds.append(1) or build(*a, **k))
+    builds, build = [], Kernel._build
+    monkeypatch.setattr(Kernel, "_build", lambda self, *args: builds.append(self._subject) or build(self, *args))
     eager, compiled = fit(make(name, compile=False)), fit(make(name, compile=True))
-    assert len(builds) == len(compiled.updaters)
+    assert builds.count("the loss") == len(compiled.updaters)
+    assert len(builds) <= len(compiled.updaters) + 1  # for a rollout's values, or a tensor environment
     assert_same(weights(compiled), weights(eager), 1e-3)
     # Within a mode a resume is exact, and a checkpoint moves to the other mode.
     path = saved(fit(make(name, compile=True), max_steps=10))

@@ -11,6 +11,7 @@ TASKS = {
     "ppo/cartpole": Task("return", 475),
     "dqn/cartpole": Task("return", 475),
     "sac/pendulum": Task("return", -180),
+    "sac/pendulum bf16": Task("return", -180, ("--trainer.precision=bf16-mixed",)),
     "ppo/lunarlander": Task("return", 200),
     "reinforce/cartpole": Task("return", 475),
     "a2c/cartpole": Task("return", 475),

@@ -1,8 +1,10 @@
 """Whole-command CPU seconds until a task is solved, with the tuned settings of RL Baselines3 Zoo for every library."""
 
 import argparse
+import itertools
 import math
 import statistics
+import tempfile
 
 import gymnasium as gym
 import numpy as np
@@ -64,17 +66,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> bool:
     cells: dict[tuple[str, str], list[str]] = {}
     times: dict[tuple[str, str], list[float]] = {}
-    for seed in options.seeds:
-        for task in options.tasks:
-            for name in options.contenders:
-                child = python("-c", f"from {__name__} import solve; solve{(name, task, seed, options.accelerator)!r}")
-                row = {"task": task, "contender": name, "seed": seed, **child.result}
-                row |= {"cpu_seconds": child.cpu_seconds, "wall_seconds": child.wall_seconds}
-                steps = keep(options.out / "solving.jsonl", row)["solved_at"]
-                seconds = child.cpu_seconds if options.accelerator == "cpu" else child.wall_seconds
-                outcome = f"{steps / 1000:.1f}k" if steps else "unsolved"
-                cells.setdefault((task, name), []).append(f"{seconds:.1f} ({outcome})")
-                times.setdefault((task, name), []).append(seconds if steps else math.inf)
+    with tempfile.TemporaryDirectory() as cache:  # empty, so that the first seed compiles cold
+        for seed, task, name in itertools.product(options.seeds, options.tasks, options.contenders):
+            code = f"from {__name__} import solve; solve{(name, task, seed, options.accelerator)!r}"
+            child = python("-c", code, env={"TORCHINDUCTOR_CACHE_DIR": cache})
+            row = {"task": task, "contender": name, "seed": seed, **child.result}
+            row |= {"cpu_seconds": child.cpu_seconds, "wall_seconds": child.wall_seconds}
+            steps = keep(options.out / "solving.jsonl", row)["solved_at"]
+            seconds = child.cpu_seconds if options.accelerator == "cpu" else child.wall_seconds
+            outcome = f"{steps / 1000:.1f}k" if steps else "unsolved"
+            cells.setdefault((task, name), []).append(f"{seconds:.1f} ({outcome})")
+            times.setdefault((task, name), []).append(seconds if steps else math.inf)
     medians = {key: statistics.median(each) for key, each in times.items()}
     rows = [
         [

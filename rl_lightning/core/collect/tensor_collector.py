@@ -96,9 +96,8 @@ class TensorCollector(Collector):
                 if "legal" in episodes:
                     row["legal_before"] = episodes["legal"]
                 mask = rules.padded(episodes["legal"]) if "legal" in episodes else None
-                row["action"] = explore(
-                    row["observation"], mask, **{name: each[time] for name, each in schedule.items()}
-                )
+                numbers = {name: each[time] for name, each in schedule.items()}
+                row["action"] = explore(rules.within_space(episodes["seen"]), mask, **numbers)
                 action = nesting.unflatten(task.action_space, named_leaves(self._actions.to_env_tensor(row["action"])))
                 episodes, outcome = rules.advance(task, episodes, action, starts.take(slice(time * n, (time + 1) * n)))
                 del outcome["state"], outcome["lengths"]
@@ -108,7 +107,9 @@ class TensorCollector(Collector):
     def _transitions(self, steps: Batch) -> Batch:
         rules, reward, done = self.env.rules, steps["reward"], steps["terminated"] | steps["truncated"]
         batch = Batch({name: steps[name] for name in ("observation", "action", "reward", "terminated", "truncated")})
-        batch["next_observation"] = steps["seen"]
+        batch.update(
+            observation=rules.within_space(steps["observation"]), next_observation=rules.within_space(steps["seen"])
+        )
         flaw = torch.where(reward.isfinite(), torch.where(rules.sound(steps["seen"]), 0, 2), 1)
         if "legal" in steps:
             batch.update(action_mask=rules.padded(steps["legal_before"]), next_action_mask=rules.padded(steps["legal"]))

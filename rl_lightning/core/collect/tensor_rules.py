@@ -113,15 +113,18 @@ class TensorRules:
         parts = legal.split(self._choices.sizes.ravel().tolist(), 1)
         return torch.stack([part.any(1) for part in parts]).all(0)
 
+    def within_space(self, seen: Tree[Tensor]) -> Tree[Tensor]:
+        """With each discrete entry at its nearest value, so that a network can read it until the fault is told."""
+        entries = dict(named_leaves(seen))
+        for key, leaf in self.observations.leaves.items():
+            if isinstance(leaf, Discrete | MultiDiscrete):
+                bounds = leaf.start, leaf.start + (leaf.n if isinstance(leaf, Discrete) else leaf.nvec) - 1
+                low, high = (torch.as_tensor(np.asarray(each), device=entries[key].device) for each in bounds)
+                entries[key] = entries[key].clamp(low, high).to(entries[key].dtype)
+        return entries if self.observations.nested else entries[""]
+
     def sound(self, seen: Tree[Tensor]) -> Tensor:
         """For each observation, whether it is finite and, where its space is discrete, within that."""
-        tests = []
-        for key, leaf in self.observations.leaves.items():
-            values = named_leaves(seen)[key].reshape(len(named_leaves(seen)[key]), -1)
-            if isinstance(leaf, Discrete | MultiDiscrete):
-                bounds = np.ravel(leaf.start), np.ravel(leaf.n if isinstance(leaf, Discrete) else leaf.nvec)
-                start, size = (torch.as_tensor(each.astype(np.int64), device=values.device) for each in bounds)
-                tests.append(((values >= start) & (values < start + size)).all(1))
-            else:
-                tests.append(values.isfinite().all(1))
+        pairs = zip(named_leaves(seen).values(), named_leaves(self.within_space(seen)).values(), strict=True)
+        tests = [(own.isfinite() if own is kept else own == kept).reshape(len(own), -1).all(1) for own, kept in pairs]
         return torch.stack(tests).all(0)

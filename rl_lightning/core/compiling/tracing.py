@@ -1,5 +1,6 @@
 """Records a function of tensors as a graph, and turns the graph into native code or a CUDA graph."""
 
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -45,6 +46,21 @@ def _transpose_once(graph: torch.fx.Graph) -> None:
             node.replace_all_uses_with(copies.setdefault(view.all_input_nodes[0], node))
 
 
+def _joins_scattered(graph: torch.fx.Graph) -> bool:
+    """Whether a tensor that is filled by index goes into a `cat`.
+
+    Inductor fills it inside the joined tensor, and may then reuse that memory while the part is still needed.
+    """
+
+    def scattered(node: torch.fx.Node) -> bool:
+        if getattr(node.target, "is_view", False) or node.target is torch.ops.aten._unsafe_view.default:
+            return scattered(node.all_input_nodes[0])
+        return any(re.search(r"scatter|index_(put|add|copy|fill)", str(each.target)) for each in (node, *node.users))
+
+    joins = (node for node in graph.nodes if node.target in (torch.ops.aten.cat.default, torch.ops.aten.stack.default))
+    return any(scattered(part) for join in joins for part in join.all_input_nodes)
+
+
 class Graph:
     """The operations that `function(inputs)` runs, backward pass included. Recording them changes no tensor."""
 
@@ -58,12 +74,13 @@ class Graph:
         graph.eliminate_dead_code()
         if any(node.target is torch.ops.aten._local_scalar_dense.default for node in graph.nodes):
             raise ValueError("it reads the value of a tensor in Python")
+        self._options = _OPTIONS | ({"allow_buffer_reuse": False} if _joins_scattered(graph) else {})
         self.used = [i for i, node in enumerate(graph.find_nodes(op="placeholder")) if node.users]
         self.module.recompile()
 
     def build_library(self, inputs: list[Tensor], folder: Path) -> Path:
         """Native code for the CPU, as a shared library in the folder."""
-        options = _OPTIONS | _CPU_OPTIONS | {"aot_inductor.output_path": str(folder)}
+        options = self._options | _CPU_OPTIONS | {"aot_inductor.output_path": str(folder)}
         if self.module.graph.find_nodes(op="call_function", target=onednn.BRGEMM):
             options["aot_inductor.custom_ops_to_c_shims"] = onednn.shims()
         with quietly(), torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -76,7 +93,7 @@ class Graph:
             if not node.users:
                 self.module.graph.erase_node(node)
         self.module.recompile()
-        options = _OPTIONS | (_CPU_OPTIONS if device.type == "cpu" else {})
+        options = self._options | (_CPU_OPTIONS if device.type == "cpu" else {})
         with quietly(), torch.no_grad(), torch.autocast(device.type, enabled=False):
             native = torch._inductor.compile(self.module, [inputs[i] for i in used], options=options)
         if cuda_graph:

@@ -18,8 +18,8 @@ from rl_lightning.core.update.optimizers import ParameterGroup
 from rl_lightning.errors import CheckpointError, TrainingError
 from rl_lightning.state import Shared, State
 
-# Compiling takes 10 to 30 seconds the first time, and saves about a millisecond an update.
-UPDATES_THAT_REPAY_COMPILING = 15_000
+# Compiling saves about a millisecond an update. It takes 10 to 30 seconds, but only in the first run of its kind.
+UPDATES_THAT_REPAY_COMPILING = 5_000
 
 
 class Updater(Shared):
