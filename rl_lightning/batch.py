@@ -74,4 +74,6 @@ class Batch(dict[str, Any]):
         return self.map(lambda array: array[index])
 
     def to(self, device: torch.device) -> "Batch":
+        if device == _CPU and all(type(field) is np.ndarray for field in self.values()):  # in half the time
+            return Batch(zip(self, map(torch.from_numpy, self.values()), strict=True))
         return self.map(lambda array: to_tensor(array, device))

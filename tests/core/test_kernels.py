@@ -8,7 +8,6 @@ from rl_lightning.core.compiling import cache, kernel, onednn, products
 from rl_lightning.core.compiling.fingerprints import fingerprint
 from rl_lightning.core.compiling.kernel import Kernel
 from rl_lightning.core.compiling.tracing import Graph
-from rl_lightning.core.store import checkpoints
 from tests.conformance.cases import make
 from tests.helpers import ROOT, assert_same, fit, saved, weights
 
@@ -102,12 +101,7 @@ def test_the_processor_chooses_the_library_and_a_checkpoint_keeps_it(features, c
 
 
 def test_a_run_from_format_1_keeps_its_kernels():
-    checkpoint = checkpoints.read(ROOT / "tests/formats/v1/DQN.ckpt")
-    record = checkpoints.record_of(checkpoint)
-    updater = make("DQN").update
-    updater.start()
-    updater.load_state_dict(updater.state_dict() | record["training"]["updaters"]["q"])
-    assert updater.products == "format 1"
+    assert fit(rl.load(ROOT / "tests/formats/v1/last.ckpt")).updaters[0].products == "format 1"
 
 
 @pytest.mark.parametrize("mode", [False, True])

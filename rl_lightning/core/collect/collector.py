@@ -103,8 +103,7 @@ class Collector:
             self.returns += reward * valid
             self.lengths += valid
         else:
-            self.returns += reward
-            self.lengths = self.lengths + self._one  # NumPy is slower in place, on one element
+            self.returns, self.lengths = self.returns + reward, self.lengths + self._one  # in place is slower
         self._require_finite(rewards, "reward")
         current = following = self._own(raw, starting)
         last = reports  # those of the step itself, where `reports` has those of the resets that followed

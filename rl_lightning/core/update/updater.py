@@ -98,9 +98,9 @@ class Updater(Shared):
 
     def read(self) -> None:
         """Fetch the scalars of the updates since the last call, all at once. Log them, and refuse a non-finite loss."""
-        unread, self._unread = self._unread, []
-        if not unread:
+        if not self._unread:
             return
+        unread, self._unread = self._unread, []
         joined = unread[0][1] if len(unread) == 1 else torch.cat([scalars for _, scalars, _ in unread])
         numbers, labels, record, end = joined.tolist(), self._labels, self.context.record, 0
         for count, (names, _, _) in enumerate(unread, self.count - len(unread) + 1):
