@@ -83,7 +83,7 @@ class Memory(Part):
         """Store one step of the vector environment."""
         if not self._has_added:
             self._prepare(step)
-        self._write(step, 1)
+        self._write_rows(step, 1)
 
     def expect_tensors(self, device: torch.device) -> None:
         """Get ready for `extend`, and from now on hold everything on the device, unless that is the CPU."""
@@ -109,10 +109,10 @@ class Memory(Part):
         steps = steps if in_pairs and self._field_device is not None else steps.map(to_numpy)
         while done < total:
             rows = min(total - done, self.rows - self.count % self.rows) if in_pairs else 1
-            self._write(steps if rows == total else steps.take(slice(done * n, (done + rows) * n)), rows)
+            self._write_rows(steps if rows == total else steps.take(slice(done * n, (done + rows) * n)), rows)
             done += rows
 
-    def _write(self, step: Batch, rows: int) -> None:
+    def _write_rows(self, step: Batch, rows: int) -> None:
         first = self.count % self.rows * self.n_envs
         slots = slice(first, first + rows * self.n_envs)
         if self._field_device is not None:

@@ -297,9 +297,9 @@ class GradientAgent(Agent):
 
     def _keep(self, step: Batch) -> None:
         self.memory.add(step)
-        self._track(step)
+        self._track_statistics(step)
 
-    def _track(self, step: Batch) -> None:
+    def _track_statistics(self, step: Batch) -> None:
         if self.observation_tracker is not None:
             self.observation_tracker.add(step)
         if self.return_tracker is not None:
@@ -318,7 +318,7 @@ class GradientAgent(Agent):
         self.memory.extend(steps)
         if self.observation_tracker is not None or self.return_tracker is not None:
             for step in rollouts.each_step(steps, self.n_envs):
-                self._track(step)
+                self._track_statistics(step)
 
     def can_act_in_torch(self) -> bool:
         """Whether collecting from a tensor environment can do without NumPy, and leave out nothing by that."""

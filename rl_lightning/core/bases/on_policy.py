@@ -148,26 +148,30 @@ class OnPolicyAgent(GradientAgent):
         self._compiles_evaluation = not self.memory_lasts and self.updaters[0].products != "format 1"
         opened.callback(setattr, self, "_compiled_evaluation", None)
 
-    def _evaluate_eagerly(self, steps: Batch) -> Batch:
+    def _evaluate_rollout_eagerly(self, steps: Batch) -> Batch:
         log_prob, _, value = self.evaluate_actions(steps)
         return Batch(log_prob=log_prob, value=value)
 
-    def _evaluate(self, steps: Batch) -> Batch:
+    def _evaluate_rollout(self, steps: Batch) -> Batch:
         """The log-probabilities and values of fresh steps. They are compiled where the update is."""
         updater = self.updaters[0]
         if self._compiles_evaluation and updater.compiles():
             if self._compiled_evaluation is None:
-                self._compiled_evaluation = BatchFunction(self._evaluate_eagerly, self, updater.products, "the network")
+                self._compiled_evaluation = BatchFunction(
+                    self._evaluate_rollout_eagerly, self, updater.products, "the network"
+                )
             try:
                 return self._compiled_evaluation(steps)
             except Obstacle:  # which the update is about to meet too, and to report
                 self._compiles_evaluation = False
-        return self._evaluate_eagerly(steps)
+        return self._evaluate_rollout_eagerly(steps)
 
     @torch.no_grad()
     def _with_advantages(self, steps: Batch, usable: np.ndarray) -> Batch:
         rows, n = len(usable), self.n_envs
-        chunks = [self._evaluate(steps.take(slice(i, i + _ROWS_AT_ONCE))) for i in range(0, rows, _ROWS_AT_ONCE)]
+        chunks = [
+            self._evaluate_rollout(steps.take(slice(i, i + _ROWS_AT_ONCE))) for i in range(0, rows, _ROWS_AT_ONCE)
+        ]
         log_prob, value = (torch.cat([chunk[name] for chunk in chunks]) for name in ("log_prob", "value"))
         # Within an episode, the next value is that of the next row. The others take a pass of their own.
         next_value = value.roll(-n)
