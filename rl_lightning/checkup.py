@@ -23,6 +23,7 @@ from rl_lightning.batch import Batch, Mask, Observation, Rng, batch_size, named_
 from rl_lightning.core.collect import Collector, EnvFacts, EnvSource, Episode, evaluation
 from rl_lightning.core.collect.environments import Wrapper
 from rl_lightning.core.collect.streams import isolated_randomness, random_state, set_random_state
+from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.envs.wrappers import name_of
 from rl_lightning.errors import Error, SettingError
 from rl_lightning.exploration.policy import TablePolicy
@@ -37,6 +38,7 @@ _AGENTS += [imitation.BC, imitation.DAgger, exploration.QLearning, exploration.C
 _FEWEST_STEPS, _MOST_STEPS = 500, 20_000
 _STEPS_TO_RESTORE, _EVAL_EPISODES = 5, 10
 _MOST_TABLE_BITS = 40  # a table takes more states, and would then meet none twice
+_BATCH = 7  # copies of a tensor environment, a number that no other dimension is likely to have
 _LARGE = 100  # the size of an observation or a reward from which networks learn badly
 
 
@@ -95,6 +97,8 @@ class _Checkup:
                 self._play(collector)
                 with self._finding_problems():
                     self._check_evaluation()
+            if isinstance(collector.env, TensorVectorEnv):
+                self._check_batches()
             self.report.exact_resume = not collector.carried_on and self._resumes()
             if collector.carried_on:
                 self.report.notes.append("A wrapper keeps a game going over resets, which a resume cannot repeat.")
@@ -204,6 +208,23 @@ class _Checkup:
         evaluation.require_same_spaces(self.policy, source.inspect(), "the evaluation environment")
         evaluation.require_copies(source, self.policy, evaluation.copies_for(source, _EVAL_EPISODES, 1))
 
+    def _check_batches(self) -> None:
+        with self.source.owning(self.source.make_vector(_BATCH)) as env:
+            assert isinstance(env, TensorVectorEnv)
+            collector, mixed = Collector(env, self.policy), False
+            collector.reset(0)
+            for _ in range(_BATCH):
+                action = self.policy.choose(collector.observation, collector.action_mask, self.rng)
+                alike = np.repeat(action[:1], _BATCH, 0)  # legal where all copies are like the first
+                mixed |= env.mixes_copies(*map(self.policy.actions.to_env, (action, alike)))
+                collector.step(action)
+        self.report.facts.append("Tensor environment: its copies step together")
+        if mixed and env.task.pure:
+            self.report.notes.append(
+                "One copy's step depends on the others. Look for a sum, mean or norm without dim, or for random "
+                "numbers that are not torch's."
+            )
+
     def _resumes(self) -> bool:
         """Whether a new environment comes back to the middle of a later episode, and then goes on alike."""
         with self._training() as first:
@@ -222,14 +243,18 @@ class _Checkup:
                 outcomes.append(self._step(first))
         with self._training() as second:
             exact = bool(second.resume(state, 2, self.source.recorded).all())
+            exact &= not (isinstance(second.env, TensorVectorEnv) and second.env.unrestored)
             set_random_state(streams)
             exact = exact and all(_same(second.step(each.action), each) for each in outcomes)
         if not exact:
-            self.report.notes.append(_WHY_INEXACT[self.source.recorded])
+            self.report.notes.append(
+                _WHY_INEXACT[None if isinstance(second.env, TensorVectorEnv) else self.source.recorded]
+            )
         return exact
 
 
 _WHY_INEXACT = {
+    None: "For an exact resume, keep all that changes in the state, and draw from torch's global random numbers.",
     True: "For an exact resume, draw all chance from self.np_random, and let reset clear all that an episode changed.",
     False: "A vector environment resumes exactly only if it has state_dict and load_state_dict.",
 }

@@ -18,7 +18,7 @@ from rl_lightning.networks import heads
 from rl_lightning.networks.actions import actions_of
 from tests import toys
 from tests.conformance.cases import make
-from tests.helpers import assert_same, fit, saved, weights
+from tests.helpers import assert_same, fit, saved, trainer, weights
 from tests.tensor_toys import ID, Corridor, TensorGuess
 
 IN_TORCH = ["DQN", "PPO", "A2C", "REINFORCE", "SAC", "TD3"]
@@ -138,7 +138,32 @@ class Saving(Counting):
 
 class DrawingInNumPy(TensorGuess):
     def transition(self, state, action):
-        return super().transition(state * np.random.rand(), action)
+        return super().transition(-state if np.random.rand() < 1e-9 else state, action)
+
+
+class Tallying(TensorGuess):
+    def __init__(self):
+        super().__init__()
+        self.tally = {"steps": torch.zeros(())}
+
+    def transition(self, state, action):
+        self.tally["steps"] = self.tally["steps"] + 1
+        return super().transition(state, action)
+
+
+class OwnGenerator(TensorGuess):
+    def __init__(self):
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(0)
+
+    def transition(self, state, action):
+        return super().transition(state * torch.rand((), generator=self.generator), action)
+
+
+class RandomMap(TensorGuess):
+    def __init__(self):
+        super().__init__()
+        self.pay = torch.rand(())
 
 
 class Branching(TensorGuess):
@@ -148,7 +173,13 @@ class Branching(TensorGuess):
 
 @pytest.mark.parametrize(
     ("env", "reason"),
-    [(Counting, "changes its attribute steps"), (DrawingInNumPy, "Python value that changes"), (Branching, "tracing")],
+    [
+        (Counting, "changes its attribute steps"),
+        (Tallying, "changes its attribute tally"),
+        (DrawingInNumPy, "random numbers outside torch"),
+        (OwnGenerator, "torch.Generator"),
+        (Branching, "tracing"),
+    ],
 )
 def test_an_impure_step_is_never_compiled(env, reason, monkeypatch, caplog):
     monkeypatch.setattr(rollouts, "STEPS_THAT_REPAY_COMPILING", 1)
@@ -158,7 +189,7 @@ def test_an_impure_step_is_never_compiled(env, reason, monkeypatch, caplog):
         fit(make("PPO", env=env, compile=True))
 
 
-def test_a_state_in_attributes_is_saved_or_its_loss_is_told(monkeypatch, caplog):
+def test_a_state_in_attributes_is_saved_by_its_state_dict(monkeypatch, caplog):
     monkeypatch.setattr(rollouts, "STEPS_THAT_REPAY_COMPILING", 1)
 
     class Counts(L.Callback):
@@ -168,8 +199,60 @@ def test_a_state_in_attributes_is_saved_or_its_loss_is_told(monkeypatch, caplog)
     fit(make("PPO", env=Saving), saved(fit(make("PPO", env=Saving), max_steps=5)), callbacks=[counts := Counts()])
     assert counts.steps == [128]
     assert not caplog.text
-    fit(make("PPO", env=Counting, compile=False), saved(fit(make("PPO", env=Counting, compile=False), max_steps=5)))
-    assert "2 environment(s) could not be restored" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("env", "name"), [(Counting, "steps"), (Tallying, "tally"), (OwnGenerator, "generator"), (RandomMap, "pay")]
+)
+def test_a_resume_tells_of_an_attribute_that_it_could_not_restore(env, name, caplog):
+    fit(make("PPO", 1, env=env), saved(fit(make("PPO", env=env), max_steps=5)))
+    assert f"not exactly as an unbroken one would: the environment's attribute {name}" in caplog.text
+
+
+def test_kernels_follow_a_module_and_draw_the_eager_noise_in_its_order(monkeypatch):
+    monkeypatch.setattr(rollouts, "STEPS_THAT_REPAY_COMPILING", 1)
+
+    class Learned(TensorGuess):
+        def transition(self, state, action):
+            noise = torch.randn(len(state)) + torch.multinomial(torch.ones(len(state), 5), 1)[:, 0]
+            after, _, ended = super().transition(state, action)
+            return after, self.models["reward"](state)[:, 0] + noise + torch.empty(len(state)).uniform_(), ended
+
+    class Training(L.Callback):
+        def on_train_batch_end(self, trainer, agent, *args):
+            agent.run.collector.env.task.models["reward"].bias.data += 10
+
+    def rewards(mode):
+        def env():
+            (made := Learned()).models = {"reward": torch.nn.Linear(2, 1)}
+            return made
+
+        agent = make("A2C", env=env, env_kwargs={}, n_steps=2, total_timesteps=24, eval_episodes=0, compile=mode)
+        return fit(agent, callbacks=[Training()]).memory.latest(2).reward
+
+    assert_same(rewards("auto"), eager := rewards(False), 1e-4)
+    assert eager.min() > 40
+
+
+def test_commands_change_the_time_limit_and_lose_nothing():
+    class Whole(Corridor):
+        level = torch.tensor(0)
+
+    agent = rl.PPO(Whole, n_steps=8, total_timesteps=32)
+    agent.set_env_attr("max_episode_steps", 1)
+    assert fit(agent).trainer.callback_metrics["train/length"] == 1
+    assert trainer().test(agent)[0]["eval/length"] > 1  # which runs in inference mode
+    agent.run.open()
+    with pytest.raises(rl.SettingError, match=r"level is a torch.int64 tensor, which cannot hold 0\.5"):
+        agent.set_env_attr("level", 0.5)
+
+
+def test_the_checkup_steps_a_batch():
+    mixing, scalar = spoiled(lambda s, r, t: (s, r - r.mean(), t)), spoiled(lambda s, r, t: (s, r.sum(), t))
+    assert "depends on the others" in " ".join(rl.check_env(mixing).notes)
+    assert "depends on the others" not in " ".join(rl.check_env(Corridor).notes + rl.check_env(ID).notes)
+    assert "as its reward" in rl.check_env(scalar).problems[0]
+    assert not rl.check_env(Tallying).exact_resume
 
 
 def spoiled(change):
@@ -198,12 +281,18 @@ def test_what_would_be_misread_is_refused(name, change, message):
         fit(make(name, env=spoiled(change), eval_episodes=0))
 
 
+def keeping_a_goal(self, n, device, initial=Corridor.initial):
+    self.goal = torch.rand(n)
+    return initial(self, n, device)
+
+
 @pytest.mark.parametrize(
     ("method", "replacement", "message"),
     [
         ("action_mask", lambda self, s: torch.zeros(len(s["place"]), 5).bool(), "no legal action"),
         ("action_mask", lambda self, s: torch.ones(len(s["place"]), 5).bool(), "outside its discrete"),
         ("observation", lambda self, s: s, "Write a method observation"),
+        ("initial", keeping_a_goal, "a new goal in initial"),
         ("initial", lambda self, n, device: (torch.zeros(n),), "a tuple from initial"),
     ],
 )

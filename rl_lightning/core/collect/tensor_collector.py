@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from rl_lightning.batch import Batch, map_leaves, named_leaves
+from rl_lightning.core.collect import tensor_attributes
 from rl_lightning.core.collect.collector import Collector, Episode
 from rl_lightning.core.collect.commands import Command
-from rl_lightning.core.collect.tensor_vector import TensorVectorEnv, attributes_of, changed_attribute
+from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.core.compiling.batch_function import BatchFunction
 from rl_lightning.core.compiling.kernel import Obstacle
 from rl_lightning.core.compiling.products import Products
@@ -43,6 +44,8 @@ class TensorCollector(Collector):
         self._unread: list[Tensor] = []  # [steps × n_envs, 4]: reward, whether done, success or −1, and any flaw
         self.compiled: BatchFunction | None = None
         self.obstacle: str | None = None  # to compiling, once one was met
+        self._tensors: dict[str, Tensor] | None = None  # of the environment's attributes, until a command comes
+        self._advice = ""
 
     def compile(self, explore: Explore, agent: torch.nn.Module, products: Products) -> None:
         """From now on, `rollout` runs kernels. `explore` may read any weight of the agent."""
@@ -65,12 +68,14 @@ class TensorCollector(Collector):
 
     def _run_compiled(self, schedule: dict[str, Tensor], times: int, length: int) -> Batch | None:
         assert self.compiled is not None
-        fixed = Batch(attributes={name: each for name, each in vars(self.env.task).items() if isinstance(each, Tensor)})
+        self._tensors = tensor_attributes.tensors(self.env.task) if self._tensors is None else self._tensors
+        fixed = Batch(attributes={path: tensor.detach() for path, tensor in self._tensors.items()})
         try:
             outputs = self.compiled.scan(self.env.episodes, fixed, Batch(schedule=schedule), times, length)
         except Obstacle as obstacle:
-            self.compiled, self.obstacle = None, str(obstacle)
+            self.compiled, self.obstacle = None, f"{obstacle}{self._advice}"
             return None
+        self._advice = ""
         return self._keep_running(outputs)
 
     def _keep_running(self, outputs: Batch) -> Batch:
@@ -79,11 +84,16 @@ class TensorCollector(Collector):
 
     def _traced_steps(self, explore: Explore, inputs: Batch, steps: int) -> Batch:
         """`_steps` on a copy of the environment, whose tensors are inputs, so that they may change between calls."""
-        vars(task := copy.copy(self.env.task)).update(inputs.pop("attributes"))
-        before, schedule = attributes_of(task), inputs.pop("schedule")
+        task, given, schedule = copy.copy(self.env.task), inputs.pop("attributes"), inputs.pop("schedule")
+        vars(task).update(tensor_attributes.changed(task, given.get))
+        before, streams = tensor_attributes.marks(task), tensor_attributes.global_streams()
+        if any(isinstance(value, torch.Generator) for value, _ in before.values()):
+            raise Obstacle("the environment has a torch.Generator of its own")
         outputs = self._steps(explore, task, inputs, steps, schedule)
-        if name := changed_attribute(task, before):
+        if name := tensor_attributes.first_change(task, before):
             raise Obstacle(f"the environment changes its attribute {name}")
+        if tensor_attributes.global_streams() != streams:
+            raise Obstacle("the environment draws random numbers outside torch")
         return outputs
 
     def _steps(self, explore: Explore, task: TensorEnv, episodes: Batch, steps: int, schedule: State) -> Batch:
@@ -147,9 +157,13 @@ class TensorCollector(Collector):
 
     def carry_out(self, command: Command) -> list[Any]:
         self.settle()
-        if self.compiled is not None and command.kind != "get":
-            self.compiled.recheck()
-        return super().carry_out(command)
+        results = super().carry_out(command)
+        if command.kind != "get" and self.compiled is not None:
+            self._tensors = None
+            if command.kind == "call" or not isinstance(getattr(self.env.task, command.name), Tensor):
+                self._advice = f" (make {command.name if command.kind == 'set' else 'it'} a tensor)"
+                self.compiled.recheck()
+        return results
 
     def state_dict(self, recorded: bool) -> State:
         self.settle()

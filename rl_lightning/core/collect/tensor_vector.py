@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
 from rl_lightning.batch import Batch, map_leaves, named_leaves
-from rl_lightning.core.collect import reading
+from rl_lightning.core.collect import reading, tensor_attributes
 from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.facts import time_limit
 from rl_lightning.core.collect.reading import Misread, Report
@@ -20,10 +20,15 @@ from rl_lightning.core.collect.tensor_rules import TensorRules
 from rl_lightning.core.collect.vector import Reports, VectorStep
 from rl_lightning.envs.tensor import CPU, TensorEnv, action_tensor, drawing_from
 from rl_lightning.envs.wrappers import layers, name_of
+from rl_lightning.errors import SettingError
 from rl_lightning.networks import nesting
 from rl_lightning.state import State, Stateful
 
 _ADDED_BY_MAKE = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+_ON_BATCHES = (
+    "A tensor environment's methods get batches of any size. Use torch.where in place of if, and keep what differs "
+    "between copies in the state. With compile=False, the traceback shows the line."
+)
 
 
 def steps_in_batches(env: gym.Env) -> bool:
@@ -31,19 +36,6 @@ def steps_in_batches(env: gym.Env) -> bool:
     *wrappers, inner = layers(env)
     plain = isinstance(inner, TensorEnv) and (type(inner).step, type(inner).reset) == (TensorEnv.step, TensorEnv.reset)
     return plain and all(type(each) in _ADDED_BY_MAKE for each in wrappers)
-
-
-def attributes_of(env: TensorEnv) -> dict[str, tuple[Any, int]]:
-    """Each attribute, and how often it was changed in place, if it is a tensor."""
-    return {name: (each, each._version if isinstance(each, Tensor) else 0) for name, each in vars(env).items()}
-
-
-def changed_attribute(env: TensorEnv, before: dict[str, tuple[Any, int]]) -> str | None:
-    now = attributes_of(env).items()
-    changed = (
-        n for n, (each, version) in now if n not in before or before[n][0] is not each or before[n][1] != version
-    )
-    return next(changed, None)
 
 
 def _numpy(tensor: Tensor) -> np.ndarray:
@@ -64,13 +56,13 @@ class TensorVectorEnv(VectorEnv):
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.rules = TensorRules(self.task, time_limit(env))
         self._read = reading.observation_reader(env.observation_space, (n,))
-        self._whole_info, self._self_changing = False, False
-        self._attributes = attributes_of(self.task)
+        self._whole_info = False
+        self._cap: int | None = None
+        self.unrestored: list[str] = []  # the attributes that differ from those of the state that was loaded
 
     def to(self, device: torch.device) -> None:
-        self.device, attributes = device, vars(self.task)
-        attributes.update({k: v.to(device) for k, v in attributes.items() if isinstance(v, Tensor | torch.nn.Module)})
-        self._attributes = attributes_of(self.task)
+        self.device = device
+        tensor_attributes.move(self.task, device)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -80,16 +72,30 @@ class TensorVectorEnv(VectorEnv):
                 yield
         except Misread as error:
             raise error.of(self._who, f"for a batch of {self.name}") from None
+        except RuntimeError as error:
+            error.add_note(_ON_BATCHES)
+            raise
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Reports]:
         """Episode i starts as a single environment does after `reset(seed=seed + i)`."""
         starts, self.np_random = [], np.random.default_rng([seed, self.num_envs])
+        self.task.np_random = self.np_random
         with self.running():
+            self._require_plain_starts()
             for i in range(self.num_envs):
                 with drawing_from(np.random.default_rng(seed + i), self.device):
                     starts.append(self.rules.start(self.task, 1, self.device))
             self.episodes = Batch(named_leaves(map_leaves(lambda *rows: torch.cat(rows), *starts)))
             return self.observed(self.episodes), self.reports(self.episodes)
+
+    def _require_plain_starts(self) -> None:
+        """`initial` is called in every step, so a goal that it kept in an attribute would change in mid-episode."""
+        with drawing_from(np.random.default_rng(0), self.device):
+            self.rules.start(self.task, 1, self.device)  # which may fill a cache
+            before = tensor_attributes.marks(self.task)
+            self.rules.start(self.task, 1, self.device)
+        if self.task.pure and (name := tensor_attributes.first_change(self.task, before, Tensor)):
+            raise Misread(f"a new {name} in initial", "Put what belongs to an episode into the state that it returns.")
 
     def step(self, actions: Any) -> VectorStep:
         with self.running(), drawing_from(self.np_random, self.device):
@@ -126,6 +132,7 @@ class TensorVectorEnv(VectorEnv):
         return [None] * self.num_envs
 
     def cap_episodes(self, steps: int | None) -> None:
+        self._cap = steps
         self.rules.limit = min(filter(None, (steps, time_limit(self.envs[0]))), default=None)
 
     def has(self, name: str) -> bool:
@@ -133,11 +140,14 @@ class TensorVectorEnv(VectorEnv):
 
     def carry_out(self, command: Command) -> list[Any]:
         """Once, since all episodes share one environment. An attribute that is a tensor stays one."""
-        self._self_changing |= changed_attribute(self.task, self._attributes) is not None
         if command.kind == "set" and isinstance(old := getattr(self.task, command.name), Tensor):
-            command = command._replace(args=(torch.as_tensor(command.args[0]).to(old),))
+            new = torch.as_tensor(command.args[0])
+            if not old.is_floating_point() and not torch.equal(new.to(old.dtype).to(new.dtype), new):
+                raise SettingError(f"{command.name} is a {old.dtype} tensor, which cannot hold {command.args[0]}.")
+            command = command._replace(args=(new.to(old),))
         result = command.apply(self.task)
         self.to(self.device)
+        self.cap_episodes(self._cap)  # max_episode_steps may have changed
         return [result]
 
     def renewed_masks(self) -> Sequence[np.ndarray | None]:
@@ -145,13 +155,14 @@ class TensorVectorEnv(VectorEnv):
             self.episodes["legal"] = self.rules.legal(self.task, self.episodes["state"], self.num_envs)
         return list(_numpy(self.episodes["legal"]))
 
-    def state_dict(self) -> Any:
-        """`None` if the environment keeps a state in its attributes, and has no `state_dict` to give it."""
+    def _checksums(self) -> dict[str, int]:
+        return {path: each for path, each in tensor_attributes.checksums(self.task).items() if path != "_np_random"}
+
+    def state_dict(self) -> State:
         own = copy.deepcopy(self.task.state_dict()) if isinstance(self.task, Stateful) else None
-        if own is None and (self._self_changing or changed_attribute(self.task, self._attributes)):
-            return None
         episodes = dict(self.episodes.map(lambda tensor: tensor.to(CPU, copy=True)))
-        return {"episodes": episodes, "random": self.np_random.bit_generator.state, "own": own}
+        random = self.np_random.bit_generator.state
+        return {"episodes": episodes, "random": random, "own": own, "checksums": self._checksums()}
 
     def load_state_dict(self, state: State) -> None:
         self.episodes = Batch(state["episodes"]).map(lambda tensor: tensor.to(self.device, copy=True))
@@ -159,6 +170,19 @@ class TensorVectorEnv(VectorEnv):
         if isinstance(self.task, Stateful) and state["own"] is not None:
             self.task.load_state_dict(state["own"])
             self.to(self.device)
+        now = self._checksums()
+        self.unrestored = [path for path, saved in state["checksums"].items() if now.get(path) != saved]
+
+    def mixes_copies(self, actions: Any, first_ones: Any) -> bool:
+        """Whether the first copy's step changes when all others are like it, as it does after a sum over the batch."""
+        outcomes, alike = [], self.episodes.map(lambda tensor: tensor[:1].expand_as(tensor))
+        for episodes, taken in ((self.episodes, actions), (alike, first_ones)):
+            with self.running(), drawing_from(np.random.default_rng(0), self.device):
+                action = action_tensor(taken, self.device)
+                own, fresh = (episodes.map(torch.clone) for _ in range(2))
+                outcomes.append(nesting.flatten(self.rules.advance(self.task, own, action, fresh)[1].take(0)))
+        first, second = outcomes
+        return not all(torch.allclose(first[key], second[key], 1e-4, 1e-6, equal_nan=True) for key in first)
 
     def close_extras(self, **kwargs: Any) -> None:
         self.envs[0].close()

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -13,6 +13,7 @@ from rl_lightning.core.compiling import cache
 from rl_lightning.core.compiling.fingerprints import Function, fingerprint
 from rl_lightning.core.compiling.products import Products
 from rl_lightning.core.compiling.tracing import Graph, missing_compiler
+from rl_lightning.errors import warn
 
 Result = TypeVar("Result")
 # A kernel holds the Python values that its function read. Whether they changed is checked at growing intervals.
@@ -38,6 +39,11 @@ class Obstacle(Exception):
     """Why a function cannot be compiled, as a clause."""
 
 
+def _in_brief(error: Exception) -> str:
+    cause = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {cause:.150}"
+
+
 @contextmanager
 def _as_obstacle() -> Iterator[None]:
     try:
@@ -45,8 +51,7 @@ def _as_obstacle() -> Iterator[None]:
     except Obstacle:
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise Obstacle(f"tracing or compiling failed with {type(error).__name__}: {cause:.150}") from error
+        raise Obstacle(f"tracing or compiling failed with {_in_brief(error)}") from error
 
 
 class Kernel:
@@ -70,10 +75,14 @@ class Kernel:
             return cached
         graph = Graph(self._function, inputs, products)
         self.require_unchanged(inputs)  # or else the graph would be kept under another's fingerprint
-        if path is not None:
-            with suppress(Exception):  # a few operations can be compiled only for the present process
-                return cache.store(path, functools.partial(graph.build_library, inputs))
-        return graph.build(inputs, cuda_graph)
+        if path is None:
+            return graph.build(inputs, cuda_graph)
+        try:
+            return cache.store(path, functools.partial(graph.build_library, inputs))
+        except Exception as error:  # a few operations can be compiled only for the present process
+            built = graph.build(inputs, cuda_graph)
+            warn(f"The kernel for {self._subject} cannot be cached, because of {_in_brief(error)}")
+            return built
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         if not torch.is_autocast_enabled(self._kind):

@@ -75,6 +75,8 @@ class Graph:
         if any(node.target is torch.ops.aten._local_scalar_dense.default for node in graph.nodes):
             raise ValueError("it reads the value of a tensor in Python")
         self._options = _OPTIONS | ({"allow_buffer_reuse": False} if _joins_scattered(graph) else {})
+        if products != "format 1":
+            self._options["reorder_for_peak_memory"] = False  # it would change the order of random draws
         self.used = [i for i, node in enumerate(graph.find_nodes(op="placeholder")) if node.users]
         self.module.recompile()
 

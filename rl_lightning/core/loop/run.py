@@ -213,6 +213,8 @@ class Run:
             notes.append(f"{(~resumed).sum()} environment(s) could not be restored, and start a new episode")
             for memory in self.memories():
                 memory.cut(~resumed)
+        if isinstance(collector, TensorCollector) and (unrestored := collector.env.unrestored):
+            notes.append(f"the environment's attribute {unrestored[0]} is not as it was (its state_dict could keep it)")
         self.rng.bit_generator.state = state["rng"]
         set_random_state(state["random"], self.agent.device)
         return notes, refill
