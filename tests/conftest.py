@@ -3,6 +3,7 @@ import os
 
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ[variable] = "1"  # child processes inherit it, and so compute bit for bit alike
+os.environ["AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL"] = "O0"  # of the code between a kernel's loops: it builds sooner
 
 import lightning as L  # noqa: E402
 import pytest  # noqa: E402

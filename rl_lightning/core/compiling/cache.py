@@ -27,7 +27,7 @@ def path_for(fingerprint: str, products: Products) -> Path:
     """Machines of a cluster may share the cache, so the name stands for the processor's features too."""
     features = sorted(name for name, value in torch.cpu.get_capabilities().items() if value is True)
     machine = features, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
-    variables = sorted(item for item in os.environ.items() if item[0].startswith("TORCHINDUCTOR_CPP"))
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(("TORCHINDUCTOR_CPP", "AOT_IND")))
     build = torch.__version__, torch.version.git_version, torch.are_deterministic_algorithms_enabled(), variables
     key = hashlib.sha256(
         repr((fingerprint, products, onednn.has_linear(), onednn.has_brgemm(), machine, build, _recipe())).encode()
