@@ -9,7 +9,7 @@ from tests.toys import BOX
 
 
 class TensorGuess(TensorEnv):
-    """`toys.Guess` in torch."""
+    """`toys.Guess` in torch. The state also holds the last reward."""
 
     observation_space = spaces.Box(-1, 1, (2,))
 
@@ -18,12 +18,19 @@ class TensorGuess(TensorEnv):
 
     def initial(self, n, device):
         draws = 2 * torch.rand(n, 2, device=device) - 1
-        return torch.stack([torch.where(draws[:, 0] < 0, -1.0, 1.0), draws[:, 1]], 1)
+        return torch.stack([torch.where(draws[:, 0] < 0, -1.0, 1.0), draws[:, 1], torch.zeros(n, device=device)], 1)
 
     def transition(self, state, action):
         answer = action[:, 0] if self.action_space is BOX else 2 * action - 1
         ended = torch.rand(len(state), device=state.device) < self.end
-        return self.initial(len(state), state.device), self.pay * answer * state[:, 0], ended
+        reward = self.pay * answer * state[:, 0]
+        return torch.cat([self.initial(len(state), state.device)[:, :2], reward[:, None]], 1), reward, ended
+
+    def observation(self, state):
+        return state[:, :2]
+
+    def success(self, state):
+        return state[:, 2] > 0
 
 
 class Corridor(TensorEnv):

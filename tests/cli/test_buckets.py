@@ -1,6 +1,5 @@
 """Runs whose folder is an fsspec URL: in memory, and on an S3 server that the tests start."""
 
-import json
 import os
 import signal
 import threading
@@ -126,7 +125,7 @@ def test_a_lease_is_refused_while_it_beats_and_taken_over_when_it_stops(bucket, 
     with pytest.raises(locks.FolderInUse):
         holder.require_held()
     holder._lock._give_up()
-    assert json.loads((successor.path / ".holder").read_bytes())["host"] != "node7"
+    assert successor._lock._holder()["host"] != "node7"
     successor.close()
     assert not (successor.path / ".holder").exists()
     with pytest.raises(locks.FolderInUse, match="taken over"):

@@ -1,5 +1,8 @@
 """Kernels: what tells them apart, their cache, and the library that multiplies in them."""
 
+import copy
+
+import lightning as L
 import pytest
 import torch
 
@@ -10,6 +13,8 @@ from rl_lightning.core.compiling.kernel import Kernel
 from rl_lightning.core.compiling.tracing import Graph
 from tests.conformance.cases import make
 from tests.helpers import ROOT, assert_same, fit, saved, weights
+
+pytestmark = pytest.mark.xdist_group("kernels")  # several share one kernel
 
 
 def scaled(factor=2.0, table=(1.0, 2.0), order=(0, 1), dim=0):
@@ -128,3 +133,12 @@ def test_a_compiled_loss_that_is_not_finite_is_refused_before_the_next_step():
     agent.critic.layers[-1].bias.data.fill_(torch.inf)
     with pytest.raises(rl.TrainingError, match=r"At step 16: the total loss is nan, in update 1\."):
         fit(agent)
+
+
+def test_an_agent_with_kernels_can_be_copied_in_the_middle_of_its_run():
+    class Copying(L.Callback):
+        def on_train_batch_end(self, trainer, agent, *args):
+            self.copy = copy.deepcopy(agent)
+
+    agent = fit(make("PPO", compile=True), callbacks=[copying := Copying()], max_steps=1)
+    assert_same(weights(copying.copy), weights(agent))

@@ -80,7 +80,7 @@ def test_steps_keep_the_rules_and_episodes_add_up(monkeypatch):
 
 def test_logs_are_those_of_a_gymnasium_environment():
     ours, theirs = (fit(make("DQN", env=env)).trainer.callback_metrics for env in (ID, "toys/Guess-v0"))
-    assert ours.keys() == theirs.keys() - {"train/success", "eval/success"}
+    assert ours.keys() == theirs.keys()
     assert ours["train/epsilon"] == theirs["train/epsilon"]
     assert fit(make("PPO", env=ID, max_episodes=5)).num_timesteps < 100
     assert fit(make("DQN", env=ID, warmup_episodes=4, warmup_max_steps=1)).learning_starts == 4
@@ -224,7 +224,7 @@ def test_kernels_follow_a_module_and_draw_the_eager_noise_in_its_order(monkeypat
 
     def rewards(mode):
         def env():
-            (made := Learned()).models = {"reward": torch.nn.Linear(2, 1)}
+            (made := Learned()).models = {"reward": torch.nn.Linear(3, 1)}
             return made
 
         agent = make("A2C", env=env, env_kwargs={}, n_steps=2, total_timesteps=24, eval_episodes=0, compile=mode)
@@ -271,7 +271,7 @@ def spoiled(change):
         (lambda s, r, t: (s, 1.0, t), r"a float as its reward.*Return a torch.float32 tensor \[2\]"),
         (lambda s, r, t: (s, r[:, None] + r, t), r"tensor \[2, 2\] as its reward"),
         (lambda s, r, t: (s, r, r), "float32 tensor .2. as terminated"),
-        (lambda s, r, t: (s.double(), r, t), "float64 tensor .2, 2. as its next state"),
+        (lambda s, r, t: (s.double(), r, t), "float64 tensor .2, 3. as its next state"),
         (lambda s, r, t: (s, r / torch.arange(2).flip(0), t), "environment 1 gave a non-finite reward.* step 1 of an"),
         (lambda s, r, t: (s * torch.nan, r, t), "environment 0 gave .*finite.* step 1 of an episode of Spoiled"),
     ],

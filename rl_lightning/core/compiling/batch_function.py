@@ -22,6 +22,9 @@ class BatchFunction:
         self._kernels: dict[Hashable, Kernel] = {}
         self._outputs: dict[Hashable, Batch] = {}  # their layouts
 
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()  # a copy of an agent gets no kernels, which would read the original's weights
+
     def recheck(self) -> None:
         """Have the next call see whether the function still computes the same."""
         for kernel in self._kernels.values():

@@ -78,7 +78,7 @@ class Updater(Shared):
     def many(self, batches: Iterable[Batch], **values: float) -> list[dict[str, Tensor]]:
         """`step` for each batch in turn. Compiled updates then follow each other with nothing between them."""
         batches = list(batches)
-        outcomes = self._run_compiled(batches, values) if self.compiles() else None
+        outcomes = self._run_compiled(batches, values) if batches and self.compiles() else None
         if outcomes is None:
             return [self._run_eagerly(batch, values, move_targets) for batch, move_targets in self._turns(batches)]
         self._unread += outcomes
