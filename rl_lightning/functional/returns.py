@@ -35,8 +35,9 @@ def discounted_sum(term: Tensor, discount: Tensor) -> Tensor:
     # Each pass doubles the number of terms that every entry holds, so a loop over time takes log(time) passes.
     span = 1
     while span < len(total):
-        total[:-span] += discount[:-span] * total[span:]
-        discount[:-span] = discount[:-span] * discount[span:]
+        earlier = discount[:-span]
+        total[:-span].add_(earlier * total[span:])
+        earlier.copy_(earlier * discount[span:])
         span *= 2
     return total
 

@@ -29,11 +29,11 @@ class Finished:
         return json.loads(next(line[7:] for line in self.output.splitlines() if line.startswith("RESULT ")))
 
 
-def python(*args: object, env: dict[str, str] | None = None, interpreter: object = sys.executable) -> Finished:
+def python(*args: object, env: dict[str, str] | None = None) -> Finished:
     """Run Python on one thread, and measure the whole process."""
     start = time.perf_counter()
     with tempfile.TemporaryFile("w+") as log:
-        command = [str(interpreter), *map(str, args)]
+        command = [sys.executable, *map(str, args)]
         child = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | ONE_THREAD | (env or {}))
         _, status, usage = os.wait4(child.pid, 0)
         log.seek(0)

@@ -1,5 +1,6 @@
 """Trains one library on one workload, with its default logging. Runs in a child process."""
 
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from benchmarks import rejax_peer
 
 TENSOR_ENVS = {"CartPole-v1": "rl_lightning/TensorCartPole-v0", "Pendulum-v1": "rl_lightning/TensorPendulum-v0"}
+WAITING = "WAITING"
 Watcher = Callable[[int, int], bool]  # gets the steps and the updates so far, and says whether to stop
 Actor = Callable[[object], object]
 
@@ -86,24 +88,36 @@ def train(
 
 
 class Stopwatch:
-    """Measures steps per CPU-second and per second, for `seconds` after the first `warm_up` steps."""
+    """Measures steps per CPU-second and per second, for `seconds` after the first `warm_up` steps.
 
-    def __init__(self, warm_up: int, seconds: float) -> None:
-        self.warm_up, self.seconds = warm_up, seconds
+    With `turn_seconds`, it prints a line before each stretch of that length, and waits for one. That is not counted.
+    """
+
+    def __init__(self, warm_up: int, seconds: float, turn_seconds: float | None = None) -> None:
+        self.warm_up, self.seconds, self.turn_seconds = warm_up, seconds, turn_seconds
         self.result: dict[str, float] = {}
-        self._start: tuple[int, float, float, int] | None = None
+        self._start: tuple[int, int] | None = None
+        self._spent = self._spent_cpu = self._since = self._since_cpu = 0.0
 
     def __call__(self, steps: int, updates: int = 0) -> bool:
-        if steps < self.warm_up and self.result:
-            return False
-        now, cpu = time.time(), time.process_time()
+        now = time.time()
         self.result.setdefault("first_step_at", now)
-        if self._start is None and steps >= self.warm_up:
-            self._start = steps, now, cpu, updates
-            self.result["warm_up_seconds"] = now - self.result["first_step_at"]
-        if self._start is None or now - self._start[1] < self.seconds:
+        if steps < self.warm_up or "steps_per_second" in self.result:
+            return steps >= self.warm_up
+        if self._start is None:
+            self._start, self.result["warm_up_seconds"] = (steps, updates), now - self.result["first_step_at"]
+        elif now - self._since < (self.turn_seconds or self.seconds):
             return False
-        self.result.setdefault("steps_per_cpu_second", (steps - self._start[0]) / (cpu - self._start[2]))
-        self.result.setdefault("steps_per_second", (steps - self._start[0]) / (now - self._start[1]))
-        self.result.setdefault("updates_per_step", (updates - self._start[3]) / (steps - self._start[0]))
-        return True
+        else:
+            self._spent += now - self._since
+            self._spent_cpu += time.process_time() - self._since_cpu
+        if self._spent >= self.seconds:
+            taken = steps - self._start[0]
+            self.result |= {"steps_per_cpu_second": taken / self._spent_cpu, "steps_per_second": taken / self._spent}
+            self.result["updates_per_step"] = (updates - self._start[1]) / taken
+            return True
+        if self.turn_seconds:
+            print(f"\n{WAITING}", flush=True)
+            sys.stdin.readline()
+        self._since, self._since_cpu = time.time(), time.process_time()
+        return False

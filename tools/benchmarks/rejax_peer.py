@@ -1,6 +1,5 @@
 """Trains rejax with the settings of a workload. It has a virtual environment of its own."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -47,8 +46,6 @@ def _config(algorithm: str, settings: dict) -> dict:
 
 
 def train(algorithm: str, env: str, settings: dict, seed: int, watch: Callable[[int, int], bool]) -> None:
-    if hasattr(os, "sched_setaffinity"):  # XLA otherwise spreads over the cores, and loses CPU time by it
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     import jax
     import rejax
 

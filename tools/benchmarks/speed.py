@@ -1,15 +1,21 @@
-"""Steps per CPU-second beside Stable-Baselines3 (SB3), SBX and rejax, with the same settings, taking turns."""
+"""Steps per CPU-second beside Stable-Baselines3 (SB3), SBX and rejax, with the same settings.
+
+A shared machine's speed drifts within seconds, so the contenders warm up one by one, and then take short turns on one core.
+"""
 
 import argparse
 import itertools
 import math
+import os
+import resource
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 
 from benchmarks import contenders, rejax_peer
-from benchmarks.common import keep, median_and_range, print_table, python, report
+from benchmarks.common import ONE_THREAD, Finished, keep, median_and_range, print_table, python, report
 
 _OFF_POLICY = {"learning_starts": 200, "buffer_size": 1_000_000, "total_timesteps": 10_000_000}
 _DQN = {"batch_size": 32, "train_freq": 4, "target_update_interval": 1000, "exploration_fraction": 1e-4}
@@ -23,6 +29,7 @@ WORKLOADS = {
 # Ours are eager, compiled, compiled in bf16-mixed, and compiled on the tensor environment of the same task.
 OURS = ("eager", "compiled", "bf16", "tensor")
 CONTENDERS = ("SB3", "SBX", "rejax", *OURS, "products")
+_TURN_SECONDS = 0.5
 _ONLY_SAC = ("bf16", "products")
 # The least ratio of speeds: contender, workload, and against whom.
 BARS = {("eager", workload, "SB3"): bar for workload, bar in {"DQN": 1.2, "PPO": 2, "SAC": 1.2}.items()}
@@ -54,12 +61,41 @@ def multiply(settings: dict, watch: contenders.Watcher) -> None:
 def measure(contender: str, workload: str, seed: int, accelerator: str, seconds: float) -> None:
     """Runs in a child process."""
     env, settings, warm_up = WORKLOADS[workload]
-    watch = contenders.Stopwatch(warm_up, seconds)
+    if accelerator == "cpu" and hasattr(os, "sched_setaffinity"):  # or else XLA spreads out, and loses CPU time by it
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    watch = contenders.Stopwatch(warm_up, seconds, _TURN_SECONDS)
     if contender == "products":
         multiply(settings, watch)
     else:
         contenders.train(contender, workload, env, settings, seed, accelerator, lambda act: watch)
-    report(**watch.result)
+    report(**watch.result, peak_mb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
+
+
+def take_turns(commands: dict[str, list], env: dict[str, str]) -> dict[str, dict]:
+    """What each child reports."""
+    waiting, results, starts = {}, {}, {}
+
+    def run_until_it_waits(name: str, child: subprocess.Popen) -> None:
+        lines = []
+        for line in child.stdout:
+            if line.strip() == contenders.WAITING:
+                waiting[name] = child
+                return
+            lines.append(line)
+        if child.wait():
+            raise SystemExit(f"{name} failed:\n{''.join(lines)[-3000:]}")
+        results[name] = Finished("".join(lines), 0, 0, 0).result
+        results[name]["start_up_seconds"] = results[name].pop("first_step_at") - starts[name]
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    for name, command in commands.items():
+        starts[name] = time.time()
+        run_until_it_waits(name, subprocess.Popen(command, env=os.environ | ONE_THREAD | env, **pipes))
+    while waiting:
+        child = waiting.pop(name := next(iter(waiting)))
+        print(file=child.stdin, flush=True)
+        run_until_it_waits(name, child)
+    return {name: results[name] for name in commands}
 
 
 def processor() -> dict:
@@ -84,13 +120,14 @@ def run(options: argparse.Namespace) -> bool:
     interpreters = {"rejax": rejax_peer.interpreter()} if "rejax" in names else {}
     with tempfile.TemporaryDirectory() as cache:  # empty, so that the first repeat compiles cold
         env = {"TORCHINDUCTOR_CACHE_DIR": cache} | ({"JAX_PLATFORMS": "cpu"} if on_cpu else {})
-        for repeat, workload, name in itertools.product(range(options.repeats), options.workloads, names):
-            if workload == "SAC" or name not in _ONLY_SAC:
-                start, call = time.time(), (name, workload, repeat, options.accelerator, options.seconds)
+        for repeat, workload in itertools.product(range(options.repeats), options.workloads):
+            commands = {}
+            for name in (name for name in names if workload == "SAC" or name not in _ONLY_SAC):
+                call = name, workload, repeat, options.accelerator, options.seconds
                 code = f"from {__name__} import measure; measure{call!r}"
-                child = python("-c", code, env=env, interpreter=interpreters.get(name, sys.executable))
-                row = {"workload": workload, "contender": name, **child.result, "peak_mb": child.peak_mb}
-                row["start_up_seconds"] = row.pop("first_step_at") - start
+                commands[name] = [interpreters.get(name, sys.executable), "-c", code]
+            for name, result in take_turns(commands, env).items():
+                row = {"workload": workload, "contender": name, **result}
                 runs.setdefault((workload, name), []).append(keep(options.out / "speed.jsonl", row))
 
     def ratios(name: str, workload: str, other: str) -> list[float]:

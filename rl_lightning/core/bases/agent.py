@@ -38,6 +38,7 @@ from rl_lightning.state import State
 # Small cycles share a round, up to these sizes, but only while the run keeps this many rounds.
 _MOST_UPDATES_PER_ROUND = 64
 _MOST_STEPS_PER_ROUND = 256
+_TENSOR_ROUND_SCALE = 8  # times those, since a tensor environment's steps cost less and each round waits for the device
 _FEWEST_ROUNDS = 250
 _LOGS_PER_EPOCH = 10
 # Training's own evaluations take seeds from here up, so that the small seeds users pick give fresh episodes.
@@ -68,6 +69,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     main_score = "eval/return"  # what the command line's best checkpoint is highest in, by default
     draws_in_test = False  # whether `test` has figures for TensorBoard
     finds_channels = True  # false where the weights come from a checkpoint of format 1
+    _round_scale = 1
     _prepared = False  # for the coming `fit`
 
     def __init__(
@@ -384,7 +386,8 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         cycle = self.timesteps_per_cycle
         if self.round_timesteps is not None:
             return -(-self.round_timesteps // cycle) * cycle
-        most = min(_MOST_UPDATES_PER_ROUND // max(self.cycle_updates, 1), _MOST_STEPS_PER_ROUND // self.cycle_steps)
+        updates, steps = (each * self._round_scale for each in (_MOST_UPDATES_PER_ROUND, _MOST_STEPS_PER_ROUND))
+        most = min(updates // max(self.cycle_updates, 1), steps // self.cycle_steps)
         return cycle * max(min(most, self.total_timesteps // cycle // _FEWEST_ROUNDS), 1)
 
     def select_action(self, observation: Observation, action_mask: Mask) -> np.ndarray:
@@ -430,7 +433,8 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         """Refuse what would fail later, before a step is taken or a folder made."""
         trainer_checks.check_trainer(trainer)
         trainer_checks.check_callbacks(trainer, self.hparams)
-        evaluation.require_same_spaces(self.policy, self.source.check(), "env")
+        evaluation.require_same_spaces(self.policy, facts := self.source.check(), "env")
+        self._round_scale = _TENSOR_ROUND_SCALE if facts.in_tensors else 1
         if self.eval_episodes:
             evaluation.require_same_spaces(self.policy, self.eval_source().check(), "eval_env")
         if self.eval_video_interval:

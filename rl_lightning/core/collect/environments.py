@@ -16,14 +16,14 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from rl_lightning import parts, trust
 from rl_lightning.core.collect import native, registry
 from rl_lightning.core.collect.boundary import Boundary
-from rl_lightning.core.collect.facts import EnvFacts
+from rl_lightning.core.collect.facts import EnvFacts, steps_in_batches
 from rl_lightning.core.collect.reading import OLD_INTERFACE
 from rl_lightning.core.collect.ready import check_ready
 from rl_lightning.core.collect.restoring import EpisodeRestorer
 from rl_lightning.core.collect.scoring import task_in
 from rl_lightning.core.collect.spaces import interchangeable
 from rl_lightning.core.collect.streams import isolated_randomness
-from rl_lightning.core.collect.tensor_vector import TensorVectorEnv, steps_in_batches
+from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.core.collect.vector import LeanSyncVectorEnv, PatientAsyncVectorEnv
 from rl_lightning.envs.teams import TeamEnv
 from rl_lightning.envs.wrappers import name_of

@@ -1,6 +1,6 @@
 """What can be learned of an environment without stepping it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
@@ -8,6 +8,15 @@ from gymnasium.vector import VectorEnv
 from rl_lightning.core.collect import native
 from rl_lightning.envs.tensor import TensorEnv
 from rl_lightning.envs.wrappers import first_copy, layers
+
+_ADDED_BY_MAKE = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+
+
+def steps_in_batches(env: gym.Env) -> bool:
+    """Whether it is a tensor environment, with no wrapper or method of its own that needs single steps."""
+    *wrappers, inner = layers(env)
+    plain = isinstance(inner, TensorEnv) and (type(inner).step, type(inner).reset) == (TensorEnv.step, TensorEnv.reset)
+    return plain and all(type(each) in _ADDED_BY_MAKE for each in wrappers)
 
 
 def time_limit(env: gym.Env | VectorEnv) -> int | None:
@@ -34,11 +43,12 @@ class EnvFacts:
     time_limit: int | None = None
     frame_stack: int = 1
     layout: dict[str, list[str]] | None = None
+    in_tensors: bool = field(default=False, compare=False)  # whether it `steps_in_batches`
 
     @classmethod
     def of(cls, env: gym.Env) -> "EnvFacts":
         stack = env.stack_size if isinstance(env, gym.wrappers.FrameStackObservation) else 1
-        return cls(env.observation_space, env.action_space, time_limit(env), stack, _layout(env))
+        return cls(env.observation_space, env.action_space, time_limit(env), stack, _layout(env), steps_in_batches(env))
 
     @classmethod
     def of_vector(cls, env: VectorEnv) -> "EnvFacts":

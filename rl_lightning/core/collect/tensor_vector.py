@@ -19,23 +19,15 @@ from rl_lightning.core.collect.reading import Misread, Report
 from rl_lightning.core.collect.tensor_rules import TensorRules
 from rl_lightning.core.collect.vector import Reports, VectorStep
 from rl_lightning.envs.tensor import CPU, TensorEnv, action_tensor, drawing_from
-from rl_lightning.envs.wrappers import layers, name_of
+from rl_lightning.envs.wrappers import name_of
 from rl_lightning.errors import SettingError
 from rl_lightning.networks import nesting
 from rl_lightning.state import State, Stateful
 
-_ADDED_BY_MAKE = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 _ON_BATCHES = (
     "A tensor environment's methods get batches of any size. Use torch.where in place of if, and keep what differs "
     "between copies in the state. With compile=False, the traceback shows the line."
 )
-
-
-def steps_in_batches(env: gym.Env) -> bool:
-    """Whether it is a tensor environment, with no wrapper or method of its own that needs single steps."""
-    *wrappers, inner = layers(env)
-    plain = isinstance(inner, TensorEnv) and (type(inner).step, type(inner).reset) == (TensorEnv.step, TensorEnv.reset)
-    return plain and all(type(each) in _ADDED_BY_MAKE for each in wrappers)
 
 
 def _numpy(tensor: Tensor) -> np.ndarray:
