@@ -1,6 +1,6 @@
 """Steps per CPU-second beside Stable-Baselines3 (SB3), SBX and rejax, with the same settings.
 
-A shared machine's speed drifts within seconds, so the contenders warm up one by one, and then take short turns on one core.
+A shared machine's speed drifts within seconds, so the contenders warm up one by one, and then take short turns.
 """
 
 import argparse

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rl_lightning import settings
-from rl_lightning.batch import Batch, map_leaves
+from rl_lightning.batch import Batch, map_leaves, to_tensor
 from rl_lightning.core.bases.gradient_agent import GradientAgent, Trained
 from rl_lightning.core.collect import Collector
 from rl_lightning.core.collect.evaluation import STEPS_WITHOUT_LIMIT
@@ -120,11 +120,18 @@ class OnPolicyAgent(GradientAgent):
 
     def minibatches(self, rollout: Batch, batch_size: int) -> Iterator[Batch]:
         """One pass over a rollout, in random order."""
-        order = torch.from_numpy(self.rng.permutation(len(rollout["action"]))).to(self.device)
-        shuffled = rollout.map(lambda tensor: tensor.index_select(0, order))
-        pieces = shuffled.map(lambda tensor: iter(tensor.split(batch_size)))
-        for _ in range(0, len(order), batch_size):
-            yield pieces.map(next)
+        order = self.rng.permutation(len(rollout["action"]))
+        index, starts = to_tensor(order, self.device), range(0, len(order), batch_size)
+
+        def pieces(tensor: Tensor) -> Iterator[Tensor]:
+            if tensor.is_cpu and not tensor.requires_grad and tensor.dtype != torch.bfloat16:  # in half the time
+                shuffled = tensor.numpy().take(order, 0)
+                return iter([torch.from_numpy(shuffled[start : start + batch_size]) for start in starts])
+            return iter(tensor.index_select(0, index).split(batch_size))
+
+        fields = rollout.map(pieces)
+        for _ in starts:
+            yield fields.map(next)
 
     def experience(self) -> Iterator[Batch]:
         self.collect(self.cycle_steps)
