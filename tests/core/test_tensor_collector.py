@@ -386,3 +386,12 @@ def test_only_a_bare_tensor_environment_gets_the_tensor_collector():
         agent = rl.PPO(env)
         assert isinstance(agent.run.open(), TensorCollector) == expected
         agent.run.close(keep=False)
+
+
+def test_cloning_records_its_expert_and_is_evaluated_in_one():
+    assert fit(make("BC", env=ID, total_timesteps=1200)).evaluate(20)["success"] > 0.9
+
+
+def test_rounds_are_longer():
+    agents = [rl.DQN(env, total_timesteps=10**7, learning_starts=10**4) for env in (ID, toys.Guess)]
+    assert [fit(agent, max_steps=1).num_timesteps for agent in agents] == [2048, 256]

@@ -327,6 +327,7 @@ class GradientAgent(Agent):
         heads = [head for head in policy.modules() if isinstance(head, Head)]
         return (
             plain
+            and hasattr(self, "memory")  # which an agent on fixed data lacks
             and all(stands_for(head, "sample", "choose") for head in heads)
             and stands_for(self, "explore_tensors", "explore")
             and stands_for(self, "warming_up", "select_action", "behave")
