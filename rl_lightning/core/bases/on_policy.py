@@ -150,7 +150,6 @@ class OnPolicyAgent(GradientAgent):
 
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
         super().start_run(collector, opened)
-        self._compiled_evaluation = None
         # Whole episodes make rollouts of ever new sizes, and a run that began in format 1 keeps its arithmetic.
         self._compiles_evaluation = not self.memory_lasts and self.updaters[0].products != "format 1"
         opened.callback(setattr, self, "_compiled_evaluation", None)

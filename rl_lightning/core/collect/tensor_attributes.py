@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl_lightning.core.compiling.fingerprints import bytes_of
 from rl_lightning.envs.tensor import TensorEnv
 
 _GYMNASIUMS = ("spec", "metadata", "render_mode", "observation_space", "action_space", "_np_random_seed")
@@ -94,13 +95,7 @@ def checksums(env: TensorEnv) -> dict[str, int]:
     sums = {}
     for path, value in values(env).items():
         if isinstance(value, Tensor):
-            value = (
-                value.detach()
-                .flatten()
-                .clone(memory_format=torch.contiguous_format)
-                .view(torch.uint8)
-                .numpy(force=True)
-            )
+            value = bytes_of(value)
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind != "O":
             sums[path] = zlib.crc32(value.tobytes())
         elif (plain := value if isinstance(value, int | float) else _stream_state(value)) is not None:

@@ -13,6 +13,7 @@ from rl_lightning.batch import Batch, map_leaves, named_leaves
 from rl_lightning.core.collect import tensor_attributes
 from rl_lightning.core.collect.collector import Collector, Episode
 from rl_lightning.core.collect.commands import Command
+from rl_lightning.core.collect.tensor_rules import joined
 from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.core.compiling.batch_function import BatchFunction
 from rl_lightning.core.compiling.kernel import Obstacle
@@ -62,7 +63,7 @@ class TensorCollector(Collector):
                 for start in range(0, steps, length):
                     own = {name: values[start : start + length] for name, values in schedule.items()}
                     parts.append(self._keep_running(self._steps(explore, env.task, env.episodes, length, own)))
-                batch = _joined(parts)
+                batch = joined(parts)
         self._unread.append(batch.pop("report"))
         return batch
 
@@ -112,14 +113,13 @@ class TensorCollector(Collector):
                 episodes, outcome = rules.advance(task, episodes, action, starts.take(slice(time * n, (time + 1) * n)))
                 del outcome["state"], outcome["lengths"]
                 rows.append(Batch(row, **outcome))
-        return Batch(episodes, **self._transitions(_joined(rows)))
+        return Batch(episodes, **self._transitions(joined(rows)))
 
     def _transitions(self, steps: Batch) -> Batch:
         rules, reward, done = self.env.rules, steps["reward"], steps["terminated"] | steps["truncated"]
-        batch = Batch({name: steps[name] for name in ("observation", "action", "reward", "terminated", "truncated")})
-        batch.update(
-            observation=rules.within_space(steps["observation"]), next_observation=rules.within_space(steps["seen"])
-        )
+        batch = Batch(observation=rules.within_space(steps["observation"]))
+        batch.update({name: steps[name] for name in ("action", "reward", "terminated", "truncated")})
+        batch["next_observation"] = rules.within_space(steps["seen"])
         flaw = torch.where(reward.isfinite(), torch.where(rules.sound(steps["seen"]), 0, 2), 1)
         if "legal" in steps:
             batch.update(action_mask=rules.padded(steps["legal_before"]), next_action_mask=rules.padded(steps["legal"]))
@@ -172,7 +172,3 @@ class TensorCollector(Collector):
     def resume(self, state: State, seed: int, recorded: bool, commands: Sequence[Command] = ()) -> np.ndarray:
         self.obstacle = state.get("obstacle")
         return super().resume(state, seed, recorded, commands)
-
-
-def _joined(batches: list[Batch]) -> Batch:
-    return Batch(named_leaves(map_leaves(lambda *parts: torch.cat(parts), *batches)))

@@ -34,6 +34,11 @@ def _shaped(value: Any, shape: tuple[int, ...], dtype: torch.dtype, what: str) -
     raise Misread(f"{_described(value)} as {what}", f"Return a {dtype} tensor {list(shape)}.")
 
 
+def joined(batches: list[Batch]) -> Batch:
+    """`Batch.join` for tensors."""
+    return Batch(named_leaves(map_leaves(lambda *parts: torch.cat(parts), *batches)))
+
+
 class TensorRules:
     """Running episodes are a `Batch` of `state`, `seen` (the observation), `lengths` and any `legal` (the mask)."""
 

@@ -11,12 +11,12 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
-from rl_lightning.batch import Batch, map_leaves, named_leaves
+from rl_lightning.batch import Batch, named_leaves
 from rl_lightning.core.collect import reading, tensor_attributes
 from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.facts import time_limit
 from rl_lightning.core.collect.reading import Misread, Report
-from rl_lightning.core.collect.tensor_rules import TensorRules
+from rl_lightning.core.collect.tensor_rules import TensorRules, joined
 from rl_lightning.core.collect.vector import Reports, VectorStep
 from rl_lightning.envs.tensor import CPU, TensorEnv, action_tensor, drawing_from
 from rl_lightning.envs.wrappers import name_of
@@ -77,7 +77,7 @@ class TensorVectorEnv(VectorEnv):
             for i in range(self.num_envs):
                 with drawing_from(np.random.default_rng(seed + i), self.device):
                     starts.append(self.rules.start(self.task, 1, self.device))
-            self.episodes = Batch(named_leaves(map_leaves(lambda *rows: torch.cat(rows), *starts)))
+            self.episodes = joined(starts)
             return self.observed(self.episodes), self.reports(self.episodes)
 
     def _require_plain_starts(self) -> None:

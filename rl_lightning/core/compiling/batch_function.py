@@ -18,7 +18,6 @@ class BatchFunction:
         self._function, self._products, self._subject = function, products, subject
         self._weights = Weights(module)
         self._state = [tensor.detach() for tensor in self._weights.tensors]
-        self._kind = self._state[0].device.type
         self._kernels: dict[Hashable, Kernel] = {}
         self._outputs: dict[Hashable, Batch] = {}  # their layouts
 

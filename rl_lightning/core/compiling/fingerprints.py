@@ -1,4 +1,4 @@
-"""Tells what a function of tensors computes from one plain run of it, in a hundredth of the time that tracing takes."""
+"""Tells what a function of tensors computes from one plain run of it, in a fraction of the time that tracing takes."""
 
 import hashlib
 import itertools
@@ -6,11 +6,17 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 Function = Callable[[list[Tensor]], list[Tensor]]
+
+
+def bytes_of(tensor: Tensor) -> np.ndarray:
+    """The contents of a tensor of any dtype, layout and device."""
+    return tensor.detach().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy(force=True)
 
 
 class _Log(TorchDispatchMode):
@@ -38,8 +44,7 @@ class _Log(TorchDispatchMode):
             return value
         if id(value) not in self._known or self._known[id(value)][0]() is not value:
             self.name(value)
-            contents = value.detach().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
-            self.digest.update(contents.numpy(force=True).data)
+            self.digest.update(bytes_of(value).data)
         return self._known[id(value)][1], *value.shape, value.stride(), value.dtype, value.device
 
     def __torch_dispatch__(self, op: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
