@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from contextlib import ExitStack
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rl_lightning import settings
-from rl_lightning.batch import Batch, map_leaves, to_tensor
+from rl_lightning.batch import Batch, Tree, map_leaves, named_leaves, to_tensor
 from rl_lightning.core.bases.gradient_agent import GradientAgent, Trained
 from rl_lightning.core.collect import Collector
 from rl_lightning.core.collect.evaluation import STEPS_WITHOUT_LIMIT
@@ -27,6 +28,8 @@ from rl_lightning.settings import Count, EnvChoice, Number, Whole
 
 # Rows in one pass over a rollout, which bounds the memory that activations take.
 _ROWS_AT_ONCE = 2048
+# Of a rollout's observations. Up to this, one kernel that values every next observation is quicker than picking some.
+_NUMBERS_IN_ONE_KERNEL = 2**14
 
 
 class OnPolicyAgent(GradientAgent):
@@ -45,8 +48,8 @@ class OnPolicyAgent(GradientAgent):
     n_epochs = 1
     batch_size = 0  # the whole rollout
     critic: Network | None
-    _compiles_evaluation = False
-    _compiled_evaluation: BatchFunction | None = None
+    _compiles_assessment = False
+    _assessment: BatchFunction | None = None
 
     @settings.including(GradientAgent.configure_critic)
     def __init__(
@@ -142,7 +145,7 @@ class OnPolicyAgent(GradientAgent):
         if first := usable.argmax() // self.n_envs * self.n_envs:  # earlier steps enter no usable return
             steps, usable = steps.take(slice(first, None)), usable[first:]
         if self.run.ranks.any(bool(usable.any())):
-            yield self._fill(self._with_advantages(self.for_learning(steps), usable), usable.nonzero()[0])
+            yield self._fill(self._with_advantages(self.for_learning(steps), len(usable)), usable.nonzero()[0])
 
     def usable(self, steps: Batch) -> np.ndarray:
         """Which of the memory's steps, oldest first, to learn from."""
@@ -151,48 +154,61 @@ class OnPolicyAgent(GradientAgent):
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
         super().start_run(collector, opened)
         # Whole episodes make rollouts of ever new sizes, and a run that began in format 1 keeps its arithmetic.
-        self._compiles_evaluation = not self.memory_lasts and self.updaters[0].products != "format 1"
-        opened.callback(setattr, self, "_compiled_evaluation", None)
+        self._compiles_assessment = not self.memory_lasts and self.updaters[0].products != "format 1"
+        opened.callback(setattr, self, "_assessment", None)
 
-    def _evaluate_rollout_eagerly(self, steps: Batch) -> Batch:
+    def _value(self, observation: Tree[Tensor]) -> Tensor:
+        assert self.critic is not None
+        return self.critic(self.policy.preprocess(observation)).squeeze(-1).float()
+
+    def _advantages(self, steps: Batch, value: Tensor, next_value: Tensor, *decays: Any) -> Batch:
+        columns = steps["reward"], value, next_value, steps["terminated"], steps["truncated"]
+        advantage = generalized_advantage(*(column.view(-1, self.n_envs) for column in columns), *decays).flatten()
+        return Batch(advantage=advantage, value_target=advantage + value)
+
+    def _assess_eagerly(self, steps: Batch) -> Batch:
+        """The log-probabilities and values of fresh steps, and for a whole rollout with `decays` its advantages."""
         log_prob, _, value = self.evaluate_actions(steps)
-        return Batch(log_prob=log_prob, value=value)
+        if "decays" not in steps:
+            return Batch(log_prob=log_prob, value=value)
+        next_value = value if self.critic is None else self._value(steps["next_observation"])
+        return Batch(log_prob=log_prob, value=value, **self._advantages(steps, value, next_value, *steps["decays"]))
 
-    def _evaluate_rollout(self, steps: Batch) -> Batch:
-        """The log-probabilities and values of fresh steps. They are compiled where the update is."""
+    def _assess(self, steps: Batch) -> Batch:
+        """Compiled where the update is."""
         updater = self.updaters[0]
-        if self._compiles_evaluation and updater.compiles():
-            if self._compiled_evaluation is None:
-                self._compiled_evaluation = BatchFunction(
-                    self._evaluate_rollout_eagerly, self, updater.products, "the network"
-                )
+        if self._compiles_assessment and updater.compiles():
+            if self._assessment is None:
+                self._assessment = BatchFunction(self._assess_eagerly, self, updater.products, "the network")
             try:
-                return self._compiled_evaluation(steps)
+                return self._assessment(steps)
             except Obstacle:  # which the update is about to meet too, and to report
-                self._compiles_evaluation = False
-        return self._evaluate_rollout_eagerly(steps)
+                self._compiles_assessment = False
+        return self._assess_eagerly(steps)
 
-    @torch.no_grad()
-    def _with_advantages(self, steps: Batch, usable: np.ndarray) -> Batch:
-        rows, n = len(usable), self.n_envs
-        chunks = [
-            self._evaluate_rollout(steps.take(slice(i, i + _ROWS_AT_ONCE))) for i in range(0, rows, _ROWS_AT_ONCE)
-        ]
-        log_prob, value = (torch.cat([chunk[name] for chunk in chunks]) for name in ("log_prob", "value"))
+    def _assess_in_parts(self, steps: Batch, rows: int) -> Batch:
+        parts = [self._assess(steps.take(slice(i, i + _ROWS_AT_ONCE))) for i in range(0, rows, _ROWS_AT_ONCE)]
+        log_prob, value = (torch.cat([part[name] for part in parts]) for name in ("log_prob", "value"))
         # Within an episode, the next value is that of the next row. The others take a pass of their own.
-        next_value = value.roll(-n)
+        next_value = value.roll(-self.n_envs)
         if self.critic is not None:
             apart = steps["truncated"].clone()
-            apart[-n:] = True
+            apart[-self.n_envs :] = True
             for index in apart.nonzero().squeeze(1).split(_ROWS_AT_ONCE):
-                observation = map_leaves(lambda tensor, index=index: tensor[index], steps["next_observation"])
-                next_value[index] = self.critic(self.policy.preprocess(observation)).squeeze(-1)
-        columns = steps["reward"], value, next_value, steps["terminated"], steps["truncated"]
-        reward, now, then, ended, cut = (column.view(-1, n) for column in columns)
-        advantage = generalized_advantage(reward, now, then, ended, cut, self.gamma, self.gae_lambda).flatten()
+                next_value[index] = self._value(map_leaves(itemgetter(index), steps["next_observation"]))
+        advantages = self._advantages(steps, value, next_value, self.gamma, self.gae_lambda)
+        return Batch(log_prob=log_prob, value=value, **advantages)
+
+    @torch.no_grad()
+    def _with_advantages(self, steps: Batch, rows: int) -> Batch:
+        numbers = sum(leaf.numel() for leaf in named_leaves(steps["observation"]).values())
+        if self._compiles_assessment and self.updaters[0].compiles() and numbers <= _NUMBERS_IN_ONE_KERNEL:
+            decays = to_tensor(np.array([self.gamma, self.gae_lambda], np.float32), self.device)
+            found = self._assess(Batch(steps, decays=decays))
+        else:
+            found = self._assess_in_parts(steps, rows)
         ignored = ("reward", "terminated", "truncated", "valid", "next_observation", "next_action_mask")
-        kept = {name: field for name, field in steps.items() if name not in ignored}
-        return Batch(kept, log_prob=log_prob, value=value, advantage=advantage, value_target=advantage + value)
+        return Batch({name: field for name, field in steps.items() if name not in ignored}, **found)
 
     def _fill(self, rollout: Batch, usable: np.ndarray) -> Batch:
         """`n_steps * n_envs` rows, among which each usable one is equally likely and as evenly present as can be."""

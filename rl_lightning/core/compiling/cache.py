@@ -20,7 +20,8 @@ from rl_lightning.core.compiling.products import Products
 @functools.cache
 def _recipe() -> list[bytes]:
     """The code that decides how a graph is recorded and built."""
-    return [Path(__file__).with_name(name).read_bytes() for name in ("tracing.py", "products.py", "onednn.py")]
+    names = "tracing.py", "products.py", "onednn.py", "shims.py", "shims.h"
+    return [Path(__file__).with_name(name).read_bytes() for name in names]
 
 
 def path_for(fingerprint: str, products: Products) -> Path:

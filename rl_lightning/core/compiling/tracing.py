@@ -1,5 +1,6 @@
 """Records a function of tensors as a graph, and turns the graph into native code or a CUDA graph."""
 
+import itertools
 import re
 import shutil
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import torch._inductor.config
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from rl_lightning.core.compiling import onednn
+from rl_lightning.core.compiling import onednn, shims
 from rl_lightning.core.compiling.fingerprints import Function
 from rl_lightning.core.compiling.products import Products, decompositions
 from rl_lightning.errors import quietly
@@ -37,13 +38,35 @@ def missing_compiler(device: torch.device) -> bool:
 
 def _transpose_once(graph: torch.fx.Graph) -> None:
     """Let the steps of a rollout share the transposed copy of each weight, which `onednn.brgemm` needs."""
+    from torch._inductor.inductor_prims import force_stride_order
+
     aten, copies = torch.ops.aten, dict[torch.fx.Node, torch.fx.Node]()
     if any(isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable for node in graph.nodes):
         return
     for node in graph.find_nodes(op="call_function", target=aten.clone.default):
         (view,) = node.all_input_nodes
         if view.target is aten.t.default and all(user.target is onednn.BRGEMM for user in node.users):
-            node.replace_all_uses_with(copies.setdefault(view.all_input_nodes[0], node))
+            if (weight := view.all_input_nodes[0]) not in copies:
+                with graph.inserting_after(node):  # Inductor would repeat a plain copy for each of its users
+                    copies[weight] = graph.call_function(force_stride_order, (view, node.meta["val"].stride()))
+            node.replace_all_uses_with(copies[weight])
+
+
+def _draw_once(graph: torch.fx.Graph) -> None:
+    """Let the steps of a rollout share one call of `rand`, which on the CPU gives the same numbers as several."""
+    aten, seeded = torch.ops.aten, torch.Tag.nondeterministic_seeded
+    draws = [node for node in graph.nodes if seeded in getattr(node.target, "tags", ())]
+    alike = all(node.target is aten.rand.default and node.kwargs == draws[0].kwargs for node in draws)
+    if len(draws) < 2 or not alike or not draws[0].meta["val"].is_cpu:
+        return
+    sizes = [node.meta["val"].numel() for node in draws]
+    with graph.inserting_before(draws[0]):
+        whole = graph.call_function(aten.rand.default, ([sum(sizes)],), draws[0].kwargs)
+        for node, size, end in zip(draws, sizes, itertools.accumulate(sizes), strict=True):
+            part = graph.call_function(aten.slice.Tensor, (whole, 0, end - size, end))
+            node.replace_all_uses_with(graph.call_function(aten.view.default, (part, node.args[0])))
+    for node in draws:
+        graph.erase_node(node)
 
 
 def _joins_scattered(graph: torch.fx.Graph) -> bool:
@@ -65,12 +88,16 @@ class Graph:
     """The operations that `function(inputs)` runs, backward pass included. Recording them changes no tensor."""
 
     def __init__(self, function: Function, inputs: list[Tensor], products: Products = "blas") -> None:
-        forms = decompositions(products)
+
+        def traced(*tensors: Tensor) -> list[Tensor]:
+            return [shims.copied(result) for result in function(list(tensors))]
+
         with quietly():
-            trace = make_fx(lambda *args: function(list(args)), forms, "fake", _allow_non_fake_inputs=True)
-            self.module = trace(*inputs)
+            self.module = make_fx(traced, decompositions(products), "fake", _allow_non_fake_inputs=True)(*inputs)
         graph = self.module.graph
         _transpose_once(graph)
+        if products != "format 1":
+            _draw_once(graph)
         graph.eliminate_dead_code()
         if any(node.target is torch.ops.aten._local_scalar_dense.default for node in graph.nodes):
             raise ValueError("it reads the value of a tensor in Python")
@@ -83,8 +110,7 @@ class Graph:
     def build_library(self, inputs: list[Tensor], folder: Path) -> Path:
         """Native code for the CPU, as a shared library in the folder."""
         options = self._options | _CPU_OPTIONS | {"aot_inductor.output_path": str(folder)}
-        if self.module.graph.find_nodes(op="call_function", target=onednn.BRGEMM):
-            options["aot_inductor.custom_ops_to_c_shims"] = onednn.shims()
+        options["aot_inductor.custom_ops_to_c_shims"] = shims.for_graph(self.module.graph)
         with quietly(), torch.no_grad(), torch.autocast("cpu", enabled=False):
             return Path(str(torch._inductor.aot_compile(self.module, tuple(inputs), options=options)))
 
