@@ -69,6 +69,28 @@ def test_the_cache_keeps_kernels_of_other_processors_and_thread_counts_apart(mon
     assert len({*paths, cache.path_for("a", "blas")}) == 5
 
 
+def test_a_kernels_results_outlast_its_next_call_though_it_keeps_its_buffers():
+    def function(x):
+        small, large = torch.stack([x[0].sum(1), torch.rand(8)]), (x[0][:, None] * x[0]).repeat(1, 1, 20)
+        return [
+            small,
+            small[1:].t(),
+            large,
+            large[0, 0],
+            x[0][2:],
+            small.sum(),
+            small[:0],
+            x[0] @ x[0].t(),
+            torch.rand(3),
+        ]
+
+    def three_calls(call):
+        torch.manual_seed(1)
+        return [call([torch.randn(8, 5)]) for _ in range(3)], torch.rand(1)
+
+    assert_same(three_calls(Kernel(function, [torch.ones(8, 5)], "onednn", "it")), three_calls(function), 1e-5)
+
+
 def multipliers(choice, dtype=torch.float32):
     inputs = [torch.ones(shape, dtype=dtype) for shape in ((33, 600), (19, 40), (600, 500))]
     names = [str(node.target).split(".")[:2] for node in Graph(chain, inputs, choice).module.graph.nodes]
@@ -126,6 +148,19 @@ def test_many_updates_are_the_single_ones_and_are_read_together(mode):
         return weights(agent), dict(logged)
 
     assert_same(updated(True), updated(False))
+
+
+def test_a_rollouts_advantages_are_the_same_in_one_kernel_and_follow_a_changed_discount():
+    def rollouts(mode):
+        agent = make("PPO", compile=mode, env_kwargs={"max_episode_steps": 3})
+        agent.update.start()
+        first = next(agent.experience())
+        agent.gamma, agent.gae_lambda = 0.5, 0.25
+        return [dict(first), dict(next(agent.experience()))], agent._assessment is not None
+
+    (eager, _), (compiled, in_a_kernel) = rollouts(False), rollouts(True)
+    assert in_a_kernel
+    assert_same(compiled, eager, 1e-5)
 
 
 def test_a_compiled_loss_that_is_not_finite_is_refused_before_the_next_step():

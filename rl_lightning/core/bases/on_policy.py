@@ -163,7 +163,8 @@ class OnPolicyAgent(GradientAgent):
 
     def _advantages(self, steps: Batch, value: Tensor, next_value: Tensor, *decays: Any) -> Batch:
         columns = steps["reward"], value, next_value, steps["terminated"], steps["truncated"]
-        advantage = generalized_advantage(*(column.view(-1, self.n_envs) for column in columns), *decays).flatten()
+        reward, now, then, ended, cut = (column.view(-1, self.n_envs) for column in columns)
+        advantage = generalized_advantage(reward, now, then, ended, cut, *decays).flatten()
         return Batch(advantage=advantage, value_target=advantage + value)
 
     def _assess_eagerly(self, steps: Batch) -> Batch:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_lightning.batch import Batch
+from rl_lightning.batch import Batch, to_tensor
 from rl_lightning.core.compiling.kernel import MOST_SHAPES, Kernel, Obstacle, Weights, flatten, require_traceable
 from rl_lightning.core.compiling.products import Products
 from rl_lightning.core.update.objective import Objective, Outcome, UpdateContext, clip_factor, split_outputs
@@ -70,9 +70,8 @@ class CompiledUpdate:
 
     def __call__(self, prepared: list[tuple["_Program", list[Tensor]]], rows: list[list[float]]) -> list[Outcome]:
         """Make the updates, each with its row of numbers. All rows reach the device together, and nothing is read."""
-        numbers = torch.from_numpy(np.array(rows, np.float32))
-        numbers = numbers if self._on_cpu else numbers.to(self.device)
-        own = numbers.split(1) if len(rows) > 1 else (numbers,)
+        numbers = np.array(rows, np.float32)[:, None]
+        own = map(torch.from_numpy, numbers) if self._on_cpu else to_tensor(numbers, self.device).unbind()
         return [program(tensors, row) for (program, tensors), row in zip(prepared, own, strict=True)]
 
     def end_round(self) -> None:
