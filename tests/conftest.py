@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -9,6 +10,9 @@ import lightning as L  # noqa: E402
 import pytest  # noqa: E402
 import torch  # noqa: E402
 
+from tests import replaying  # noqa: E402
+
+gc.freeze()
 torch.set_num_threads(1)
 logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
 
@@ -17,3 +21,17 @@ logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
 def seeded_and_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     L.seed_everything(0, verbose=False)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="build every kernel as native code, and run the slow tests")
+
+
+@pytest.fixture(autouse=True)
+def brief_unless_full(request, monkeypatch):
+    if request.config.getoption("--full"):
+        return
+    if request.node.get_closest_marker("slow"):
+        pytest.skip("runs with --full")
+    if not request.node.get_closest_marker("native"):
+        replaying.replay_kernels(monkeypatch)

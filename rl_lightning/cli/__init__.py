@@ -1,8 +1,10 @@
 """The `rl-lightning` command. Help and `list` import no torch, so that they answer at once."""
 
+import gc
 import os
 import sys
 from importlib import import_module
+from types import ModuleType
 
 from rl_lightning import __version__
 from rl_lightning.cli import presets
@@ -41,6 +43,18 @@ examples:
 `rl-lightning COMMAND --help` shows the options, and `rl-lightning fit --model.help PPO` an algorithm's settings."""
 
 
+def _load(module: str, own_process: bool) -> ModuleType:
+    """Searching what torch and Lightning create on import for garbage takes seconds, then and at the exit."""
+    if not own_process:
+        return import_module(f"{__name__}.{module}")
+    gc.disable()
+    try:
+        return import_module(f"{__name__}.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(args: list[str] | None = None) -> None:
     """Run the command line. A mistake ends it with one message, and status 2 for a setting or 1 otherwise."""
     command, *options = (sys.argv[1:] if args is None else args) or ["--help"]
@@ -54,11 +68,9 @@ def main(args: list[str] | None = None) -> None:
         elif command == "list":
             print(presets.table())
         elif command in _PLAIN:
-            import_module(f"{__name__}.{command}").run(options)
+            _load(command, args is None).run(options)
         elif command in _ON_THE_TRAINER:
-            from rl_lightning.cli.commands import run
-
-            run(command, options)
+            _load("commands", args is None).run(command, options)
         else:
             known = [*_ON_THE_TRAINER, "list", *_PLAIN]
             raise SettingError(f"The commands are {', '.join(known)}, not {command!r}.{suggest(command, known)}")

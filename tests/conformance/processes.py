@@ -1,5 +1,6 @@
 """Run as a program: trains every case in a process of its own, or in two, and saves each rank's outcome."""
 
+import gc
 import os
 import signal
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import lightning as L
 import numpy as np
+import pytest
 import torch
 
 import rl_lightning as rl
@@ -15,9 +17,10 @@ from rl_lightning.batch import named_leaves
 from tests import toys
 from tests.conformance.cases import CASES, make
 from tests.helpers import trainer, weights
+from tests.replaying import replay_kernels
 
 STOP_AFTER_ROUNDS = 5
-COMPILED_ON_TWO_RANKS = ("PPO", "TD3")  # one of each cycle, since each graph takes seconds to compile
+COMPILED_ON_TWO_RANKS = ("TD3", "PPO")  # the first as native code
 
 
 class Witness(L.Callback):
@@ -78,8 +81,12 @@ def main(folder, devices, accelerator, phase):
                 run(name, "uneven", **uneven_episodes(case))
             run(name, "bf16", precision="bf16-mixed")
             if name in COMPILED_ON_TWO_RANKS:
-                run(name, "compiled", compile=True)
+                with pytest.MonkeyPatch.context() as monkeypatch:
+                    if name != COMPILED_ON_TWO_RANKS[0]:
+                        replay_kernels(monkeypatch)
+                    run(name, "compiled", compile=True)
 
 
 if __name__ == "__main__":
+    gc.freeze()
     main(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4])

@@ -6,7 +6,9 @@ from tests.conformance.cases import having, make
 from tests.conformance.test_precision import GPU
 from tests.helpers import assert_same, fit, saved, weights
 
-pytestmark = pytest.mark.parametrize("name", having("has_gradients"))
+NATIVE = ("DQN", "PPO", "SAC", "TensorDQN")
+NAMES = [pytest.param(name, marks=[pytest.mark.native] * (name in NATIVE)) for name in having("has_gradients")]
+pytestmark = pytest.mark.parametrize("name", NAMES)
 
 
 def test_compiled_agrees_with_eager_and_compiles_once_under_a_schedule(name, monkeypatch):

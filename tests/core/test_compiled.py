@@ -78,6 +78,7 @@ def test_auto_follows_the_plan_and_a_resume_keeps_its_choice(monkeypatch):
     assert fit(rl.load(path)).update.compiled is not None  # though only 24 updates are left
 
 
+@pytest.mark.native
 def test_own_network_with_a_scheduler_and_bf16_compiles():
     network = nn.Sequential(nn.Linear(2, 16), nn.LayerNorm(16), nn.GELU())
     settings = {"network": network, "optimizer": optim.AdamW, "learning_rate": 1e-3, "total_timesteps": 64}
@@ -91,6 +92,7 @@ def test_own_network_with_a_scheduler_and_bf16_compiles():
     )
 
 
+@pytest.mark.native
 def test_images_dictionaries_masks_and_a_short_last_minibatch_compile():
     def trained(mode):
         torch.manual_seed(0)

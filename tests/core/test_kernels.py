@@ -14,7 +14,7 @@ from rl_lightning.core.compiling.tracing import Graph
 from tests.conformance.cases import make
 from tests.helpers import ROOT, assert_same, fit, saved, weights
 
-pytestmark = pytest.mark.xdist_group("kernels")  # several share one kernel
+pytestmark = [pytest.mark.native, pytest.mark.xdist_group("kernels")]  # several share one kernel
 
 
 def scaled(factor=2.0, table=(1.0, 2.0), order=(0, 1), dim=0):

@@ -86,6 +86,7 @@ def test_logs_are_those_of_a_gymnasium_environment():
     assert fit(make("DQN", env=ID, warmup_episodes=4, warmup_max_steps=1)).learning_starts == 4
 
 
+@pytest.mark.native
 def test_masks_and_dictionaries_compile_with_the_policy():
     # The critic and the actor each join a one-hot vector to other entries, which Inductor gets wrong if left alone.
     compiled = fit(corridor(compile=True))
@@ -209,6 +210,7 @@ def test_a_resume_tells_of_an_attribute_that_it_could_not_restore(env, name, cap
     assert f"not exactly as an unbroken one would: the environment's attribute {name}" in caplog.text
 
 
+@pytest.mark.native
 def test_kernels_follow_a_module_and_draw_the_eager_noise_in_its_order(monkeypatch):
     monkeypatch.setattr(rollouts, "STEPS_THAT_REPAY_COMPILING", 1)
 

@@ -29,6 +29,7 @@ def test_optimal_values(preset):
     assert {cost: meta.solve(MouselabEnv(preset, cost)).value for cost in OPTIMA[preset]} == near(OPTIMA[preset])
 
 
+@pytest.mark.slow
 def test_nothing_is_worth_a_click_on_constant_low():
     assert meta.solve(MouselabEnv("constant_low")).value == near(0)
 

@@ -3,6 +3,7 @@
 The sweep holds the other end of its standard input, and closes that to stop it. So does the sweep's death.
 """
 
+import gc
 import json
 import os
 import signal
@@ -54,6 +55,7 @@ def _stop_at_the_end_of(pipe: int) -> None:
 
 
 def main() -> None:
+    gc.freeze()  # or else the exit spends seconds on what the imports made
     if "LOCAL_RANK" not in os.environ:  # Lightning starts the other ranks by running this again
         threading.Thread(target=_stop_at_the_end_of, args=[os.dup(0)], daemon=True).start()
         with open(os.devnull) as nothing:
