@@ -110,7 +110,8 @@ class Graph:
     def build_library(self, inputs: list[Tensor], folder: Path) -> Path:
         """Native code for the CPU, as a shared library in the folder."""
         options = self._options | _CPU_OPTIONS | {"aot_inductor.output_path": str(folder)}
-        options["aot_inductor.enable_line_tables"] = False  # which only a debugger reads
+        if hasattr(torch._inductor.config.aot_inductor, "enable_line_tables"):  # torch 2.11 has not
+            options["aot_inductor.enable_line_tables"] = False  # which only a debugger reads
         options["aot_inductor.custom_ops_to_c_shims"] = shims.for_graph(self.module.graph)
         with quietly(), torch.no_grad(), torch.autocast("cpu", enabled=False):
             return Path(str(torch._inductor.aot_compile(self.module, tuple(inputs), options=options)))
