@@ -44,6 +44,9 @@ def test_agents_learn_and_resume_exactly_whatever_the_rounds(name, numpy_steps):
     assert scores["return"] > 0.8 * scores["length"]
 
 
+KEEPS_THE_ORDER_OF_DRAWS = pytest.mark.skipif(torch.__version__ < "2.13", reason="Inductor reorders random draws")
+
+
 def corridor(**settings):
     L.seed_everything(0, verbose=False)
     usual = {"n_envs": 3, "n_steps": 6, "batch_size": 18, "n_epochs": 1, "net_arch": [], "eval_episodes": 0}
@@ -87,6 +90,7 @@ def test_logs_are_those_of_a_gymnasium_environment():
 
 
 @pytest.mark.native
+@KEEPS_THE_ORDER_OF_DRAWS
 def test_masks_and_dictionaries_compile_with_the_policy():
     # The critic and the actor each join a one-hot vector to other entries, which Inductor gets wrong if left alone.
     compiled = fit(corridor(compile=True))
@@ -211,6 +215,7 @@ def test_a_resume_tells_of_an_attribute_that_it_could_not_restore(env, name, cap
 
 
 @pytest.mark.native
+@KEEPS_THE_ORDER_OF_DRAWS
 def test_kernels_follow_a_module_and_draw_the_eager_noise_in_its_order(monkeypatch):
     monkeypatch.setattr(rollouts, "STEPS_THAT_REPAY_COMPILING", 1)
 
