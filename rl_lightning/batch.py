@@ -6,6 +6,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import torch
 
+from rl_lightning.devices import CPU, download, upload
+
 Leaf = TypeVar("Leaf")
 Mapped = TypeVar("Mapped")
 Array = TypeVar("Array", np.ndarray, torch.Tensor)
@@ -14,7 +16,6 @@ Observation: TypeAlias = Tree[np.ndarray]  # until it is drawn for learning, and
 Rng = np.random.Generator | None  # what an action is sampled with; `None` asks for the deterministic one
 Mask = np.ndarray | None  # true for each legal action; `None` if all are legal
 Index = int | slice | Sequence[int] | np.ndarray | torch.Tensor
-_CPU = torch.device("cpu")  # comparing devices takes a tenth of the time of reading their `type`
 
 
 def map_leaves(function: Callable[..., Mapped], value: Tree[Leaf], *others: Any) -> Tree[Mapped]:
@@ -43,7 +44,7 @@ def batch_size(value: Tree[Array]) -> int:
 def to_tensor(array: np.ndarray | torch.Tensor, device: torch.device) -> torch.Tensor:
     """The array on the device, without a copy where possible."""
     tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
-    return tensor if device == _CPU else tensor.to(device)
+    return tensor.cpu() if device == CPU else upload([tensor], device)[0]
 
 
 class Batch(dict[str, Any]):
@@ -74,6 +75,10 @@ class Batch(dict[str, Any]):
         return self.map(lambda array: array[index])
 
     def to(self, device: torch.device) -> "Batch":
-        if device == _CPU and all(type(field) is np.ndarray for field in self.values()):  # in half the time
+        """The batch as tensors on a device, which they reach in one message."""
+        if device == CPU and all(type(field) is np.ndarray for field in self.values()):  # in half the time
             return Batch(zip(self, map(torch.from_numpy, self.values()), strict=True))
-        return self.map(lambda array: to_tensor(array, device))
+        tensors: list[torch.Tensor] = []
+        self.map(lambda array: tensors.append(torch.from_numpy(array) if isinstance(array, np.ndarray) else array))
+        moved = iter(download(tensors) if device == CPU else upload(tensors, device))
+        return self.map(lambda _: next(moved))

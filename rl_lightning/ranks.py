@@ -7,6 +7,8 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from rl_lightning.batch import to_tensor
+
 Value = TypeVar("Value")
 
 
@@ -30,7 +32,7 @@ class Ranks:
         """The sum of an array over the ranks."""
         if self.size == 1:
             return values
-        tensor = torch.tensor(values, device=self.device)
+        tensor = to_tensor(np.array(values), self.device)
         dist.all_reduce(tensor)
         return tensor.numpy(force=True)
 

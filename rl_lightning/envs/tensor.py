@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rl_lightning.batch import to_tensor
+from rl_lightning.devices import CPU
 from rl_lightning.envs.interface import Info, Options, ResetResult, StepResult
 from rl_lightning.networks.nesting import map_nested
-
-CPU = torch.device("cpu")
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def action_tensor(action: Any, device: torch.device = CPU) -> Any:
     """NumPy's actions as `transition` gets them: float32 or int64."""
 
     def convert(array: np.ndarray) -> Tensor:
-        return torch.tensor(array, dtype=torch.float32 if array.dtype.kind == "f" else torch.int64, device=device)
+        return to_tensor(np.array(array, np.float32 if array.dtype.kind == "f" else np.int64), device)
 
     return map_nested(convert, action)
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from rl_lightning.batch import to_tensor
+from rl_lightning.devices import CPU
 from rl_lightning.errors import SettingError
 from rl_lightning.state import Pieces, State
 
@@ -30,7 +32,7 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype, device: torch.device | None) 
 
 def placed(array: Stored, device: torch.device | None) -> Any:
     """A tensor on the device, or without one a NumPy array."""
-    return to_numpy(array) if device is None else torch.as_tensor(array, device=device)
+    return to_numpy(array) if device is None else to_tensor(array, device)
 
 
 def saved(array: Stored) -> np.ndarray | Pieces:
@@ -47,6 +49,20 @@ def restore(array: Stored, contents: np.ndarray | Pieces) -> None:
         array[: len(source)] = source
     else:
         array[: len(source)].copy_(torch.from_numpy(source))
+
+
+def moved(array: Stored, filled: int, device: torch.device | None) -> Any:
+    """An array on another device, or in RAM. Only its first rows are in use, and the rest takes no RAM."""
+    if isinstance(array, np.ndarray) and device is None:
+        return array
+    if isinstance(array, np.ndarray) and device != CPU:
+        restore(copy := zeros(array.shape, array.dtype, device), array[:filled])
+    elif isinstance(array, torch.Tensor) and device is None and not array.is_cpu:
+        copy = np.zeros(array.shape, to_numpy(array[:0]).dtype)
+        torch.from_numpy(copy[:filled]).copy_(array[:filled])
+    else:
+        copy = placed(array, device)
+    return copy
 
 
 class _Store:
@@ -81,8 +97,9 @@ class Pairs(_Store):
         self._before[first : first + len(before)] = before
         self._after[first : first + len(before)] = after
 
-    def move(self, device: torch.device | None) -> None:
-        self.device, self._before, self._after = device, placed(self._before, device), placed(self._after, device)
+    def move(self, device: torch.device | None, count: int) -> None:
+        self._before = moved(self._before, count * self.n_envs, device)
+        self._after, self.device = moved(self._after, count * self.n_envs, device), device
 
     def read(self, slots: Stored, count: int, after: bool) -> Stored:
         return self.take(self._after if after else self._before, slots)
@@ -132,6 +149,9 @@ class Frames(_Store):
         self._last[:] = after
         self._next_age = np.where(valid, np.minimum(age + 1, self.depth), 0)
 
+    def move(self, device: torch.device | None, count: int) -> None:
+        self._frames, self.device = moved(self._frames, count * self.n_envs, device), device
+
     def read(self, slots: np.ndarray, count: int, after: bool) -> Stored:
         row, env = np.divmod(slots, self.n_envs)
         time = count - 1 - (count - 1 - row) % self.rows
@@ -158,9 +178,9 @@ class Frames(_Store):
         self._last[:], self._next_age[:] = state["last"], state["next_age"]
 
 
-def bytes_per_row(example: np.ndarray, frame_stack: int) -> int:
+def bytes_per_row(example: np.ndarray, frame_stack: int, pairs: bool = False) -> int:
     """What one step of the vector environment takes."""
-    if example[0].nbytes < _LARGE_BYTES:
+    if pairs or example[0].nbytes < _LARGE_BYTES:
         return 2 * example.nbytes
     return example.nbytes // frame_stack + 4 * len(example)
 

@@ -7,11 +7,13 @@ import torch
 
 from rl_lightning import checks
 from rl_lightning.batch import Batch, named_leaves
+from rl_lightning.devices import CPU
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.memory.observations import (
     Frames,
     Pairs,
     bytes_per_row,
+    moved,
     placed,
     restore,
     saved,
@@ -62,10 +64,10 @@ class Memory(Part):
         self.count, self._fields, self._observations, self._has_added = 0, {}, {}, False
 
     def nbytes(self, step: Batch) -> int:
-        """The size of the full memory, for steps like this one."""
+        """The size of the full memory, for steps like this one. With tensors, it is that after `expect_tensors`."""
         entries = named_leaves(step["observation"]).values()
         others = (array.nbytes for name, array in step.items() if not name.endswith("observation"))
-        per_step = sum(bytes_per_row(array, self.frame_stack) for array in entries) + sum(others)
+        per_step = sum(bytes_per_row(array, self.frame_stack, isinstance(array, torch.Tensor)) for array in entries) + sum(others)
         return self.rows * self.n_envs * per_step // len(step["action"])
 
     @property
@@ -88,12 +90,14 @@ class Memory(Part):
     def expect_tensors(self, device: torch.device) -> None:
         """Get ready for `extend`, and from now on hold everything on the device, unless that is the CPU."""
         self._in_pairs = True  # to find an observation's frames, it would have to be read
-        self.device = device if device.type != "cpu" or self.on_device else None
-        self._field_device = None if self._reads_fields else self.device
-        self._fields = {name: placed(array, self._field_device) for name, array in self._fields.items()}
+        self.move_to(device if device.type != "cpu" or self.on_device else None)
+
+    def move_to(self, device: torch.device | None) -> None:
+        """Keep the observations on a device, and after `expect_tensors` the rest too. Without one, all is in RAM."""
+        self.device, self._field_device = device, device if self._in_pairs and not self._reads_fields else None
+        self._fields = {name: moved(array, self.filled, self._field_device) for name, array in self._fields.items()}
         for key, store in self._observations.items():
-            if isinstance(store, Pairs) and key not in self._kept_in_ram:
-                store.move(self.device)
+            store.move(None if key in self._kept_in_ram else device, self.count)
 
     @property
     def _reads_fields(self) -> bool:
@@ -106,11 +110,16 @@ class Memory(Part):
         if not self._has_added:
             self._prepare(steps.take(slice(n)).map(to_numpy))
         in_pairs = all(isinstance(store, Pairs) for store in self._observations.values())
-        steps = steps if in_pairs and self._field_device is not None else steps.map(to_numpy)
+        steps = steps if in_pairs and self._field_device is not None else self._for_ram(steps, in_pairs)
         while done < total:
             rows = min(total - done, self.rows - self.count % self.rows) if in_pairs else 1
             self._write_rows(steps if rows == total else steps.take(slice(done * n, (done + rows) * n)), rows)
             done += rows
+
+    def _for_ram(self, steps: Batch, in_pairs: bool) -> Batch:
+        """With arrays in place of the tensors that are not kept on the device."""
+        stay = ("observation", "next_observation") if in_pairs and self.device is not None else ()
+        return Batch(steps, **Batch({name: steps[name] for name in steps if name not in stay}).to(CPU).map(to_numpy))
 
     def _write_rows(self, step: Batch, rows: int) -> None:
         first = self.count % self.rows * self.n_envs

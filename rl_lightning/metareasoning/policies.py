@@ -69,7 +69,7 @@ class LinearPolicy(ScoringPolicy):
     ) -> None:
         super().__init__(env)
         self.epsilon, self.temperature = epsilon, temperature
-        self.register_buffer("vector", torch.zeros(len(_WEIGHTS), dtype=torch.float64))
+        self.register_host_buffer("vector", torch.zeros(len(_WEIGHTS), dtype=torch.float64))
         self.weights = weights
 
     @property

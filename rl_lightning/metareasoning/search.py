@@ -36,7 +36,7 @@ class PriorityPolicy(Policy):
         if not isinstance(space, spaces.Dict) or set(space) != {"frontier", "plan"}:
             raise SettingError(f"This needs the environment rl_lightning/Search-v0, not one that observes {space}.")
         super().__init__(space, env.action_space)
-        self.register_buffer("weights", torch.tensor([return_weight, distance_weight], dtype=torch.float64))
+        self.register_host_buffer("weights", torch.tensor([return_weight, distance_weight], dtype=torch.float64))
 
     def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
         if action_mask is None:

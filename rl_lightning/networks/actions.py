@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from rl_lightning.batch import Mask, Tree
+from rl_lightning.devices import constant
 from rl_lightning.errors import SettingError
 from rl_lightning.networks import nesting
 
@@ -116,7 +117,7 @@ class DiscreteActions(Actions):
         return np.asarray(np.take_along_axis(action_mask, action[..., None], -1).reshape(len(action), -1).all(1))
 
     def to_env_tensor(self, action: Tensor) -> Tensor:
-        return (action + torch.as_tensor(self._start, device=action.device)).reshape(-1, *self._shape)
+        return (action + constant(self._start, action.device)).reshape(-1, *self._shape)
 
     def random(self, n: int, rng: np.random.Generator, action_mask: Mask = None) -> np.ndarray:
         legal = self.exists if action_mask is None else action_mask
@@ -179,7 +180,8 @@ class ContinuousActions(Actions):
         return ((given - self._centre) / np.where(self._radius, self._radius, 1)).astype(np.float32)
 
     def to_env_tensor(self, action: Tensor) -> Tensor:
-        centre, radius, low, high = map(action.new_tensor, (self._centre, self._radius, self._low, self._high))
+        arrays = self._centre, self._radius, self._low, self._high
+        centre, radius, low, high = (constant(array, action.device, action.dtype) for array in arrays)
         scaled = torch.clamp(centre + radius * action, low, high)
         return (scaled.round().long() if self._whole else scaled).reshape(-1, *self.space.shape)
 

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rl_lightning.batch import to_tensor
+
 CLIP = 10.0
 
 
@@ -36,8 +38,8 @@ class Standardizer(nn.Module):
         shift = first / (count + added)
         variance = np.maximum((count * variance + second) / (count + added) - shift**2, 0)
         self._moments = np.stack([count + added, mean + shift, variance])
-        self.mean.copy_(torch.as_tensor(mean + shift))
-        self.scale.copy_(torch.as_tensor(1 / np.maximum(np.sqrt(variance + 1e-8), self.min_std)))
+        pair = torch.from_numpy(np.stack([mean + shift, 1 / np.maximum(np.sqrt(variance + 1e-8), self.min_std)]))
+        torch._foreach_copy_([self.mean, self.scale], to_tensor(pair.to(self.mean.dtype), self.mean.device).unbind())
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self._moments)

@@ -1,7 +1,8 @@
 """Policies: plain modules that take raw observations and give actions that the environment accepts."""
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,20 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from rl_lightning.batch import Mask, Observation, Rng, Tree, batch_size, map_leaves, to_tensor
+from rl_lightning.batch import Batch, Mask, Observation, Rng, Tree, batch_size
+from rl_lightning.devices import Reader, read_together
 from rl_lightning.errors import SettingError
 from rl_lightning.networks import nesting
 from rl_lightning.networks.actions import actions_of
 from rl_lightning.networks.heads import Head, SquashedGaussianHead
+from rl_lightning.networks.host_copy import HostCopy
 from rl_lightning.networks.models import Network
 from rl_lightning.networks.numpy_views import Step, numpy_forward
 from rl_lightning.networks.observations import Observations, advance_window, start_window
 from rl_lightning.networks.preprocessing import Preprocessor
 from rl_lightning.state import State
+
+Shortcut = tuple[Step, Callable[..., np.ndarray], int]  # the network and the head in NumPy, and their largest batch
 
 
 @contextmanager
@@ -40,7 +45,7 @@ def outputs_for_acting(
     """`forward` of stored observations: in full precision, without gradients, and with `network` in evaluation mode."""
     device = next(network.parameters()).device
     with in_evaluation_mode(network), torch.no_grad(), torch.autocast(device.type, enabled=False):
-        return forward(map_leaves(lambda array: to_tensor(array, device), observation)).numpy(force=True)
+        return forward(Batch(observation=observation).to(device)["observation"]).numpy(force=True)
 
 
 def require_same_episodes(remembered: int, given: int) -> None:
@@ -57,6 +62,7 @@ class Policy(nn.Module):
 
     layout: dict[str, list[str]] | None = None  # the environment's names for its actions and observed entries
     recall: Any = None  # arrays that `choose` keeps from one step of its episodes to the next
+    _host_buffers: tuple[str, ...] = ()
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, history: int | None = None) -> None:
         """
@@ -86,6 +92,32 @@ class Policy(nn.Module):
     def acting(self) -> Iterator[None]:
         """A stretch of many calls of `choose`, during which weights change only in place."""
         yield
+
+    def frozen(self, n: int, *others: Reader) -> AbstractContextManager[None]:
+        """Within `acting`, a stretch of batches of `n` in which no weight changes. The `others` are read first."""
+        read_together(*others)
+        return nullcontext()
+
+    def register_host_buffer(self, name: str, tensor: Tensor) -> None:
+        """Like `register_buffer`, for a tensor that stays in RAM with its dtype. Some devices have no float64."""
+        setattr(self, name, tensor)
+        self._host_buffers = tuple(dict.fromkeys([*self._host_buffers, name]))
+
+    @contextmanager
+    def _with_host_buffers(self) -> Iterator[None]:
+        self._buffers.update({name: vars(self).pop(name) for name in self._host_buffers})
+        try:
+            yield
+        finally:
+            vars(self).update({name: self._buffers.pop(name) for name in self._host_buffers})
+
+    def _save_to_state_dict(self, *args: Any) -> None:
+        with self._with_host_buffers():
+            super()._save_to_state_dict(*args)
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        with self._with_host_buffers():
+            super()._load_from_state_dict(*args)
 
     def exportable(self) -> nn.Module:
         """A module in plain torch: `(observation, action_mask, *carried)` to deterministic actions, and the carried."""
@@ -142,6 +174,9 @@ class Policy(nn.Module):
 class NetworkPolicy(Policy):
     """`head(network(preprocess(observation)))`."""
 
+    _host_copy: HostCopy | None = None  # within `acting`, on a device
+    _on_host = False  # whether that copy is up to date, and acts
+
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -153,7 +188,7 @@ class NetworkPolicy(Policy):
     ) -> None:
         super().__init__(observation_space, action_space, history)
         self.preprocess, self.network, self.head = preprocess, network, head
-        self._shortcut: tuple[Step, Callable[..., np.ndarray], int] | None = None
+        self._shortcut: Shortcut | None = None
 
     def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None) -> Tree[Tensor]:
         """Deterministic actions in the environment's scale, from tensors of raw values: the function to export."""
@@ -177,21 +212,45 @@ class NetworkPolicy(Policy):
         return self.network(self.preprocess(observation))
 
     def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
-        if self._shortcut is not None:
-            forward, choose, largest = self._shortcut
+        if self._host_copy is None:
+            return self._choose(observation, action_mask, rng, self._shortcut)
+        with self._host_copy if self._on_host else nullcontext():
+            return self._choose(observation, action_mask, rng, self._shortcut if self._on_host else None)
+
+    def _choose(self, observation: Observation, action_mask: Mask, rng: Rng, shortcut: Shortcut | None) -> np.ndarray:
+        if shortcut is not None:
+            forward, choose, largest = shortcut
             if batch_size(observation) <= largest:
                 return choose(forward(observation), action_mask, rng)
         return self.head.choose(outputs_for_acting(self.outputs, self.network, observation), action_mask, rng)
 
     @contextmanager
     def acting(self) -> Iterator[None]:
-        before = self._shortcut
-        found = numpy_forward(self.preprocess, self.network) if self.history is None else None
+        before = self._shortcut, self._host_copy, self._on_host
+        inputs = sum(math.prod(leaf.shape) for leaf in self.observations.leaves.values()) * (self.history or 1)
+        self._host_copy, self._on_host = HostCopy.if_small(self, inputs), False
+        with self._host_copy or nullcontext():
+            found = numpy_forward(self.preprocess, self.network) if self.history is None else None
         self._shortcut = found and (found[0], self.head.choose, found[1])
         try:
             yield
         finally:
-            self._shortcut = before
+            self._shortcut, self._host_copy, self._on_host = before
+
+    def frozen(self, n: int, *others: Reader) -> AbstractContextManager[None]:
+        if self._host_copy is None or n > self._host_copy.largest_batch:
+            return super().frozen(n, *others)
+        read_together(*others, self._host_copy)
+        return self._acting_on_host()
+
+    @contextmanager
+    def _acting_on_host(self) -> Iterator[None]:
+        before, vars(self)["_on_host"] = self._on_host, True
+        try:
+            yield
+        finally:
+            vars(self)["_on_host"] = before
 
     def __getstate__(self) -> State:
-        return {**super().__getstate__(), "_shortcut": None}  # a copy must not act with the original's weights
+        # A copy must not act with the original's weights.
+        return {**super().__getstate__(), "_shortcut": None, "_host_copy": None, "_on_host": False}

@@ -19,7 +19,7 @@ exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/own-algorithm.md").read_tex
 class Table(Policy):
     def __init__(self, *spaces):
         super().__init__(*spaces)
-        self.register_buffer("totals", torch.zeros(2, 2, dtype=torch.float64))
+        self.register_host_buffer("totals", torch.zeros(2, 2, dtype=torch.float64))
 
     def choose(self, observation, action_mask, rng):
         best = self.totals.numpy(force=True)[(observation[:, 0] > 0).astype(int)].argmax(-1)
@@ -45,7 +45,7 @@ class Tabular(rl.Agent):
     def learn_from(self, batch):
         change = np.zeros((2, 2))
         np.add.at(change, ((batch.observation[:, 0] > 0).astype(int), batch.action), batch.reward)
-        self.policy.totals += torch.tensor(self.run.ranks.total(change), device=self.device)
+        self.policy.totals += torch.tensor(self.run.ranks.total(change))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The base of every algorithm."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
@@ -26,6 +26,7 @@ from rl_lightning.core.loop.dataset import ExperienceDataset, Round
 from rl_lightning.core.loop.run import Run
 from rl_lightning.core.output import video
 from rl_lightning.core.store import checkpoints, loading, records
+from rl_lightning.devices import Reader
 from rl_lightning.errors import SettingError, TrainingError, warn
 from rl_lightning.files import FilePath
 from rl_lightning.functional import Schedule, scheduled
@@ -222,8 +223,9 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         collector, stride = run.open(), self.n_envs * run.ranks.size
         run.settle()
         stateful = type(policy).begin is not Policy.begin
+        frozen = policy.frozen(self.n_envs, *self.readers())  # a broken loss is refused before its weights act
         try:
-            with evaluation.Recalling(policy, collector):
+            with frozen, evaluation.Recalling(policy, collector):
                 for _ in range(steps):
                     if stateful:
                         policy.begin(collector.lengths == 0)
@@ -416,6 +418,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     def train_on(self, batch: Batch) -> None:
         self.learn_from(batch)
 
+    def readers(self) -> Sequence[Reader]:
+        """The parts whose results are read before the agent acts in NumPy, and at the end of each round."""
+        return ()
+
     def end_cycle(self) -> None:
         """Called after each cycle's last batch."""
 
@@ -551,6 +557,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
             run.settle()  # a broken loss may come from a fault of the environment that is still unread
             raise
         self.end_round()
+        run.confer()
         lightning_internals.count_round(trainer)
         run.rounds += 1
         run.epochs += trainer.is_last_batch

@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -25,6 +25,7 @@ from rl_lightning.core.collect.tensor_collector import TensorCollector
 from rl_lightning.core.update.objective import Clipping, CompilePlan, Loss, Target, UpdateContext
 from rl_lightning.core.update.optimizers import Optimization, OptimizerFactory, ParameterGroup, SchedulerFactory
 from rl_lightning.core.update.updater import Updater
+from rl_lightning.devices import Reader, read_together
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Memory
 from rl_lightning.networks import Head, NetworkPolicy
@@ -367,14 +368,14 @@ class GradientAgent(Agent):
 
     def read_losses(self) -> None:
         """Log the losses of the latest updates, and refuse one that is not finite."""
-        for updater in self.updaters:
-            updater.read()
+        read_together(*self.updaters)
+
+    def readers(self) -> Sequence[Reader]:
+        return self.updaters
 
     def end_cycle(self) -> None:
         if self.reward is not None:
             self.reward.learn()
-        if not self._rolls_out:  # before broken weights choose an action for a real environment
-            self.read_losses()
         if self.observation_tracker is not None:
             self.observation_tracker.update(self.run.ranks)
 

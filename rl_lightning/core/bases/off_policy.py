@@ -15,6 +15,7 @@ from rl_lightning.core.bases.gradient_agent import GradientAgent
 from rl_lightning.core.collect import Collector
 from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations
 from rl_lightning.core.data.experts import Expert
+from rl_lightning.devices import download
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.memory import ReplayMemory
 from rl_lightning.memory.hindsight import ACHIEVED, DESIRED, Goals
@@ -118,7 +119,6 @@ class OffPolicyAgent(GradientAgent):
         return self._transitions
 
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
-        self.memory.device = self.device if self.memory.on_device else None
         if self.memory.hindsight:
             self.memory.use_goals_of(env := opened.enter_context(self.source.sample(reset=True)))
             collector.keep_info()
@@ -165,10 +165,6 @@ class OffPolicyAgent(GradientAgent):
             self.run.open().cap_episodes(steps)
         self._capped = steps is not None
 
-    def on_fit_start(self) -> None:
-        super().on_fit_start()
-        self.memory.device = self.device if self.memory.on_device else None
-
     def expert_action(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         assert self.expert is not None
         return self.expert.label(newest(observation, self.policy.history), action_mask, self.run.open().lengths == 0)
@@ -206,8 +202,10 @@ class OffPolicyAgent(GradientAgent):
         if self.memory.prioritized:
             if not isinstance(td_error, torch.Tensor):
                 raise SettingError(f"Priorities need {type(self).__name__}.learn_from to return the batch's TD errors.")
-            self.read_losses()
-            self.memory.update_priorities(batch["slot"].numpy(force=True), td_error.numpy(force=True))
+            slots, errors = download([batch["slot"], td_error.detach()])
+            if not errors.isfinite().all():  # the loss tells what went wrong
+                self.read_losses()
+            self.memory.update_priorities(slots.numpy(), errors.numpy())
 
     def shared_state(self) -> State:
         return {**super().shared_state(), "learning_starts": self.learning_starts}

@@ -144,7 +144,8 @@ class OnPolicyAgent(GradientAgent):
         usable = self.usable(steps)
         if first := usable.argmax() // self.n_envs * self.n_envs:  # earlier steps enter no usable return
             steps, usable = steps.take(slice(first, None)), usable[first:]
-        if self.run.ranks.any(bool(usable.any())):
+        all_usable = "valid" not in steps and type(self).usable is OnPolicyAgent.usable
+        if all_usable or self.run.ranks.any(bool(usable.any())):
             yield self._fill(self._with_advantages(self.for_learning(steps), len(usable)), usable.nonzero()[0])
 
     def usable(self, steps: Batch) -> np.ndarray:
@@ -195,7 +196,9 @@ class OnPolicyAgent(GradientAgent):
         if self.critic is not None:
             apart = steps["truncated"].clone()
             apart[-self.n_envs :] = True
-            for index in apart.nonzero().squeeze(1).split(_ROWS_AT_ONCE):
+            # To find those rows, the host would wait for a device, which values them all in less time.
+            rest = apart.nonzero().squeeze(1) if apart.is_cpu else torch.arange(rows, device=apart.device)
+            for index in rest.split(_ROWS_AT_ONCE):
                 next_value[index] = self._value(map_leaves(itemgetter(index), steps["next_observation"]))
         advantages = self._advantages(steps, value, next_value, self.gamma, self.gae_lambda)
         return Batch(log_prob=log_prob, value=value, **advantages)
@@ -219,4 +222,4 @@ class OnPolicyAgent(GradientAgent):
         if not len(usable):  # this rank only keeps the others company, with a policy gradient of zero
             rollout.update(advantage=torch.zeros_like(rollout["advantage"]), value_target=rollout["value"])
             usable = np.arange(len(rollout["action"]))
-        return rollout.take(torch.from_numpy(np.resize(self.rng.permutation(usable), size)).to(self.device))
+        return rollout.take(to_tensor(np.resize(self.rng.permutation(usable), size), self.device))

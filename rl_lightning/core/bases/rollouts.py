@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl_lightning.batch import Batch
+from rl_lightning.batch import Batch, to_tensor
 from rl_lightning.core.collect.tensor_collector import Explore, TensorCollector
 from rl_lightning.core.update.updater import Updater
+from rl_lightning.devices import CPU
 from rl_lightning.memory.observations import to_numpy
 
 # Compiling takes 10 to 20 seconds the first time, and saves about a third of a millisecond a step.
@@ -39,7 +40,7 @@ def roll_out(
     columns: dict[str, Tensor] = {}
     if names := list(schedule[0]):
         table = torch.tensor([[step[name] for step in schedule] for name in names], dtype=torch.float32)
-        columns = dict(zip(names, table.to(collector.env.device), strict=True))
+        columns = dict(zip(names, to_tensor(table, collector.env.device), strict=True))
     steps = collector.rollout(explore, len(schedule), columns)
     if collector.obstacle is not known:
         context.refuse_or_warn("environment's step", str(collector.obstacle), "Collecting")
@@ -48,5 +49,5 @@ def roll_out(
 
 def each_step(steps: Batch, n_envs: int) -> Iterator[Batch]:
     """A rollout's steps one by one, as arrays."""
-    arrays = steps.map(to_numpy)
+    arrays = steps.to(CPU).map(to_numpy)
     return (arrays.take(slice(start, start + n_envs)) for start in range(0, len(arrays["reward"]), n_envs))

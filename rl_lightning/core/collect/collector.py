@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from torch import Tensor
 
 from rl_lightning.batch import Batch, Mask, Observation, map_leaves, named_leaves
 from rl_lightning.core.collect.commands import Command
@@ -133,8 +134,12 @@ class Collector:
                 watcher(Batch(copied({**step, "action": self._actions.to_env(action), "info": self.infos})))
         return step
 
-    def settle(self) -> None:
-        """Bring the attributes up to date. Those of this collector always are."""
+    def unread(self) -> list[Tensor]:
+        """What must be read to bring the attributes up to date. Those of this collector always are."""
+        return []
+
+    def take_in(self, arrived: list[Tensor]) -> None:
+        """See `Reader`."""
 
     def edit(self, name: str, arguments: list[list[int | float] | None]) -> Sequence[np.ndarray]:
         """Call a method of each environment that has arguments, so that a resume does too. Returns the observations."""

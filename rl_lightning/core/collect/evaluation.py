@@ -118,7 +118,9 @@ def play(
                     if collector.carried_on and turn and not source.ready:
                         break  # a wrapper ignored the seed, so the rest takes new environments
                     wanted = min(env.num_envs, episodes - first)
-                    ended = _play_once(policy, collector, wanted, rng, limit, watcher, source.shown and source.recorded)
+                    annotate = source.shown and source.recorded
+                    with policy.frozen(env.num_envs):
+                        ended = _play_once(policy, collector, wanted, rng, limit, watcher, annotate)
                     played += [each._replace(steps=Batch.join(kept.pop(each.env))) if kept else each for each in ended]
                     if max_steps is None and _was_cut(collector, ended, limit):
                         warn(f"An evaluation episode was cut after {limit} steps. Set eval_max_steps, or a time limit.")

@@ -1,4 +1,4 @@
-"""The process's global random streams: Python's, NumPy's and torch's."""
+"""The process's global random streams: Python's, NumPy's, and torch's for the CPU and for a device."""
 
 import random
 from collections.abc import Iterator
@@ -7,22 +7,21 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from rl_lightning.devices import CPU
 from rl_lightning.state import State
 
-_CPU = torch.device("cpu")
+
+def random_state(device: torch.device = CPU) -> State:
+    own = {} if device.type == "cpu" else {device.type: torch.get_device_module(device).get_rng_state(device)}
+    return {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state(), **own}
 
 
-def random_state(device: torch.device = _CPU) -> State:
-    cuda = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
-    return {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state(), "cuda": cuda}
-
-
-def set_random_state(state: State, device: torch.device = _CPU) -> None:
+def set_random_state(state: State, device: torch.device = CPU) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(torch.as_tensor(state["torch"]).cpu().clone())
-    if device.type == "cuda" and state["cuda"] is not None:
-        torch.cuda.set_rng_state(state["cuda"].cpu().clone(), device)
+    if (own := state.get(device.type)) is not None:
+        torch.get_device_module(device).set_rng_state(own.cpu().clone(), device)
 
 
 def seed_streams(*entropy: int) -> None:
@@ -34,7 +33,7 @@ def seed_streams(*entropy: int) -> None:
 
 
 @contextmanager
-def isolated_randomness(device: torch.device = _CPU) -> Iterator[None]:
+def isolated_randomness(device: torch.device = CPU) -> Iterator[None]:
     """Put the streams back afterwards."""
     state = random_state(device)
     try:

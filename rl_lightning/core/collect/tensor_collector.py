@@ -18,6 +18,7 @@ from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.core.compiling.batch_function import BatchFunction
 from rl_lightning.core.compiling.kernel import Obstacle
 from rl_lightning.core.compiling.products import Products
+from rl_lightning.devices import read_together
 from rl_lightning.envs.tensor import TensorEnv
 from rl_lightning.networks import Policy, nesting
 from rl_lightning.networks.policy import in_evaluation_mode
@@ -34,7 +35,7 @@ _BROKEN_ACTION = 4  # for which the policy is to blame
 
 
 class TensorCollector(Collector):
-    """Adds `rollout`. After one, what a collector holds in NumPy is out of date until `settle` is called."""
+    """Adds `rollout`. After one, what a collector holds in NumPy is out of date until it is read."""
 
     env: TensorVectorEnv
 
@@ -129,12 +130,17 @@ class TensorCollector(Collector):
         success = steps["success"].float() if "success" in steps else torch.full_like(reward, -1)
         return Batch(batch, report=torch.stack([reward, done.float(), success, flaw.float()], 1))
 
-    def settle(self) -> None:
-        """Read the rollouts' outcomes at once: finish their episodes, and refuse what the environment got wrong."""
+    def unread(self) -> list[Tensor]:
         if not self._unread:
-            return
-        unread, self._unread = torch.cat(self._unread), []
-        reward, done, success, flaw = unread.numpy(force=True).reshape(-1, self.n_envs, 4).transpose(2, 0, 1)
+            return []
+        episodes = self.env.episodes
+        mask = [] if self.action_mask is None else [self.env.rules.padded(episodes["legal"])]
+        return [torch.cat(self._unread), *named_leaves(episodes["seen"]).values(), *mask]
+
+    def take_in(self, arrived: list[Tensor]) -> None:
+        """Finish the rollouts' episodes, and refuse what the environment got wrong."""
+        arrays, self._unread = (tensor.numpy() for tensor in arrived), []
+        reward, done, success, flaw = next(arrays).reshape(-1, self.n_envs, 4).transpose(2, 0, 1)
         if flaw.any() and flaw[first := tuple(np.argwhere(flaw)[0])] != _BROKEN_ACTION:
             time, i = map(int, first)
             ends = done[:time, i].nonzero()[0]
@@ -148,15 +154,15 @@ class TensorCollector(Collector):
             self.finished.append(Episode(i, earned[i] + total, taken[i] + time, None if won < 0 else bool(won)))
             earned[i], taken[i] = -total, -time
         self.returns, self.lengths = totals[-1] + earned, np.array(taken) + len(totals)
-        self.observation = map_leaves(lambda tensor: tensor.numpy(force=True).copy(), self.env.episodes["seen"])
+        self.observation = map_leaves(lambda _: next(arrays).copy(), self.env.episodes["seen"])
         if self.action_mask is not None:
-            self.action_mask = self.env.rules.padded(self.env.episodes["legal"]).numpy(force=True)
+            self.action_mask = next(arrays)
 
     def cap_episodes(self, steps: int | None) -> None:
         self.env.cap_episodes(steps)
 
     def carry_out(self, command: Command) -> list[Any]:
-        self.settle()
+        read_together(self)
         results = super().carry_out(command)
         if command.kind != "get" and self.compiled is not None:
             self._tensors = None
@@ -166,7 +172,7 @@ class TensorCollector(Collector):
         return results
 
     def state_dict(self, recorded: bool) -> State:
-        self.settle()
+        read_together(self)
         return super().state_dict(recorded) | {"obstacle": self.obstacle}
 
     def resume(self, state: State, seed: int, recorded: bool, commands: Sequence[Command] = ()) -> np.ndarray:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rl_lightning.batch import Batch, Tree, map_leaves, named_leaves
 from rl_lightning.core.collect.reading import Misread
+from rl_lightning.devices import constant
 from rl_lightning.envs.tensor import TensorEnv
 from rl_lightning.networks import nesting
 from rl_lightning.networks.actions import actions_of
@@ -109,9 +110,9 @@ class TensorRules:
         if exists.all():
             mask = legal.reshape(-1, *exists.shape)
             return mask | ~self.leaves_a_choice(legal).view(-1, *[1] * exists.ndim)
-        columns = torch.as_tensor(np.cumsum(exists).reshape(exists.shape) - 1, device=legal.device)
+        columns = constant(np.cumsum(exists).reshape(exists.shape) - 1, legal.device)
         mask = legal[:, columns] | ~self.leaves_a_choice(legal).view(-1, 1, 1)
-        return mask & torch.as_tensor(exists, device=legal.device)
+        return mask & constant(exists, legal.device)
 
     def leaves_a_choice(self, legal: Tensor) -> Tensor:
         assert self._choices is not None
@@ -124,7 +125,7 @@ class TensorRules:
         for key, leaf in self.observations.leaves.items():
             if isinstance(leaf, Discrete | MultiDiscrete):
                 bounds = leaf.start, leaf.start + (leaf.n if isinstance(leaf, Discrete) else leaf.nvec) - 1
-                low, high = (torch.as_tensor(np.asarray(each), device=entries[key].device) for each in bounds)
+                low, high = (constant(np.asarray(each), entries[key].device) for each in bounds)
                 entries[key] = entries[key].clamp(low, high).to(entries[key].dtype)
         return entries if self.observations.nested else entries[""]
 

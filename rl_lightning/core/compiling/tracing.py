@@ -133,17 +133,20 @@ class Graph:
 
 def _capture(native: Callable[..., list[Tensor]], inputs: list[Tensor]) -> Callable[..., list[Tensor]]:
     """Replay the kernels as one CUDA graph. An input that is not the captured tensor is copied into it first."""
-    before, random = [tensor.clone() for tensor in inputs], torch.cuda.get_rng_state()
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.no_grad(), torch.autocast("cuda", enabled=False):
-        with torch.cuda.stream(stream):
-            native(*inputs)  # libraries allocate their workspaces on first use, which capture forbids
-        torch.cuda.current_stream().wait_stream(stream)
-        with torch.cuda.graph(graph):
-            outputs = native(*inputs)
-        torch._foreach_copy_(inputs, before)
-    torch.cuda.set_rng_state(random)
+    device = inputs[0].device
+    before, random = [tensor.clone() for tensor in inputs], torch.get_device_module(device).get_rng_state(device)
+    usual, stream, graph = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(usual)
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        try:
+            with torch.cuda.stream(stream):
+                native(*inputs)  # libraries allocate their workspaces on first use, which capture forbids
+                with torch.cuda.graph(graph, stream=stream):
+                    outputs = native(*inputs)
+        finally:  # that first call was a real update
+            usual.wait_stream(stream)
+            torch._foreach_copy_(inputs, before)
+            torch.get_device_module(device).set_rng_state(random, device)
 
     def replay(*tensors: Tensor) -> list[Tensor]:
         for captured, tensor in zip(inputs, tensors, strict=True):

@@ -103,7 +103,9 @@ class Lifecycle(pl.Callback):
             raise SettingError(NO_WORKERS)
         self._watchdog = Watchdog(lambda: bool(self._requests.received))
         self._requests.listen(functools.partial(self._end_at_once, trainer))
+        lightning_internals.spare_signal_broadcasts(trainer)
         run = run_of(agent)
+        run.requests = self._requests
         collector, self._first_step = run.open(), run.num_timesteps
         for callback in vars(trainer)["callbacks"]:
             if hasattr(callback, "on_env_step"):
@@ -114,11 +116,11 @@ class Lifecycle(pl.Callback):
 
     def on_train_batch_end(self, trainer: pl.Trainer, agent: pl.LightningModule, *args: Any) -> None:
         run = run_of(agent)
-        number = self._requests.agreed(run.ranks)
-        if not number or run.agent.finished:
+        signals = run.signals if run.ranks.size > 1 else [self._requests.received]
+        if not (number := max(signals)) or run.agent.finished:
             return
         run.agent.write_statistics()
-        requeue = run.ranks.any(self._requests.received not in (0, signal.SIGINT, signal.SIGTERM))
+        requeue = any(each not in (0, signal.SIGINT, signal.SIGTERM) for each in signals)
         savers = [each for each in trainer.checkpoint_callbacks if hasattr(each, "save_interrupted")]
         (savers[0].save_interrupted if savers else _save_interrupted)(trainer, agent, requeue)
         if requeue and trainer.is_global_zero:

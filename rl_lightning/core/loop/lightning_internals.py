@@ -51,6 +51,11 @@ def lift_epoch_limit(trainer: Trainer) -> None:
         trainer.fit_loop.max_epochs = -1
 
 
+def spare_signal_broadcasts(trainer: Trainer) -> None:
+    """Before each batch, Lightning's ranks would wait for word of a SIGTERM that its handler no longer hears."""
+    vars(trainer.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"] = lambda: None
+
+
 def count_round(trainer: Trainer) -> None:
     """Advance `global_step` by one. Lightning counts steps of its own optimisers, and saves nothing without them."""
     progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress

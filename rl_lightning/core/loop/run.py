@@ -2,7 +2,7 @@
 
 import copy
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import ClassVar, Protocol
 
@@ -16,7 +16,9 @@ from rl_lightning.core.collect.streams import random_state, set_random_state
 from rl_lightning.core.collect.tensor_collector import TensorCollector
 from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.core.loop.curriculum import Curriculum
-from rl_lightning.core.loop.statistics import Statistics
+from rl_lightning.core.loop.signals import StopRequests
+from rl_lightning.core.loop.statistics import Statistics, episode_sums
+from rl_lightning.devices import CPU, Reader, read_together
 from rl_lightning.errors import CheckpointError, TrainingError, warn
 from rl_lightning.memory import Memory
 from rl_lightning.networks import Policy
@@ -45,6 +47,7 @@ class Learner(Protocol):
     def start_run(self, collector: Collector, opened: ExitStack) -> None: ...
     def experience(self) -> Iterator[Batch]: ...
     def end_cycle(self) -> None: ...
+    def readers(self) -> Sequence[Reader]: ...
     def check_eval_copies(self) -> None: ...
     def write_statistics(self) -> None: ...
     def shared_state(self) -> State: ...
@@ -68,6 +71,10 @@ class Run:
         self.rng = np.random.default_rng(self.seed)
         self.num_timesteps = self.rounds = self.epochs = self.episodes = 0
         self._counted = 0  # of the collector's finished episodes
+        self._conferred_at = -1
+        self.requests = StopRequests()
+        self.signals: list[int] = []  # what each rank had received when they last conferred, or 0
+        self.device = CPU  # that it trains on. Lightning has moved the agent away by the time that the run is closed.
         self.trusted = False  # whether the checkpoints that its settings name may name code
         self.ranks = Ranks()
         self.statistics = Statistics()
@@ -81,7 +88,8 @@ class Run:
         self._in_round = False
 
     def __getstate__(self) -> State:
-        return vars(self) | {"collector": None, "_opened": None}  # a copy of the agent gets no live environments
+        # A copy of the agent gets no live environments, and hears no signals.
+        return vars(self) | {"collector": None, "_opened": None, "requests": StopRequests()}
 
     def stateful(self) -> dict[str, Stateful]:
         """The agent's parts that have a state of their own on each rank."""
@@ -112,23 +120,40 @@ class Run:
             agent.end_cycle()
             if limit is not None:
                 self.count_episodes()
-        self.settle()
+        self.settle(*agent.readers())
         self._in_round = False
 
-    def settle(self) -> None:
-        """Catch up with steps that were collected on the device."""
+    def settle(self, *others: Reader) -> None:
+        """Catch up with steps that were collected on the device. The `others` are read along with them."""
+        if self.collector is not None:
+            read_together(self, *others)
+
+    def unread(self) -> list[torch.Tensor]:
+        return [] if self.collector is None else self.collector.unread()
+
+    def take_in(self, arrived: list[torch.Tensor]) -> None:
         try:
-            if self.collector is not None:
-                self.collector.settle()
+            self.open().take_in(arrived)
         except TrainingError as error:
             raise TrainingError(f"By step {self.num_timesteps}: {error}") from None
 
+    def confer(self) -> None:
+        """Tell the other ranks, in one message, of the episodes that have ended here and of any signal."""
+        if self.collector is None:
+            return
+        self.settle()
+        ranks, finished = self.ranks, self.collector.finished
+        sums, self._counted = episode_sums(finished[self._counted :]), len(finished)
+        own = [self.requests.received * (rank == ranks.rank) for rank in range(ranks.size)]
+        message = ranks.total(np.array(own + sums, np.float64))
+        self.signals, self._conferred_at = message[: ranks.size].astype(int).tolist(), self.num_timesteps
+        self.statistics.episode_sums += message[ranks.size :]
+        self.episodes += int(message[ranks.size])
+
     def count_episodes(self) -> int:
         """The training episodes that have ended on all ranks. Every rank must call it."""
-        self.settle()
-        if self.collector is not None:
-            new, self._counted = len(self.collector.finished) - self._counted, len(self.collector.finished)
-            self.episodes += int(self.ranks.total(np.array([new]))[0])
+        if self._conferred_at != self.num_timesteps:
+            self.confer()
         return self.episodes
 
     def flush_statistics(self) -> dict[str, float]:
@@ -143,7 +168,7 @@ class Run:
         """Make the environments, and start or resume the run. Does nothing if they are open."""
         if self.collector is not None:
             return self.collector
-        agent, saved, self._opened = self.agent, self._saved, ExitStack()
+        agent, saved, self._opened, self.device = self.agent, self._saved, ExitStack(), self.agent.device
         seeds, steps = zip(*self.ranks.gather((self.seed, self.num_timesteps)), strict=True)
         if len(set(steps)) > 1:
             raise CheckpointError(f"The ranks would start from the steps {steps}. All must read the same checkpoint.")
@@ -155,6 +180,9 @@ class Run:
             self.collector = TensorCollector(env, agent.policy, agent.device)
         else:
             self.collector = Collector(env, agent.policy)
+        for memory in self.memories():
+            memory.move_to(self.device if memory.on_device else None)
+            self._opened.callback(memory.move_to, None)
         self.rng = np.random.default_rng([self.seed, self.ranks.rank, self.num_timesteps])
         env_seed, global_seed = self.rng.integers(2**30, size=2).tolist()
         states = saved["ranks"] if saved else []
@@ -182,9 +210,9 @@ class Run:
         notes = list(dict.fromkeys(note for some in self.ranks.gather(notes) for note in some))
         if notes and self.ranks.rank == 0:
             warn(f"The run resumes, but not exactly as an unbroken one would: {'; '.join(notes)}.")
-        self._saved, self._counted = None, 0
+        self._saved, self._counted, self._conferred_at = None, 0, -1
         agent.start_run(self.collector, self._opened)
-        self.statistics.start(self.num_timesteps, agent.device, distributed=self.ranks.size > 1)
+        self.statistics.start(self.num_timesteps)
         return self.collector
 
     def _resume(self, collector: Collector, state: State, env_seed: int) -> tuple[list[str], bool]:
@@ -216,7 +244,7 @@ class Run:
         if isinstance(collector, TensorCollector) and (unrestored := collector.env.unrestored):
             notes.append(f"the environment's attribute {unrestored[0]} is not as it was (its state_dict could keep it)")
         self.rng.bit_generator.state = state["rng"]
-        set_random_state(state["random"], self.agent.device)
+        set_random_state(state["random"], self.device)
         return notes, refill
 
     def _load_curriculum(self, state: State, keep_waiting: bool) -> None:
@@ -236,7 +264,7 @@ class Run:
 
     def _rank_state(self, collector: Collector, memory: bool) -> State:
         kept = {name: part for name, part in self.stateful().items() if memory or not isinstance(part, Memory)}
-        streams = {"rng": self.rng.bit_generator.state, "random": random_state(self.agent.device)}
+        streams = {"rng": self.rng.bit_generator.state, "random": random_state(self.device)}
         parts = {name: part.state_dict() for name, part in kept.items()}
         envs = collector.state_dict(self.agent.source.recorded)
         running = {number for episode in envs["episodes"] or () for number in episode["commands"]}

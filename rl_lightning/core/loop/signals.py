@@ -12,10 +12,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from types import FrameType
 
-import numpy as np
-
-from rl_lightning.ranks import Ranks
-
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _ECHO_SECONDS = 0.5  # launchers pass a signal on to a process that has had it already
 
@@ -63,12 +59,6 @@ class StopRequests:
         self._undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(told.fileno(), warn_on_full_buffer=False))
         self._undo.callback(setattr, StopRequests, "listening", None)
         StopRequests.listening = self
-
-    def agreed(self, ranks: Ranks) -> int:
-        """The number of a signal that some rank received, or 0."""
-        if ranks.size == 1:
-            return self.received
-        return int(ranks.total(np.where(np.arange(ranks.size) == ranks.rank, self.received, 0)).max())
 
     def release(self) -> None:
         self._undo.close()

@@ -1,46 +1,30 @@
-"""What a run reports: gathered cheaply as it goes, and reduced over the ranks only when it is written."""
+"""What a run reports: gathered cheaply as it goes, and written a few times in each epoch."""
 
 import time
 from collections import defaultdict
 
+import numpy as np
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
-from torchmetrics import Metric
 
 from rl_lightning.core.collect import Episode
 
 
-class EpisodeMeans(Metric):
-    """Mean return, length and success of finished episodes. A rank that finished none still takes part."""
+def episode_sums(episodes: list[Episode]) -> list[float]:
+    """What the means are made from, starting with the number of episodes."""
+    rows = [
+        (1, e.total_reward, e.length, bool(e.success), e.success is not None, e.received, e.wrapped_reward is not None)
+        for e in episodes
+    ]
+    return [sum(column) for column in zip(*rows, strict=True)] or [0] * 7
 
-    full_state_update = False
-    totals: torch.Tensor
 
-    def __init__(self, sync_on_compute: bool = True) -> None:
-        super().__init__(sync_on_compute=sync_on_compute)
-        self.add_state("totals", torch.zeros(7), dist_reduce_fx="sum")
-
-    def update(self, episodes: list[Episode]) -> None:
-        rows = [
-            (
-                1,
-                e.total_reward,
-                e.length,
-                bool(e.success),
-                e.success is not None,
-                e.received,
-                e.wrapped_reward is not None,
-            )
-            for e in episodes
-        ]
-        self.totals += self.totals.new_tensor([sum(column) for column in zip(*rows, strict=True)] or [0] * 7)
-
-    def compute(self) -> dict[str, float]:
-        count, total_reward, length, successes, reported, received, wrapped = self.totals.tolist()
-        means = {"return": total_reward, "length": length, **({"success": successes} if reported else {})}
-        means |= {"wrapped_return": received} if wrapped else {}
-        return {name: total / count for name, total in means.items()} if count else {}
+def _means(sums: np.ndarray) -> dict[str, float]:
+    count, total_reward, length, successes, reported, received, wrapped = sums.tolist()
+    means = {"return": total_reward, "length": length, **({"success": successes} if reported else {})}
+    means |= {"wrapped_return": received} if wrapped else {}
+    return {name: total / count for name, total in means.items()} if count else {}
 
 
 class Statistics:
@@ -48,10 +32,10 @@ class Statistics:
 
     def __init__(self) -> None:
         self._sums: dict[str, list[float]] = defaultdict([0.0, 0].copy)  # a total and a count
-        self.start(0, torch.device("cpu"), distributed=False)
+        self.start(0)
 
-    def start(self, timesteps: int, device: torch.device, distributed: bool) -> None:
-        self._episodes = EpisodeMeans(sync_on_compute=distributed).to(device)
+    def start(self, timesteps: int) -> None:
+        self.episode_sums = np.array(episode_sums([]), np.float64)  # of all ranks
         self.flushed_at = timesteps
         self._started = self._flush_time = time.perf_counter()
 
@@ -62,20 +46,19 @@ class Statistics:
         entry[1] += count
 
     def flush(self, timesteps: int, episodes: list[Episode]) -> dict[str, float]:
-        """The scalars to write. Every rank must call it."""
-        self._episodes.update(episodes)
+        """The scalars to write. `episodes` are this rank's."""
         for episode in episodes:
             for name, value in episode.metrics.items():
                 if name not in ("return", "length", "wrapped_return") and (
                     name != "success" or episode.success is None
                 ):
                     self.record(f"train/{name}", value)
-        scalars = {f"train/{name}": float(value) for name, value in self._episodes.compute().items()}
+        scalars = {f"train/{name}": value for name, value in _means(self.episode_sums).items()}
         scalars |= {name: float(total / count) for name, (total, count) in self._sums.items() if count}
         now = time.perf_counter()
         scalars["time/steps_per_second"] = (timesteps - self.flushed_at) / (now - self._flush_time)
         scalars["time/elapsed_seconds"] = now - self._started
-        self._episodes.reset()
+        self.episode_sums[:] = 0
         self._sums.clear()
         episodes.clear()
         self.flushed_at, self._flush_time = timesteps, now

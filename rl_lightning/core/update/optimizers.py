@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
+from torch.utils._foreach_utils import _get_fused_kernels_supported_devices
 
 from rl_lightning import parts, trust
 from rl_lightning.errors import CheckpointError, SettingError, TrainingError
@@ -62,7 +63,7 @@ class ParameterGroup:
         for group in self.optimizer.param_groups:
             group["lr"] = rate
             if type(self.optimizer) in _FUSED and group["fused"] is None and group["foreach"] is None:
-                group["fused"] = self.parameters[0].device.type in ("cpu", "cuda")
+                group["fused"] = self.parameters[0].device.type in _get_fused_kernels_supported_devices()
         if settings.lr_scheduler is not None:
             self._start_scheduler(f"{settings.prefix}lr_scheduler")
 

@@ -15,6 +15,7 @@ from rl_lightning.core.update import objective
 from rl_lightning.core.update.compiled import CompiledUpdate
 from rl_lightning.core.update.objective import Clipping, Loss, Objective, Outcome, Target, UpdateContext
 from rl_lightning.core.update.optimizers import ParameterGroup
+from rl_lightning.devices import read_together
 from rl_lightning.errors import CheckpointError, TrainingError
 from rl_lightning.state import Shared, State
 
@@ -98,11 +99,15 @@ class Updater(Shared):
 
     def read(self) -> None:
         """Fetch the scalars of the updates since the last call, all at once. Log them, and refuse a non-finite loss."""
-        if not self._unread:
-            return
+        read_together(self)
+
+    def unread(self) -> list[Tensor]:
+        scalars = [scalars for _, scalars, _ in self._unread]
+        return scalars if len(scalars) < 2 else [torch.cat(scalars)]
+
+    def take_in(self, arrived: list[Tensor]) -> None:
         unread, self._unread = self._unread, []
-        joined = unread[0][1] if len(unread) == 1 else torch.cat([scalars for _, scalars, _ in unread])
-        numbers, labels, record, end = joined.tolist(), self._labels, self.context.record, 0
+        numbers, labels, record, end = arrived[0].tolist(), self._labels, self.context.record, 0
         for count, (names, _, _) in enumerate(unread, self.count - len(unread) + 1):
             own = numbers[end : (end := end + len(names))]
             if not math.isfinite(own[0]):
