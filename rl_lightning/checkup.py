@@ -22,6 +22,7 @@ from rl_lightning.agents import a2c, ddpg, dqn, ppo, reinforce, sac, td3
 from rl_lightning.batch import Batch, Mask, Observation, Rng, batch_size, named_leaves
 from rl_lightning.core.collect import Collector, EnvFacts, EnvSource, Episode, evaluation
 from rl_lightning.core.collect.environments import Wrapper
+from rl_lightning.core.collect.simulators import steps_a_batch
 from rl_lightning.core.collect.streams import isolated_randomness, random_state, set_random_state
 from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.envs.wrappers import name_of
@@ -294,7 +295,7 @@ def check_env(
     """
     mode = checks.one_of("sync", "async", "vector_entry_point")("vectorization_mode", vectorization_mode)
     at_once = None if eval_n_envs is None else checks.count("eval_n_envs", eval_n_envs)
-    single = isinstance(env, gym.Env) and not isinstance(env, gym.vector.VectorEnv)
+    single = isinstance(env, gym.Env) and not isinstance(env, gym.vector.VectorEnv) and not steps_a_batch(env)
     if single and env_kwargs:
         raise SettingError("env_kwargs cannot apply to an Env that is made already.")
     made = functools.partial(_copy_of, env) if single else env
@@ -322,4 +323,8 @@ def _copy_of(env: Any) -> gym.Env:
 def _name(env: Any) -> str:
     if isinstance(env, gym.Env | gym.vector.VectorEnv):
         return name_of(env)
-    return env["class_path"] if parts.is_spec(env) else getattr(env, "__name__", str(env)).strip("<>")
+    return (
+        env["class_path"]
+        if parts.is_spec(env)
+        else getattr(env, "__name__", type(env).__name__ if hasattr(env, "step") else str(env)).strip("<>")
+    )

@@ -67,7 +67,9 @@ class Memory(Part):
         """The size of the full memory, for steps like this one. With tensors, it is that after `expect_tensors`."""
         entries = named_leaves(step["observation"]).values()
         others = (array.nbytes for name, array in step.items() if not name.endswith("observation"))
-        per_step = sum(bytes_per_row(array, self.frame_stack, isinstance(array, torch.Tensor)) for array in entries) + sum(others)
+        per_step = sum(
+            bytes_per_row(array, self.frame_stack, isinstance(array, torch.Tensor)) for array in entries
+        ) + sum(others)
         return self.rows * self.n_envs * per_step // len(step["action"])
 
     @property

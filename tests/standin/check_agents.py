@@ -3,7 +3,6 @@
 import functools
 
 import pytest
-import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import rl_lightning as rl

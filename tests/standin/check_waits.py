@@ -39,7 +39,7 @@ TASKS = {"DQN": "CartPole", "PPO": "CartPole", "SAC": "Pendulum"}
 # So that a round takes a moment, and no epoch ends. All else is as it is by default.
 BRIEF = {
     "DQN": {"learning_starts": 16, "round_timesteps": 32},
-    "PPO": {"n_steps": 64, "n_epochs": 2},
+    "PPO": {"n_steps": 64, "n_epochs": 2, "round_timesteps": 64},
     "SAC": {"learning_starts": 4, "round_timesteps": 8},
 }
 

@@ -9,6 +9,7 @@ import traceback
 import weakref
 from collections import Counter
 from contextlib import contextmanager, nullcontext
+from numbers import Number
 
 import torch
 from torch.utils import _pytree, backend_registration
@@ -143,6 +144,8 @@ def _translate(op):
     waits, draws = name in _NEED_VALUES or "unique" in name, torch.Tag.nondeterministic_seeded in op.tags
     takes_numbers, by_name = torch.Tag.pointwise in op.tags or name in _FILLING, {each.name: each for each in formals}
 
+    tensors = [isinstance(each.type, torch.TensorType) for each in formals]
+
     def down(value, formal, lent):
         if isinstance(value, torch.Tensor):
             is_index = name in _INDEXING and formal.name == "indices"
@@ -167,7 +170,11 @@ def _translate(op):
         if waits:
             tell("wait")
         with hardware.drawing() if draws else nullcontext(), torch.no_grad():
-            result = op(*args, **kwargs)
+            # A number in place of a tensor may need another overload.
+            numbers = any(
+                isinstance(value, Number) and is_tensor for value, is_tensor in zip(args, tensors, strict=False)
+            )
+            result = (op.overloadpacket if numbers else op)(*args, **kwargs)
 
         def up(value):
             for own, alias in lent:

@@ -27,7 +27,9 @@ def _parser() -> PlainParser:
     parser.add_argument("--n_trials", type=int, help="of a search, over all machines; default: 20")
     parser.add_argument("--no_pruning", action="store_true", help="let a search's weak trials run to their end")
     parser.add_argument("--jobs", type=int, help="runs at a time; default: one for each core, or for each of --gpus")
-    parser.add_argument("--gpus", nargs="+", default=[], help="the jobs take these in turn, as CUDA_VISIBLE_DEVICES")
+    parser.add_argument(
+        "--gpus", nargs="+", default=[], help="train on these, one for each job, named as in CUDA_VISIBLE_DEVICES"
+    )
     parser.add_argument("--name", help="of the folder and the study; default: made from the settings")
     parser.add_argument("--storage", help="an Optuna storage URL; default: SQLite in the sweep's folder")
     parser.add_argument("--no_waiting", action="store_true", help="end without waiting for other commands' trials")

@@ -15,6 +15,7 @@ from rl_lightning.cli import arguments, commands, config_files, presets
 from rl_lightning.cli.parser import algorithms
 from rl_lightning.cli.run_folder import folder_name
 from rl_lightning.cli.sweep.snapshot import Fixed, digest, fix, stem_of
+from rl_lightning.cli.sweep.runner import ON_A_GPU
 from rl_lightning.errors import Error, SettingError
 from rl_lightning.files import is_url, locate
 
@@ -118,6 +119,9 @@ class Plan:
         pairs = arguments.pairs_of(for_fit)
         for name in (name.lstrip("-") for name, _ in pairs if name.lstrip("-") in _REFUSED):
             raise SettingError(f"A sweep takes no --{name}. {_REFUSED[name]}")
+        asked = [value for name, value in pairs if name == "--trainer.accelerator" and value not in ("gpu", "cuda", "auto")]
+        if given.gpus and (asked or "trainer.accelerator" in {*self.grid, *self.space}):
+            raise SettingError("--gpus trains every run on a GPU, so leave trainer.accelerator out.")
         self._common = [(name, fix(name.lstrip("-"), value)) for name, value in pairs]
         choices = self.grid or {name: getattr(each, "choices", []) for name, each in self.space.items()}
         self.values = {name: {value: fix(name, value) for value in values} for name, values in choices.items()}
@@ -201,6 +205,7 @@ class Plan:
         pairs = [(name, each.for_run(self.folder) if copies else each.typed) for name, each in fixed]
         options = [name if value is None else f"{name}={value}" for name, value in pairs]
         has_threads = any(name == "--config" and each.is_file and "threads" in each.plain for name, each in fixed)
+        options += [ON_A_GPU] if self.given.gpus else []  # whatever the config says
         return [*([] if has_threads else ["--threads=1"]), *options, f"--seed_everything={seed}"]
 
     def check(self) -> None:

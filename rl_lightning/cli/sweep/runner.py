@@ -20,6 +20,7 @@ from rl_lightning.errors import Error, SettingError
 from rl_lightning.files import shown
 
 COPIES = "RL_LIGHTNING_SWEEP_COPIES"  # a variable with the path of each prerequisite's config, as JSON
+ON_A_GPU = "--trainer.accelerator=gpu"
 _stopping = threading.Event()
 
 
@@ -39,6 +40,7 @@ class _Run(commands.CLI):
             # Where a limit of the Trainer ended it, another `fit` would train on.
             if not (done.exists() and (best.exists() or last.exists())):
                 options = [f"--config={copy}", f"--seed_everything={seed}", f"--run_folder={folder}"]
+                options += [ON_A_GPU] if ON_A_GPU in sys.argv else []
                 commands.run("fit", [*options, f"--trainer.default_root_dir={sweep}"], _Run)
                 done.touch()
         if _stopping.is_set():  # the request came as the prerequisite ended

@@ -42,6 +42,7 @@ _MOST_STEPS_PER_ROUND = 256
 _TENSOR_ROUND_SCALE = 8  # times those, since a tensor environment's steps cost less and each round waits for the device
 _FEWEST_ROUNDS = 250
 _LOGS_PER_EPOCH = 10
+_MULTIPLICATIONS_THAT_REPAY_A_DEVICE = 2**23  # in a forward pass. Such an update takes one core about a millisecond.
 # Training's own evaluations take seeds from here up, so that the small seeds users pick give fresh episodes.
 _FIRST_VALIDATION_SEED = 2**30
 
@@ -124,7 +125,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         super().__init__()
         self.automatic_optimization = False
         self.source = EnvSource(env, env_kwargs or {}, wrappers or (), vectorization_mode, eval_n_envs=eval_n_envs)
-        self.n_envs: int = getattr(env, "num_envs", n_envs or 1) if self.source.ready else n_envs or 1
+        self.n_envs: int = self.source.env.num_envs if self.source.ready else n_envs or 1
         if n_envs not in (None, self.n_envs):
             raise SettingError(f"n_envs is {n_envs}, but the ready VectorEnv has {self.n_envs}. Leave n_envs out.")
         self.total_timesteps, self.max_episodes = total_timesteps, max_episodes
@@ -448,7 +449,25 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
                 raise SettingError("eval_video_interval films evaluations, so it needs eval_episodes above 0.")
             with isolated_randomness(self.device):
                 video.check_camera(self.eval_source())
-        trainer_checks.check_memories(self.run.memories(), self.policy, self.n_envs, trainer)
+        in_tensors = facts.in_tensors and self.can_act_in_torch()
+        trainer_checks.check_memories(self.run.memories(), self.policy, self.n_envs, trainer, in_tensors)
+        device = trainer.strategy.root_device
+        if device.type != "cpu" and trainer.is_global_zero and not in_tensors and not self.repays_a_device():
+            warn(
+                f"{type(self).__name__} has too little to compute here for {device.type} to help. It is likely to be "
+                'faster with Trainer(accelerator="cpu"), or --trainer.accelerator cpu.'
+            )
+
+    def can_act_in_torch(self) -> bool:
+        """Whether collecting from a tensor environment can do without NumPy, and leave out nothing by that."""
+        return False
+
+    def repays_a_device(self) -> bool:
+        """Whether an update is likely to take the CPU longer than it takes to hand it to a device."""
+        weights = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        rows = getattr(self, "batch_size", 0) or self.cycle_steps * self.n_envs
+        convolves = any(weight.ndim > 3 for weight in weights)
+        return convolves or rows * sum(weight.numel() for weight in weights) >= _MULTIPLICATIONS_THAT_REPAY_A_DEVICE
 
     def check_eval_copies(self) -> None:
         """Refuse a simulator that cannot open evaluation's copies. Those of training are open by now."""

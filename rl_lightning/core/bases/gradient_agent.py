@@ -322,7 +322,6 @@ class GradientAgent(Agent):
                 self._track_statistics(step)
 
     def can_act_in_torch(self) -> bool:
-        """Whether collecting from a tensor environment can do without NumPy, and leave out nothing by that."""
         policy, stands_for = self.policy, rollouts.stands_for
         plain = type(policy) is NetworkPolicy and policy.history is None and self.reward is None
         heads = [head for head in policy.modules() if isinstance(head, Head)]

@@ -35,7 +35,7 @@ def roll_out(
     context = updater.context
     mode, known = context.compile().mode, collector.obstacle
     wanted = mode is True or (mode == "auto" and planned >= STEPS_THAT_REPAY_COMPILING)
-    if wanted and collector.compiled is None and known is None and collector.env.task.pure:
+    if wanted and collector.compiled is None and known is None and collector.env.pure:
         collector.compile(explore, context.modules, updater.products)
     columns: dict[str, Tensor] = {}
     if names := list(schedule[0]):

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from rl_lightning.batch import Batch, Mask, Observation, map_leaves, named_leaves
 from rl_lightning.core.collect.commands import Command
+from rl_lightning.core.collect.device_vector import DeviceVectorEnv
 from rl_lightning.core.collect.foreign import ForeignCopies
 from rl_lightning.core.collect.reading import Misread, Report, copied, moment
-from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.core.collect.vector import Copies, LeanSyncVectorEnv, PatientAsyncVectorEnv, Reports
 from rl_lightning.envs.interface import Info
 from rl_lightning.envs.wrappers import first_copy
@@ -50,7 +50,7 @@ class Collector:
 
     def __init__(self, env: VectorEnv, policy: Policy, label: str = "training") -> None:
         self.env, self.n_envs, self._label = env, env.num_envs, label
-        own = isinstance(env, LeanSyncVectorEnv | PatientAsyncVectorEnv | TensorVectorEnv)
+        own = isinstance(env, LeanSyncVectorEnv | PatientAsyncVectorEnv | DeviceVectorEnv)
         self.copies: Copies = env if own else ForeignCopies(env, label)  # type: ignore[assignment]
         self._observations, self._actions, self._history = policy.observations, policy.actions, policy.history
         floats = [key for key, leaf in self._observations.leaves.items() if leaf.dtype.kind == "f"]

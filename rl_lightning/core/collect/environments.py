@@ -14,7 +14,7 @@ import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from rl_lightning import parts, trust
-from rl_lightning.core.collect import native, registry
+from rl_lightning.core.collect import native, registry, simulators
 from rl_lightning.core.collect.boundary import Boundary
 from rl_lightning.core.collect.facts import EnvFacts, steps_in_batches
 from rl_lightning.core.collect.reading import OLD_INTERFACE
@@ -64,6 +64,8 @@ def _not_an_env(made: Any) -> str:
         return f' For a function that takes num_envs and returns a VectorEnv, set vectorization_mode="{_NATIVE}".'
     if "stable_baselines3.VecEnv" in kinds:
         return " Give what makes one environment, with n_envs."
+    if simulators.steps_a_batch(made):
+        return f" {simulators.AS_SIMULATOR}"
     return f" {OLD_INTERFACE}" if hasattr(made, "step") else ""
 
 
@@ -85,7 +87,8 @@ class EnvSource:
         if isinstance(self.env, str) and trust.env_id(self.env).startswith(native.POOL):
             vars(self)["vectorization_mode"] = _NATIVE
         trust.require(*self.wrappers if isinstance(self.wrappers, Sequence) else ())
-        if isinstance(self.env, gym.Env) and not self.ready:
+        vars(self)["env"] = simulators.as_vector(self.env, _purpose(self.setting == "env"))
+        if isinstance(self.env, gym.Env) and not self.ready and not simulators.steps_a_batch(self.env):
             raise SettingError(
                 "env must be an id, a function that returns an Env, or a VectorEnv. One Env cannot serve both "
                 "training and evaluation: pass env=lambda: MyEnv()."
@@ -173,6 +176,9 @@ class EnvSource:
         team = hasattr(env, "possible_agents")  # PettingZoo's
         if not team and (isinstance(env, VectorEnv) or not isinstance(env, gym.Env)):
             raise SettingError(f"env must return a gymnasium.Env, not a {type(env).__name__}.{_not_an_env(env)}")
+        if simulators.steps_a_batch(env):
+            env.close()
+            raise SettingError(f"{name_of(env)} is no single environment. {simulators.AS_SIMULATOR}", self.setting)
         _require_new(env, self.setting)
         env = TeamEnv(env) if team else env
         task = env if names_task else task_in(env)
@@ -195,10 +201,16 @@ class EnvSource:
 
     def _make_native(self, n: int, training: bool) -> VectorEnv:
         if isinstance(self.env, str):
-            return native.make(trust.env_id(self.env), n, self.kwargs, training)
+            return simulators.as_vector(
+                native.make(trust.env_id(self.env), n, self.kwargs, training), _purpose(training)
+            )
         factory = parts.factory("env", self.env)
-        single = inspect.isclass(factory) and not issubclass(factory, VectorEnv)
-        env = None if single else factory(num_envs=n, **self.kwargs)
+        single = (
+            inspect.isclass(factory)
+            and not issubclass(factory, VectorEnv)
+            and "num_envs" not in inspect.signature(factory).parameters
+        )
+        env = None if single else simulators.as_vector(factory(num_envs=n, **self.kwargs), _purpose(training))
         if not isinstance(env, VectorEnv) or env.num_envs != n:
             raise SettingError(f'With "{_NATIVE}", env must make a VectorEnv of num_envs environments. Use "sync".')
         _require_new(env, self.setting)
@@ -260,7 +272,7 @@ class EnvSource:
 
     def check(self) -> EnvFacts:
         """`inspect`, and refuse a ready vector environment that would be misread."""
-        if self.ready:
+        if self.ready and not isinstance(self.env, simulators.Simulator):
             with isolated_randomness():
                 check_ready(self.env, self.setting)
         return self.inspect()
@@ -279,8 +291,8 @@ class EnvSource:
         self, env: EnvChoice | None, kwargs: Settings | None, wrappers: Sequence[Wrapper] | None = None
     ) -> "EnvSource":
         """The source of evaluation environments, given `eval_env`, `eval_env_kwargs` and `eval_wrappers`."""
-        if isinstance(env, VectorEnv):
-            if env is self.env:
+        if isinstance(env := simulators.as_vector(given := env, "evaluation"), VectorEnv):
+            if given is getattr(self.env, "simulator", self.env):
                 raise SettingError("eval_env must not be the very environment that training steps.")
             return EnvSource(env, kwargs or {}, wrappers or (), setting="eval_env")
         if env is None and self.ready:

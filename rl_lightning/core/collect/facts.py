@@ -6,6 +6,7 @@ import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from rl_lightning.core.collect import native
+from rl_lightning.core.collect.device_vector import DeviceVectorEnv
 from rl_lightning.envs.tensor import TensorEnv
 from rl_lightning.envs.wrappers import first_copy, layers
 
@@ -43,7 +44,7 @@ class EnvFacts:
     time_limit: int | None = None
     frame_stack: int = 1
     layout: dict[str, list[str]] | None = None
-    in_tensors: bool = field(default=False, compare=False)  # whether it `steps_in_batches`
+    in_tensors: bool = field(default=False, compare=False)  # whether it `steps_in_batches`, or is a simulator
 
     @classmethod
     def of(cls, env: gym.Env) -> "EnvFacts":
@@ -53,5 +54,6 @@ class EnvFacts:
     @classmethod
     def of_vector(cls, env: VectorEnv) -> "EnvFacts":
         first = first_copy(env)
-        limit = native.time_limit(env) or time_limit(first)
-        return cls(env.single_observation_space, env.single_action_space, limit, layout=_layout(first))
+        spaces, in_tensors = (env.single_observation_space, env.single_action_space), isinstance(env, DeviceVectorEnv)
+        limit = env.rules.limit if isinstance(env, DeviceVectorEnv) else native.time_limit(env) or time_limit(first)
+        return cls(*spaces, limit, layout=_layout(first), in_tensors=in_tensors)

@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from torch import is_tensor
 
 from rl_lightning.core.collect import batched_info, reading
 from rl_lightning.core.collect.boundary import Boundary
 from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.reading import InfoReader, Misread, Report
 from rl_lightning.core.collect.scoring import may_change_rewards, task_in
+from rl_lightning.core.collect.simulators import AS_SIMULATOR
 from rl_lightning.core.collect.vector import Reports, VectorStep
 from rl_lightning.envs.interface import Info
 from rl_lightning.envs.wrappers import first_copy, name_of, owner_of, wrapper_attr
-from rl_lightning.networks.nesting import map_nested
+from rl_lightning.networks.nesting import flatten, map_nested
 
 _REPORT = "rl_lightning_report"
 _READ = (*reading.INFO_KEYS, _REPORT)
@@ -103,6 +105,8 @@ class ForeignCopies:
         self._steps, self.returns[:], self._resetting = 0, 0, np.zeros(self._n, bool)
         with self._reading():
             observation, info = reading.unpack(self.env.reset(seed=seed), "reset")
+            if self._undeclared and any(is_tensor(each) and not each.is_cpu for each in flatten(observation).values()):
+                raise Misread('tensors of a device, and has no metadata["autoreset_mode"]', AS_SIMULATOR)
             return self._observations(observation), self._with_masks(self._reports(info, range(self._n)), ())
 
     def step(self, actions: Any) -> VectorStep:

@@ -70,7 +70,7 @@ def _numbers(raw: Any, shape: tuple[int, ...]) -> np.ndarray | None:
         return raw
     try:
         array = np.asarray(
-            (raw.double() if raw.is_floating_point() else raw).numpy(force=True) if is_tensor(raw) else raw
+            (raw.cpu().double() if raw.is_floating_point() else raw).numpy(force=True) if is_tensor(raw) else raw
         )
         if array.dtype.kind == "O":
             array = (

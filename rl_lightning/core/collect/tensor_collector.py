@@ -1,4 +1,4 @@
-"""Collects from a tensor environment without leaving the device, and where it can in one kernel with the policy."""
+"""Collects from a tensor environment or a simulator on the device, and where it can in one kernel with the policy."""
 
 import copy
 import functools
@@ -13,6 +13,7 @@ from rl_lightning.batch import Batch, map_leaves, named_leaves
 from rl_lightning.core.collect import tensor_attributes
 from rl_lightning.core.collect.collector import Collector, Episode
 from rl_lightning.core.collect.commands import Command
+from rl_lightning.core.collect.device_vector import DeviceVectorEnv
 from rl_lightning.core.collect.tensor_rules import joined
 from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.core.compiling.batch_function import BatchFunction
@@ -37,9 +38,9 @@ _BROKEN_ACTION = 4  # for which the policy is to blame
 class TensorCollector(Collector):
     """Adds `rollout`. After one, what a collector holds in NumPy is out of date until it is read."""
 
-    env: TensorVectorEnv
+    env: DeviceVectorEnv
 
-    def __init__(self, env: TensorVectorEnv, policy: Policy, device: torch.device) -> None:
+    def __init__(self, env: DeviceVectorEnv, policy: Policy, device: torch.device) -> None:
         env.to(device)
         super().__init__(env, policy)
         self._policy = policy
@@ -48,6 +49,12 @@ class TensorCollector(Collector):
         self.obstacle: str | None = None  # to compiling, once one was met
         self._tensors: dict[str, Tensor] | None = None  # of the environment's attributes, until a command comes
         self._advice = ""
+
+    @property
+    def _task(self) -> TensorEnv:
+        """Only such an environment is compiled."""
+        assert isinstance(self.env, TensorVectorEnv)
+        return self.env.task
 
     def compile(self, explore: Explore, agent: torch.nn.Module, products: Products) -> None:
         """From now on, `rollout` runs kernels. `explore` may read any weight of the agent."""
@@ -63,14 +70,14 @@ class TensorCollector(Collector):
                 parts = []
                 for start in range(0, steps, length):
                     own = {name: values[start : start + length] for name, values in schedule.items()}
-                    parts.append(self._keep_running(self._steps(explore, env.task, env.episodes, length, own)))
+                    parts.append(self._keep_running(self._steps(explore, env, env.episodes, length, own)))
                 batch = joined(parts)
         self._unread.append(batch.pop("report"))
         return batch
 
     def _run_compiled(self, schedule: dict[str, Tensor], times: int, length: int) -> Batch | None:
         assert self.compiled is not None
-        self._tensors = tensor_attributes.tensors(self.env.task) if self._tensors is None else self._tensors
+        self._tensors = tensor_attributes.tensors(self._task) if self._tensors is None else self._tensors
         fixed = Batch(attributes={path: tensor.detach() for path, tensor in self._tensors.items()})
         try:
             outputs = self.compiled.scan(self.env.episodes, fixed, Batch(schedule=schedule), times, length)
@@ -86,22 +93,23 @@ class TensorCollector(Collector):
 
     def _traced_steps(self, explore: Explore, inputs: Batch, steps: int) -> Batch:
         """`_steps` on a copy of the environment, whose tensors are inputs, so that they may change between calls."""
-        task, given, schedule = copy.copy(self.env.task), inputs.pop("attributes"), inputs.pop("schedule")
+        task, given, schedule = copy.copy(self._task), inputs.pop("attributes"), inputs.pop("schedule")
         vars(task).update(tensor_attributes.changed(task, given.get))
         before, streams = tensor_attributes.marks(task), tensor_attributes.global_streams()
         if any(isinstance(value, torch.Generator) for value, _ in before.values()):
             raise Obstacle("the environment has a torch.Generator of its own")
-        outputs = self._steps(explore, task, inputs, steps, schedule)
+        vars(env := copy.copy(self.env))["task"] = task
+        outputs = self._steps(explore, env, inputs, steps, schedule)
         if name := tensor_attributes.first_change(task, before):
             raise Obstacle(f"the environment changes its attribute {name}")
         if tensor_attributes.global_streams() != streams:
             raise Obstacle("the environment draws random numbers outside torch")
         return outputs
 
-    def _steps(self, explore: Explore, task: TensorEnv, episodes: Batch, steps: int, schedule: State) -> Batch:
+    def _steps(self, explore: Explore, env: DeviceVectorEnv, episodes: Batch, steps: int, schedule: State) -> Batch:
         """The steps' fields and `report`, beside those of the episodes that are running afterwards."""
-        rules, n, rows = self.env.rules, self.n_envs, []
-        starts = rules.start(task, n * steps, self.env.device)  # for whichever episodes end
+        rules, space, n, rows = env.rules, env.single_action_space, self.n_envs, []
+        starts = env.starts(n * steps)  # for whichever episodes end
         with in_evaluation_mode(self._policy):
             for time in range(steps):
                 row = Batch(observation=episodes["seen"])
@@ -110,10 +118,11 @@ class TensorCollector(Collector):
                 mask = rules.padded(episodes["legal"]) if "legal" in episodes else None
                 numbers = {name: each[time] for name, each in schedule.items()}
                 row["action"] = explore(rules.within_space(episodes["seen"]), mask, **numbers)
-                action = nesting.unflatten(task.action_space, named_leaves(self._actions.to_env_tensor(row["action"])))
-                episodes, outcome = rules.advance(task, episodes, action, starts.take(slice(time * n, (time + 1) * n)))
-                del outcome["state"], outcome["lengths"]
-                rows.append(Batch(row, **outcome))
+                action = nesting.unflatten(space, named_leaves(self._actions.to_env_tensor(row["action"])))
+                episodes, outcome = env.advance(episodes, action, starts.take(slice(time * n, (time + 1) * n)))
+                rows.append(Batch(row, **{name: outcome[name] for name in outcome if name not in ("state", "lengths")}))
+        if len({"success" in row for row in rows}) > 1:  # a simulator may tell of it only when an episode ends
+            rows = [Batch(row, success=row.get("success", torch.zeros_like(row["terminated"]))) for row in rows]
         return Batch(episodes, **self._transitions(joined(rows)))
 
     def _transitions(self, steps: Batch) -> Batch:
@@ -135,7 +144,7 @@ class TensorCollector(Collector):
             return []
         episodes = self.env.episodes
         mask = [] if self.action_mask is None else [self.env.rules.padded(episodes["legal"])]
-        return [torch.cat(self._unread), *named_leaves(episodes["seen"]).values(), *mask]
+        return [torch.cat(self._unread), *named_leaves(episodes["seen"]).values(), *mask, *self.env.unread()]
 
     def take_in(self, arrived: list[Tensor]) -> None:
         """Finish the rollouts' episodes, and refuse what the environment got wrong."""
@@ -157,6 +166,8 @@ class TensorCollector(Collector):
         self.observation = map_leaves(lambda _: next(arrays).copy(), self.env.episodes["seen"])
         if self.action_mask is not None:
             self.action_mask = next(arrays)
+        if rest := len(list(arrays)):
+            self.env.take_in(arrived[-rest:])
 
     def cap_episodes(self, steps: int | None) -> None:
         self.env.cap_episodes(steps)
@@ -166,7 +177,7 @@ class TensorCollector(Collector):
         results = super().carry_out(command)
         if command.kind != "get" and self.compiled is not None:
             self._tensors = None
-            if command.kind == "call" or not isinstance(getattr(self.env.task, command.name), Tensor):
+            if command.kind == "call" or not isinstance(getattr(self._task, command.name), Tensor):
                 self._advice = f" (make {command.name if command.kind == 'set' else 'it'} a tensor)"
                 self.compiled.recheck()
         return results

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete, MultiDiscrete
+from gymnasium.spaces import Discrete, MultiDiscrete, Space
 from torch import Tensor
 
 from rl_lightning.batch import Batch, Tree, map_leaves, named_leaves
@@ -25,7 +25,7 @@ def _described(value: Any) -> str:
     return f"a {value.dtype} tensor {list(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
 
 
-def _shaped(value: Any, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> Tensor:
+def shaped(value: Any, shape: tuple[int, ...], dtype: torch.dtype, what: str) -> Tensor:
     """The value, if it differs only in dimensions of length 1, and in a dtype that can be converted without loss."""
     if isinstance(value, Tensor) and (value.dtype == dtype or torch.can_cast(value.dtype, dtype)):
         if value.shape == shape:
@@ -33,6 +33,11 @@ def _shaped(value: Any, shape: tuple[int, ...], dtype: torch.dtype, what: str) -
         if [size for size in value.shape if size != 1] == [size for size in shape if size != 1]:
             return value.reshape(shape).to(dtype)
     raise Misread(f"{_described(value)} as {what}", f"Return a {dtype} tensor {list(shape)}.")
+
+
+def chosen(rows: Tensor, there: Tensor, elsewhere: Tensor) -> Tensor:
+    """`torch.where`, with one flag for each row."""
+    return torch.where(rows.view(-1, *[1] * (there.ndim - 1)), there, elsewhere)
 
 
 def joined(batches: list[Batch]) -> Batch:
@@ -43,28 +48,35 @@ def joined(batches: list[Batch]) -> Batch:
 class TensorRules:
     """Running episodes are a `Batch` of `state`, `seen` (the observation), `lengths` and any `legal` (the mask)."""
 
-    def __init__(self, env: TensorEnv, limit: int | None) -> None:
-        self.limit, self.observations = limit, Observations(env.observation_space)
-        self._choices = actions_of(env.action_space).choices
+    def __init__(self, observation_space: Space, action_space: Space, limit: int | None) -> None:
+        self.limit, self.observations = limit, Observations(observation_space)
+        self._choices = actions_of(action_space).choices
+        self._without_observation = f"Write a method observation(state) that returns a batch of {observation_space}."
         examples = named_leaves(self.observations.zeros(0))
         self._dtypes = {key: torch.from_numpy(example).dtype for key, example in examples.items()}
 
-    def _look(self, env: TensorEnv, state: Tree[Tensor], n: int) -> Batch:
-        raw, leaves = env.observation(state), self.observations.leaves
+    def seen(self, raw: Any, n: int, remedy: str) -> Tree[Tensor]:
+        """A copy of `n` observations in the library's form, since the environment may change them in place."""
+        leaves = self.observations.leaves
         if not (given := nesting.flatten(raw)).keys() >= leaves.keys():
-            remedy = f"Write a method observation(state) that returns a batch of {env.observation_space}."
             raise Misread(f"{_described(raw)} as its observation", remedy)
-        seen = {  # a copy, since a later transition may change the state in place
-            key: _shaped(given[key], (n, *leaf.shape), self._dtypes[key], f"its observation {key}".strip()).clone()
+        seen = {
+            key: shaped(given[key], (n, *leaf.shape), self._dtypes[key], f"its observation {key}".strip()).clone()
             for key, leaf in leaves.items()
         }
-        episodes = Batch(state=state, seen=seen if self.observations.nested else seen[""])
+        return seen if self.observations.nested else seen[""]
+
+    def mask(self, raw: Any, n: int) -> Tensor | None:
+        if self._choices is None or raw is None:
+            return None
+        return shaped(raw, (n, self._choices.options), torch.bool, "its action mask").clone()
+
+    def _look(self, env: TensorEnv, state: Tree[Tensor], n: int) -> Batch:
+        episodes = Batch(state=state, seen=self.seen(env.observation(state), n, self._without_observation))
         return episodes if (legal := self.legal(env, state, n)) is None else Batch(episodes, legal=legal)
 
     def legal(self, env: TensorEnv, state: Tree[Tensor], n: int) -> Tensor | None:
-        if self._choices is None or (mask := env.action_mask(state)) is None:
-            return None
-        return _shaped(mask, (n, self._choices.options), torch.bool, "its action mask").clone()
+        return None if self._choices is None else self.mask(env.action_mask(state), n)
 
     def start(self, env: TensorEnv, n: int, device: torch.device) -> Batch:
         state = env.initial(n, device)
@@ -90,16 +102,16 @@ class TensorRules:
         after = Batch(self._look(env, state, n), lengths=episodes["lengths"] + 1)
         if ("legal" in after) != ("legal" in fresh):
             raise Misread("an action mask for some states only", "Return one from every call of action_mask.")
-        terminated = _shaped(terminated, (n,), torch.bool, "terminated").clone()
+        terminated = shaped(terminated, (n,), torch.bool, "terminated").clone()
         truncated = torch.zeros_like(terminated) if self.limit is None else after["lengths"] >= self.limit
         outcome = Batch(after, terminated=terminated, truncated=truncated)
-        outcome["reward"] = _shaped(reward, (n,), torch.float32, "its reward").clone()
+        outcome["reward"] = shaped(reward, (n,), torch.float32, "its reward").clone()
         if (success := env.success(state)) is not None:
-            outcome["success"] = _shaped(success, (n,), torch.bool, "success")
+            outcome["success"] = shaped(success, (n,), torch.bool, "success")
         done = terminated | truncated
 
         def pick(_: Tensor, first: Tensor, following: Tensor) -> Tensor:  # `episodes` gives the order of the keys
-            return torch.where(done.view(-1, *[1] * (first.ndim - 1)), first, following)
+            return chosen(done, first, following)
 
         return Batch(named_leaves(map_leaves(pick, episodes, fresh, after))), outcome
 

@@ -1,4 +1,4 @@
-"""A batch of a `TensorEnv`'s episodes behind NumPy arrays, for evaluation and for agents that act in NumPy."""
+"""A batch of a `TensorEnv`'s episodes."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -8,19 +8,20 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
-from rl_lightning.batch import Batch, named_leaves
-from rl_lightning.core.collect import reading, tensor_attributes
+from rl_lightning.batch import Batch
+from rl_lightning.core.collect import tensor_attributes
 from rl_lightning.core.collect.commands import Command
+from rl_lightning.core.collect.device_vector import DeviceVectorEnv
 from rl_lightning.core.collect.facts import time_limit
-from rl_lightning.core.collect.reading import Misread, Report
+from rl_lightning.core.collect.reading import Misread
 from rl_lightning.core.collect.tensor_rules import TensorRules, joined
 from rl_lightning.core.collect.vector import Reports, VectorStep
-from rl_lightning.envs.tensor import CPU, TensorEnv, action_tensor, drawing_from
+from rl_lightning.devices import CPU
+from rl_lightning.envs.tensor import TensorEnv, action_tensor, drawing_from
 from rl_lightning.envs.wrappers import name_of
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import Error, SettingError
 from rl_lightning.networks import nesting
 from rl_lightning.state import State, Stateful
 
@@ -30,27 +31,15 @@ _ON_BATCHES = (
 )
 
 
-def _numpy(tensor: Tensor) -> np.ndarray:
-    return tensor.numpy(force=True).copy()
-
-
-class TensorVectorEnv(VectorEnv):
-    """`Copies` of a tensor environment. Its `episodes` are all that a checkpoint needs."""
-
-    resets_next_step = False
-    episodes: Batch
+class TensorVectorEnv(DeviceVectorEnv):
+    """Its `episodes` are all that a checkpoint needs."""
 
     def __init__(self, env: gym.Env, n: int, label: str) -> None:
         assert isinstance(env.unwrapped, TensorEnv)
-        self.envs, self.task, self.num_envs, self.device = [env], env.unwrapped, n, CPU
-        self.name, self._who = name_of(env), f"{label} environment"
-        self.single_observation_space, self.single_action_space = env.observation_space, env.action_space
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
-        self.rules = TensorRules(self.task, time_limit(env))
-        self._read = reading.observation_reader(env.observation_space, (n,))
-        self._whole_info = False
+        super().__init__((env.observation_space, env.action_space), n, name_of(env), label)
+        self.envs, self.task, self.pure = [env], env.unwrapped, env.unwrapped.pure
+        self.rules = TensorRules(self.task.observation_space, self.task.action_space, time_limit(env))
         self._cap: int | None = None
-        self.unrestored: list[str] = []  # the attributes that differ from those of the state that was loaded
 
     def to(self, device: torch.device) -> None:
         self.device = device
@@ -58,15 +47,19 @@ class TensorVectorEnv(VectorEnv):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Around calls of the environment's methods."""
         try:
-            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            with super().running():
                 yield
-        except Misread as error:
-            raise error.of(self._who, f"for a batch of {self.name}") from None
         except RuntimeError as error:
-            error.add_note(_ON_BATCHES)
+            if not isinstance(error, Error):
+                error.add_note(_ON_BATCHES)
             raise
+
+    def starts(self, n: int) -> Batch:
+        return self.rules.start(self.task, n, self.device)
+
+    def advance(self, episodes: Batch, action: Any, fresh: Batch) -> tuple[Batch, Batch]:
+        return self.rules.advance(self.task, episodes, action, fresh)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Reports]:
         """Episode i starts as a single environment does after `reset(seed=seed + i)`."""
@@ -76,52 +69,22 @@ class TensorVectorEnv(VectorEnv):
             self._require_plain_starts()
             for i in range(self.num_envs):
                 with drawing_from(np.random.default_rng(seed + i), self.device):
-                    starts.append(self.rules.start(self.task, 1, self.device))
+                    starts.append(self.starts(1))
             self.episodes = joined(starts)
-            return self.observed(self.episodes), self.reports(self.episodes)
+            return self.begun()
 
     def _require_plain_starts(self) -> None:
         """`initial` is called in every step, so a goal that it kept in an attribute would change in mid-episode."""
         with drawing_from(np.random.default_rng(0), self.device):
-            self.rules.start(self.task, 1, self.device)  # which may fill a cache
+            self.starts(1)  # which may fill a cache
             before = tensor_attributes.marks(self.task)
-            self.rules.start(self.task, 1, self.device)
+            self.starts(1)
         if self.task.pure and (name := tensor_attributes.first_change(self.task, before, Tensor)):
             raise Misread(f"a new {name} in initial", "Put what belongs to an episode into the state that it returns.")
 
     def step(self, actions: Any) -> VectorStep:
-        with self.running(), drawing_from(self.np_random, self.device):
-            fresh, action = self.rules.start(self.task, self.num_envs, self.device), action_tensor(actions, self.device)
-            self.episodes, outcome = self.rules.advance(self.task, self.episodes, action, fresh)
-            reward, terminated, truncated = (_numpy(outcome[name]) for name in ("reward", "terminated", "truncated"))
-            reports = self.reports(self.episodes)
-            if ended := (terminated | truncated).nonzero()[0].tolist():
-                last, last_reports = self.observed(outcome), self.reports(outcome)
-                for i in ended:
-                    final = nesting.map_nested(lambda rows, i=i: rows[i], last)
-                    reports[i] = {**reports.get(i, {}), "final_obs": final, "final_info": last_reports.get(i, {})}
-            return self.observed(self.episodes), reward.astype(np.float64), terminated, truncated, reports
-
-    def observed(self, episodes: Batch) -> Any:
-        arrays = {key: tensor.numpy(force=True) for key, tensor in named_leaves(episodes["seen"]).items()}
-        return self._read(nesting.unflatten(self.single_observation_space, arrays))
-
-    def reports(self, episodes: Batch) -> Reports:
-        reports: dict[int, Report] = {i: {"info": {}} for i in range(self.num_envs) if self._whole_info}
-        for field, in_report, in_info in (
-            ("legal", "action_mask", "action_mask"),
-            ("success", "success", "is_success"),
-        ):
-            for i, row in enumerate(_numpy(episodes[field]) if field in episodes else ()):
-                report = reports.setdefault(i, {})
-                report[in_report] = report.get("info", {})[in_info] = row if row.ndim else bool(row)
-        return reports
-
-    def report_whole_info(self) -> None:
-        self._whole_info = True
-
-    def task_returns(self) -> Sequence[float | None]:
-        return [None] * self.num_envs
+        with drawing_from(self.np_random, self.device):
+            return super().step(actions)
 
     def cap_episodes(self, steps: int | None) -> None:
         self._cap = steps
@@ -145,7 +108,7 @@ class TensorVectorEnv(VectorEnv):
     def renewed_masks(self) -> Sequence[np.ndarray | None]:
         with self.running():
             self.episodes["legal"] = self.rules.legal(self.task, self.episodes["state"], self.num_envs)
-        return list(_numpy(self.episodes["legal"]))
+        return list(self.episodes["legal"].numpy(force=True).copy())
 
     def _checksums(self) -> dict[str, int]:
         return {path: each for path, each in tensor_attributes.checksums(self.task).items() if path != "_np_random"}

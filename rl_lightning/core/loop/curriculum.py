@@ -7,6 +7,7 @@ import gymnasium as gym
 
 from rl_lightning.core.collect import Collector, EnvSource
 from rl_lightning.core.collect.commands import Command
+from rl_lightning.core.collect.device_vector import DeviceVectorEnv
 from rl_lightning.core.collect.foreign import ForeignCopies
 from rl_lightning.core.collect.reading import copied
 from rl_lightning.core.collect.streams import isolated_randomness
@@ -49,7 +50,7 @@ class Curriculum:
         if collector is not None:
             results = collector.carry_out(command)
         elif source.ready:
-            copies = ForeignCopies(source.env, "training")
+            copies = source.env if isinstance(source.env, DeviceVectorEnv) else ForeignCopies(source.env, "training")
             results = [copies.carry_out(each) for each in [*self.missed(earlier, source), command]][-1]
         else:
             with isolated_randomness(), source.sample(reset=True) as env:

@@ -12,9 +12,9 @@ import torch
 from rl_lightning import trust
 from rl_lightning.batch import Batch
 from rl_lightning.core.collect import Collector, EnvSource
+from rl_lightning.core.collect.device_vector import DeviceVectorEnv
 from rl_lightning.core.collect.streams import random_state, set_random_state
 from rl_lightning.core.collect.tensor_collector import TensorCollector
-from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.core.loop.curriculum import Curriculum
 from rl_lightning.core.loop.signals import StopRequests
 from rl_lightning.core.loop.statistics import Statistics, episode_sums
@@ -176,7 +176,7 @@ class Run:
         env = agent.source.make_vector(agent.n_envs, True, agent.env_edits, [self.seed, self.ranks.rank])
         self._opened.enter_context(agent.source.owning(env))
         self._opened.enter_context(agent.policy.acting())
-        if isinstance(env, TensorVectorEnv):
+        if isinstance(env, DeviceVectorEnv):
             self.collector = TensorCollector(env, agent.policy, agent.device)
         else:
             self.collector = Collector(env, agent.policy)

@@ -13,12 +13,14 @@ from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 
 from rl_lightning.batch import Batch
 from rl_lightning.core.loop import lightning_internals
+from rl_lightning.devices import CPU, free_bytes
 from rl_lightning.errors import SettingError
 from rl_lightning.files import is_url
 from rl_lightning.memory import Memory
 from rl_lightning.networks import Policy
 
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+_OR_IN_RAM = ", or leave on_device out"
 _REFUSED = {
     LearningRateFinder: "Tuner.lr_find and LearningRateFinder judge a rate by the loss, which says little where the "
     "data follow the policy. Use rl-lightning sweep --search learning_rate=1e-5:1e-2:log.",
@@ -83,14 +85,24 @@ def refuse_log_model(trainer: Trainer) -> None:
         raise SettingError(f"{type(logger).__name__}'s log_model takes only local checkpoints. Leave it out.")
 
 
-def check_memories(memories: list[Memory], policy: Policy, n_envs: int, trainer: Trainer) -> None:
-    """`check_memory` for those of an agent's memories that lie in RAM."""
+def check_memories(memories: list[Memory], policy: Policy, n_envs: int, trainer: Trainer, in_tensors: bool) -> None:
+    """Refuse memories that would not fit once full, in RAM or on the device. `in_tensors` keeps them all there."""
     observation = policy.observations.zeros(n_envs, *filter(None, [policy.history]))
     action = policy.actions.random(n_envs, np.random.default_rng(0))
     step = Batch(observation=observation, action=action, reward_and_flags=np.zeros((n_envs, 2), np.float32))
-    on_cpu = trainer.strategy.root_device.type == "cpu"
-    in_ram = [memory for memory in memories if on_cpu or not getattr(memory, "on_device", False)]
-    check_memory(sum(memory.nbytes(step) for memory in in_ram), trainer.num_devices)
+    device, in_ram, on_device = trainer.strategy.root_device, 0, 0
+    for memory in memories:
+        nbytes = memory.nbytes(step.to(CPU) if in_tensors else step)
+        if device.type != "cpu" and (in_tensors or memory.on_device):
+            on_device += nbytes
+        else:
+            in_ram += nbytes
+    check_memory(in_ram, trainer.num_devices)
+    if on_device and on_device > (free := free_bytes(device)):
+        raise SettingError(
+            f"The memory would take {on_device / 1e9:,.1f} GB when full, and {device} has {free / 1e9:,.1f} GB free. "
+            f"Lower buffer_size (for an on-policy agent, n_steps or n_envs){'' if in_tensors else _OR_IN_RAM}."
+        )
 
 
 def check_memory(nbytes: int, copies: int) -> None:
