@@ -66,7 +66,8 @@ def test_a_finite_horizon_ends_the_return(device, fit, caplog):
 def test_ppo_learns_through_the_tensor_collector(kind, device, fit, monkeypatch):
     monkeypatch.setattr(TensorCollector, "step", None)
     settings = {"n_steps": 4, "batch_size": 128, "n_epochs": 2, "learning_rate": 0.02, "gamma": 0, "eval_episodes": 3}
-    agent = rl.PPO(kind(32, device), eval_env=kind(3, device), net_arch=[], total_timesteps=2048, **settings)
+    settings |= {"net_arch": [], "total_timesteps": 2048, "log_std_init": -1.5, "normalize_observations": True}
+    agent = rl.PPO(kind(32, device), eval_env=kind(3, device), **settings)
     assert agent.evaluate(3)["return"] < -0.6
     scores = fit(agent).evaluate(3)
     assert (scores["return"] > -0.15, scores["length"]) == (True, pytest.approx(8 / 3))

@@ -15,6 +15,7 @@ from torch import nn
 
 import rl_lightning as rl
 from rl_lightning import devices
+from rl_lightning.batch import Batch
 from rl_lightning.core.compiling import tracing
 from rl_lightning.errors import SettingError, TrainingError
 from rl_lightning.ranks import Ranks
@@ -67,7 +68,7 @@ def test_any_tensors_go_there_and_back_in_one_message_each(seed):
 
 
 def test_a_change_of_one_field_does_not_spoil_the_gradient_through_another():
-    batch, weight = rl.Batch(a=np.ones(2), b=np.ones(2)).to(DEVICE), torch.ones(2, device=DEVICE, requires_grad=True)
+    batch, weight = Batch(a=np.ones(2), b=np.ones(2)).to(DEVICE), torch.ones(2, device=DEVICE, requires_grad=True)
     loss = (batch.a * weight).sum()
     batch.b *= 2
     assert torch.autograd.grad(loss, weight)[0].tolist() == [1, 1]
@@ -105,10 +106,12 @@ def test_capturing_a_graph_makes_no_update(fails, monkeypatch):
 class Wide(gym.ObservationWrapper):
     """Observations large enough to be kept as frames."""
 
-    observation_space = gym.spaces.Box(-9, 9, (300,))
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space = gym.spaces.Box(-9, 9, (300,))
 
     def observation(self, observation):
-        return np.tile(observation, 100)
+        return np.tile(observation, 150)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +124,7 @@ class Wide(gym.ObservationWrapper):
     ],
 )
 def test_a_memory_must_fit_the_device_and_leaves_it_after_fit(settings, monkeypatch):
-    def build(size=200_000):
+    def build(size=300_000):
         return make("TensorDQN", **{"env": "toys/Guess-v0", "buffer_size": size, "total_timesteps": 64, **settings})
 
     def allocated():
@@ -137,14 +140,14 @@ def test_a_memory_must_fit_the_device_and_leaves_it_after_fit(settings, monkeypa
     monkeypatch.setattr(hardware, "capacity", allocated() + 4 * 10**6)
     with pytest.raises(SettingError, match=r"standin:0 has 0.0 GB free. Lower buffer_size"):
         fit(build())
-    assert fit(build(1000)).finished
+    assert fit(build(100)).finished
 
 
 @pytest.mark.parametrize(
     ("name", "settings", "told"),
     [
         ("DQN", {}, True),
-        ("BMPS", {}, True),
+        ("Tabular", {}, True),
         ("TensorDQN", {}, False),
         ("SAC", {"net_arch": [256, 256], "batch_size": 256}, False),
     ],
@@ -169,13 +172,13 @@ def test_a_small_network_of_ones_own_acts_in_ram_with_the_latest_weights(width, 
     class Checked(rl.A2C):
         def explore(self, observation, action_mask):
             if self.run.rounds < 2:
-                there = self.policy(torch.from_numpy(observation).to(DEVICE)).cpu().numpy()
+                there = self.policy(torch.from_numpy(observation).to(DEVICE)).numpy(force=True)
                 assert self.act(observation) == pytest.approx(there, abs=1e-5)
             return super().explore(observation, action_mask)
 
     def between_rounds(trainer, agent, *args):
         agent.policy.network.layers[-1].bias.data += 0.3
-        point = torch.ones(1, 3)
+        point = torch.ones(1, 2)
         if trainer.global_step == 1:
             assert agent.act(point.numpy()) == pytest.approx(agent.policy(point.to(DEVICE)).detach().cpu(), abs=1e-5)
 
@@ -183,7 +186,7 @@ def test_a_small_network_of_ones_own_acts_in_ram_with_the_latest_weights(width, 
     agent = Checked("toys/Guess-v0", env_kwargs={"continuous": True}, **settings)
     agent.on_train_batch_end = lambda *_: between_rounds(agent.trainer, agent)
     assert [counts["wait"] for counts, _ in rounds_of(agent, counted=1)] == [waits]
-    assert copy.deepcopy(agent.policy).act(np.ones(3)) == pytest.approx(agent.act(np.ones(3)))
+    assert copy.deepcopy(agent.policy).act(np.ones(2)) == pytest.approx(agent.act(np.ones(2)))
 
 
 @pytest.mark.parametrize("name", ["DQN", "SAC", "A2C"])

@@ -14,8 +14,8 @@ from rl_lightning import checks, settings
 from rl_lightning.cli import arguments, commands, config_files, presets
 from rl_lightning.cli.parser import algorithms
 from rl_lightning.cli.run_folder import folder_name
-from rl_lightning.cli.sweep.snapshot import Fixed, digest, fix, stem_of
 from rl_lightning.cli.sweep.runner import ON_A_GPU
+from rl_lightning.cli.sweep.snapshot import Fixed, digest, fix, stem_of
 from rl_lightning.errors import Error, SettingError
 from rl_lightning.files import is_url, locate
 
@@ -119,7 +119,9 @@ class Plan:
         pairs = arguments.pairs_of(for_fit)
         for name in (name.lstrip("-") for name, _ in pairs if name.lstrip("-") in _REFUSED):
             raise SettingError(f"A sweep takes no --{name}. {_REFUSED[name]}")
-        asked = [value for name, value in pairs if name == "--trainer.accelerator" and value not in ("gpu", "cuda", "auto")]
+        asked = [
+            value for name, value in pairs if name == "--trainer.accelerator" and value not in ("gpu", "cuda", "auto")
+        ]
         if given.gpus and (asked or "trainer.accelerator" in {*self.grid, *self.space}):
             raise SettingError("--gpus trains every run on a GPU, so leave trainer.accelerator out.")
         self._common = [(name, fix(name.lstrip("-"), value)) for name, value in pairs]
