@@ -29,9 +29,8 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True)
 def brief_unless_full(request, monkeypatch):
-    if request.config.getoption("--full"):
-        return
-    if request.node.get_closest_marker("slow"):
+    full = request.config.getoption("--full")
+    if request.node.get_closest_marker("slow") and not full:
         pytest.skip("runs with --full")
-    if not request.node.get_closest_marker("native"):
+    if request.path.parent.name == "standin" or not (full or request.node.get_closest_marker("native")):
         replaying.replay_kernels(monkeypatch)

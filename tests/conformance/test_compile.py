@@ -29,7 +29,7 @@ def test_compiled_agrees_with_eager_and_compiles_once_under_a_schedule(name, mon
     "options", [pytest.param({key: True}, marks=GPU, id=key) for key in ("compile", "cuda_graphs")]
 )
 def test_compiled_agrees_with_eager_on_a_gpu(name, options):
-    eager, compiled = (fit(make(name, **each), accelerator="gpu", devices=1) for each in ({}, options))
+    eager, compiled = (fit(make(name, **each), accelerator="gpu", devices=1) for each in ({"compile": False}, options))
     assert all(updater.compiled for updater in compiled.updaters)
     assert torch.cuda.is_initialized()
     assert_same(weights(compiled), weights(eager), 1e-2)

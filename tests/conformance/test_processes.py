@@ -19,7 +19,7 @@ def name(request):
 
 def on_gpus(n):
     marks = [pytest.mark.gpu, pytest.mark.skipif(torch.cuda.device_count() < n, reason=f"needs {n} GPU(s)")]
-    return pytest.param((n, "gpu"), marks=marks, id=f"{n}-gpu")
+    return pytest.param((n, "gpu"), marks=[*marks, pytest.mark.xdist_group(f"{n}-gpu")], id=f"{n}-gpu")
 
 
 def outcomes(devices, accelerator, folder):

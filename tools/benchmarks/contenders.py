@@ -46,9 +46,10 @@ def train_peer(
         if isinstance(value, list):
             settings[name] = lambda remaining, line=value: line[1] + (line[0] - line[1]) * remaining
     with tempfile.TemporaryDirectory() as root:
+        envs = make_vec_env(env, n_envs, seed)
         model = getattr(__import__(library), algorithm)(
-            "MlpPolicy",
-            make_vec_env(env, n_envs, seed),
+            "CnnPolicy" if len(envs.observation_space.shape) == 3 else "MlpPolicy",
+            envs,
             policy_kwargs={"net_arch": widths},
             seed=seed,
             device="cuda" if accelerator != "cpu" else "cpu",

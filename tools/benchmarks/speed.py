@@ -9,13 +9,11 @@ import math
 import os
 import resource
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 
-from benchmarks import contenders, rejax_peer
-from benchmarks.common import ONE_THREAD, Finished, keep, median_and_range, print_table, python, report
+from benchmarks import contenders, rejax_peer, turns
+from benchmarks.common import keep, median_and_range, print_table, python, report
 
 _OFF_POLICY = {"learning_starts": 200, "buffer_size": 1_000_000, "total_timesteps": 10_000_000}
 _DQN = {"batch_size": 32, "train_freq": 4, "target_update_interval": 1000, "exploration_fraction": 1e-4}
@@ -73,29 +71,12 @@ def measure(contender: str, workload: str, seed: int, accelerator: str, seconds:
 
 def take_turns(commands: dict[str, list], env: dict[str, str]) -> dict[str, dict]:
     """What each child reports."""
-    waiting, results, starts = {}, {}, {}
-
-    def run_until_it_waits(name: str, child: subprocess.Popen) -> None:
-        lines = []
-        for line in child.stdout:
-            if line.strip() == contenders.WAITING:
-                waiting[name] = child
-                return
-            lines.append(line)
-        if child.wait():
-            raise SystemExit(f"{name} failed:\n{''.join(lines)[-3000:]}")
-        results[name] = Finished("".join(lines), 0, 0, 0).result
-        results[name]["start_up_seconds"] = results[name].pop("first_step_at") - starts[name]
-
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    for name, command in commands.items():
-        starts[name] = time.time()
-        run_until_it_waits(name, subprocess.Popen(command, env=os.environ | ONE_THREAD | env, **pipes))
-    while waiting:
-        child = waiting.pop(name := next(iter(waiting)))
-        print(file=child.stdin, flush=True)
-        run_until_it_waits(name, child)
-    return {name: results[name] for name in commands}
+    warm = {name: turns.Contender(command, env).run_until_it_waits() for name, command in commands.items()}
+    turns.take_turns(warm.values())
+    for name, each in warm.items():
+        if each.result is None:
+            raise SystemExit(f"{name} failed:\n{each.output[-3000:]}")
+    return {name: each.result for name, each in warm.items()}
 
 
 def processor() -> dict:
