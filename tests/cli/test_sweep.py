@@ -46,6 +46,17 @@ def last(folder):
     return rl.load(Path(folder, "checkpoints/last.ckpt"), trust=True)
 
 
+def test_gpus_outweigh_a_configs_accelerator(capsys):
+    plan = Plan(*sweep._parser().parse_known_args(["--config", "ppo/cartpole", "--gpus", "0", "1"]))
+    with pytest.raises(SystemExit, match="0"):
+        main(["fit", *plan.options({}, 0), "--print_config"])
+    assert "accelerator: gpu" in capsys.readouterr().out
+    for options in ("--trainer.accelerator cpu", "--grid trainer.accelerator=cpu,gpu"):
+        with pytest.raises(SystemExit, match="2"):
+            run(f"{BASE} --gpus 0 {options}")
+        assert "leave trainer.accelerator out" in capsys.readouterr().err
+
+
 def test_a_grid_outlasts_a_failure_and_its_runs_are_those_of_fit(capsys):
     with pytest.raises(SystemExit, match="1"):
         run(f"{BASE} --seeds 3 --grid gamma=2,0.5 --jobs 2")
