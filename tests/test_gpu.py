@@ -7,6 +7,7 @@ import torch
 from lightning.pytorch.callbacks import LambdaCallback
 
 import rl_lightning as rl
+from rl_lightning.core.compiling import tracing
 from rl_lightning.errors import SettingError
 from tests.conformance.cases import make
 from tests.conformance.test_precision import GPU
@@ -49,3 +50,11 @@ def test_a_memory_must_fit_the_gpu_and_leaves_it_after_fit():
 def test_a_simulator_on_the_gpu_trains(kind):
     agent = fit(rl.A2C(kind(device="cuda"), n_steps=3, total_timesteps=18, eval_episodes=0), **ON_GPU)
     assert agent.run.episodes == 7
+
+
+def test_eager_training_can_follow_a_failed_capture():
+    weight = torch.zeros(3, device="cuda")
+    with pytest.raises(RuntimeError):
+        tracing._capture(lambda tensor: [tensor.add_(torch.rand_like(tensor)) * tensor.sum().item()], [weight])
+    assert not weight.any()
+    assert fit(make("SAC"), **ON_GPU).finished

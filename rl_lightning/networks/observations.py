@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from torch import Tensor
 
 from rl_lightning.batch import Array, Observation, Tree, map_leaves, named_leaves
 from rl_lightning.errors import SettingError
@@ -66,7 +67,7 @@ class Observations:
             if self.nested and isinstance(raw, list) and isinstance(raw[0], kind):  # a list of observations
                 converted = map_leaves(lambda *rows: np.stack(rows), *map(self.convert, raw))
             else:
-                converted = self.convert(raw)
+                converted = self.convert(nesting.map_nested(_readable, raw))
         except (KeyError, IndexError, TypeError, ValueError):
             raise SettingError(f"Expected an observation of {self.space}, or a batch, not {raw!r:.200}.") from None
         batch_shapes = set()
@@ -114,3 +115,7 @@ def advance_window(
         return new
 
     return map_leaves(advance, window, observation)
+
+
+def _readable(value: Any) -> Any:
+    return value.numpy(force=True) if isinstance(value, Tensor) else value

@@ -214,8 +214,12 @@ class NetworkPolicy(Policy):
     def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
         if self._host_copy is None:
             return self._choose(observation, action_mask, rng, self._shortcut)
-        with self._host_copy if self._on_host else nullcontext():
-            return self._choose(observation, action_mask, rng, self._shortcut if self._on_host else None)
+        if not self._on_host:
+            return self._choose(observation, action_mask, rng, None)
+        if self._host_copy.outdated:
+            read_together(self._host_copy)
+        with self._host_copy:
+            return self._choose(observation, action_mask, rng, self._shortcut)
 
     def _choose(self, observation: Observation, action_mask: Mask, rng: Rng, shortcut: Shortcut | None) -> np.ndarray:
         if shortcut is not None:
@@ -228,7 +232,7 @@ class NetworkPolicy(Policy):
     def acting(self) -> Iterator[None]:
         before = self._shortcut, self._host_copy, self._on_host
         inputs = sum(math.prod(leaf.shape) for leaf in self.observations.leaves.values()) * (self.history or 1)
-        self._host_copy, self._on_host = HostCopy.if_small(self, inputs), False
+        self._host_copy, self._on_host = HostCopy.if_suitable(self, inputs, self._try_acting), False
         with self._host_copy or nullcontext():
             found = numpy_forward(self.preprocess, self.network) if self.history is None else None
         self._shortcut = found and (found[0], self.head.choose, found[1])
@@ -236,6 +240,9 @@ class NetworkPolicy(Policy):
             yield
         finally:
             self._shortcut, self._host_copy, self._on_host = before
+
+    def _try_acting(self) -> None:
+        self._choose(self.observations.zeros(1, *filter(None, [self.history])), None, None, None)
 
     def frozen(self, n: int, *others: Reader) -> AbstractContextManager[None]:
         if self._host_copy is None or n > self._host_copy.largest_batch:

@@ -1,5 +1,6 @@
 """Simulators that return tensors and reset within the step. `tests/standin` runs these on its device too."""
 
+import copy
 import functools
 
 import gymnasium as gym
@@ -12,7 +13,23 @@ from rl_lightning.core.collect.tensor_collector import TensorCollector
 from rl_lightning.errors import SettingError, TrainingError
 from tests import helpers
 from tests.helpers import assert_same, saved, weights
-from tests.simulators import Brax, IsaacLab, ManiSkill
+from tests.simulators import SEEN, Brax, IsaacLab, ManiSkill
+
+
+class LikeGymnasium(ManiSkill):
+    """With NumPy's rewards and flags, last observations as objects, and a success that is no batch."""
+
+    def step(self, actions):
+        seen, *rest, info = super().step(actions)
+        (reward, ended, cut), last = (each.numpy(force=True) for each in rest), np.full(self.num_envs, None)
+        for i in (ended | cut).nonzero()[0]:
+            last[i] = info["final_observation"][i]
+        return seen, reward, ended, cut, {"final_obs": last, "success": torch.tensor(0.5)}
+
+
+def in_an_observation_wrapper(**given):
+    return gym.wrappers.TransformObservation(IsaacLab(compute_final_obs=True, **given), dict, None)
+
 
 # Each, and whether it gives the last observation of an episode.
 KINDS = {
@@ -21,6 +38,8 @@ KINDS = {
     "IsaacLab in gym.make's wrapper": (lambda **given: gym.wrappers.OrderEnforcing(IsaacLab(**given)), False),
     "ManiSkill": (ManiSkill, True),
     "Brax": (Brax, False),
+    "like Gymnasium": (LikeGymnasium, True),
+    "in an observation wrapper": (in_an_observation_wrapper, False),
 }
 SMALL = {"net_arch": [8], "eval_episodes": 0}
 
@@ -150,3 +169,17 @@ def test_what_would_be_misread_is_refused(device, fit):
         fit(sac(env := Brax(device=device), eval_env=env, eval_episodes=1))
     with pytest.raises(TrainingError, match="non-finite reward"):
         fit(sac(Broken(device=device)))
+    (other := Brax(device=device)).step = lambda action: (*Brax.step(other, action)[:3], {})
+    with pytest.raises(TrainingError, match="truncation"):
+        fit(sac(other))
+
+
+def test_its_spaces_are_those_of_the_outermost_layer_that_has_them(device):
+    middle = gym.Wrapper(IsaacLab(device=device))
+    middle.single_action_space = gym.spaces.Box(-0.1, 0.1, (1,))
+    agent = sac(gym.Wrapper(middle))
+    assert (agent.action_space, agent.observation_space) == (middle.single_action_space, SEEN)
+    assert copy.deepcopy(agent).source.env is agent.source.env
+    own = ManiSkill(device=device)
+    own.single_observation_space = gym.spaces.Dict(policy=SEEN, goal=SEEN, extra=gym.spaces.Dict())
+    assert sac(own).observation_space == gym.spaces.Dict(policy=SEEN, goal=SEEN)

@@ -23,12 +23,12 @@ def test_it_trains_resumes_and_moves_without_float64(name, monkeypatch):
     path = saved(fit(short(name), max_epochs=1))  # after `fit`, when the agent is on the CPU again
     assert_same(weights(fit(short(name, seed=1), path)), weights(unbroken))
 
-    there = rl.load(saved(unbroken, "end.ckpt"), device=DEVICE)
+    there = rl.load(saved(unbroken, "end.ckpt"), device=DEVICE, trust=True)
     assert all(tensor.device == DEVICE for tensor in there.parameters())
     assert there.evaluate(2)["returns"] == pytest.approx(unbroken.evaluate(2)["returns"], abs=1e-4)
     helpers.trainer(**on_device()).test(there, verbose=False)
 
-    back = helpers.fit(rl.load(path, total_timesteps=SHORT["total_timesteps"]), max_steps=there.run.rounds - 1)
+    back = helpers.fit(rl.load(path, trust=True), max_steps=there.run.rounds - 1)
     assert fit(back).finished
 
 

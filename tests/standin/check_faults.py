@@ -1,6 +1,7 @@
 """What can go wrong on a device alone, and the stand-in's own rules."""
 
 import copy
+import functools
 import gc
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
@@ -221,3 +222,49 @@ def test_arrays_pass_between_ranks_through_the_device():
 
     fit(make("Tabular"), ranks=2, max_steps=1, callbacks=[LambdaCallback(on_train_start=exchange)])
     assert found == [[0, 1, 2], [1.0]]
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_a_recurrent_policy_learns_what_it_does_on_the_cpu(cell):
+    def build():
+        return make("A2C", network=functools.partial(rl.networks.Recurrent, cell=cell, history=3), total_timesteps=32)
+
+    assert_same(weights(fit(build())), weights(helpers.fit(build())), 1e-4)
+
+
+class Counting(Own):
+    def __init__(self, space):
+        super().__init__(space)
+        self.register_buffer("rows", torch.zeros(()))
+
+    def forward(self, observation):
+        self.rows += len(observation) * (not self.training)
+        return super().forward(observation)
+
+
+class Placed(Own):
+    def _apply(self, convert, *args):
+        self.offset = convert(torch.ones(8))
+        return super()._apply(convert, *args)
+
+    def forward(self, observation):
+        return super().forward(observation) + getattr(self, "offset", 1)
+
+
+@pytest.mark.parametrize("network", [Placed, Counting])
+def test_a_network_that_a_copy_cannot_stand_in_for_acts_on_the_device(network):
+    there, here = (
+        fitter(make("A2C", network=network, total_timesteps=32, eval_episodes=0)) for fitter in (fit, helpers.fit)
+    )
+    assert_same(weights(there), weights(here), 1e-4)
+
+
+def test_weights_that_change_between_steps_act_at_once():
+    class Alternating(rl.A2C):
+        @torch.no_grad()
+        def explore(self, observation, action_mask):
+            self.policy.network.layers[-1].bias[0].fill_(99 if self.num_timesteps % 2 else -99)
+            return super().explore(observation, action_mask)
+
+    agent = fit(Alternating("toys/Guess-v0", n_steps=8, total_timesteps=8, eval_episodes=0))
+    assert agent.memory.latest(8).action.tolist() == [1, 0] * 4

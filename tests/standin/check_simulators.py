@@ -1,6 +1,7 @@
 """The tests of simulators, with the simulator on the stand-in, the agent, or both."""
 
 import pytest
+import torch
 
 import rl_lightning as rl
 from rl_lightning.errors import TrainingError
@@ -9,7 +10,7 @@ from tests.core.test_simulators import *  # noqa: F403
 from tests.simulators import Brax, IsaacLab, ManiSkill
 from tests.standin import training
 from tests.standin.check_waits import rounds_of
-from tests.standin.device import DEVICE
+from tests.standin.device import DEVICE, hardware
 
 
 @pytest.fixture
@@ -41,3 +42,21 @@ def test_one_that_does_not_say_when_it_resets_is_refused():
 
     with pytest.raises(TrainingError, match="SAME_STEP"):
         training.fit(rl.A2C(Silent(device=DEVICE), eval_episodes=0))
+
+
+def test_evaluating_an_agent_on_the_cpu_leaves_the_simulators_random_stream_alone():
+    class Seeding(ManiSkill):
+        def reset(self, *, seed=None, options=None):
+            torch.manual_seed(seed)
+            return super().reset()
+
+    agent = rl.A2C(Seeding(device=DEVICE), eval_env=Seeding(device=DEVICE))
+    torch.rand(3, device=DEVICE)
+    before = hardware.get_rng_state()
+    agent.evaluate(3)
+    assert torch.equal(hardware.get_rng_state(), before)
+
+
+def test_an_agent_acts_on_a_simulators_own_observations():
+    agent, (seen, _) = rl.A2C(env := ManiSkill(device=DEVICE)), env.reset()
+    assert (agent.act(seen) == agent.act(seen.numpy(force=True))).all()

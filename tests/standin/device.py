@@ -193,6 +193,19 @@ def _in_low_precision(op, *args, **kwargs):
         return op(*_pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(low), args), **kwargs)
 
 
+def _lstm_step(from_input, from_hidden, cell, *biases):
+    write, keep, proposal, read = sum(filter(torch.is_tensor, biases), from_input + from_hidden).chunk(4, -1)
+    cell = torch.addcmul(cell * keep.sigmoid(), write.sigmoid(), proposal.tanh())
+    return cell.tanh() * read.sigmoid(), cell, from_input
+
+
+def _gru_step(from_input, from_hidden, hidden, input_bias=None, hidden_bias=None):
+    pairs = (from_input, input_bias), (from_hidden, hidden_bias)
+    given, recalled = ((part if bias is None else part + bias).chunk(3, -1) for part, bias in pairs)
+    reset, keep = ((given[i] + recalled[i]).sigmoid() for i in range(2))
+    return torch.lerp(torch.addcmul(given[2], reset, recalled[2]).tanh(), hidden, keep), from_input
+
+
 def _register():
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
     views = ("as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "set_", "is_set_to")
@@ -207,6 +220,9 @@ def _register():
             elif not has_kernel(full_name, "CompositeImplicitAutograd"):
                 _aten.impl(op, _translate(op), "PrivateUse1")
     _aten.impl("copy_", _copy, "PrivateUse1")
+    for key in ("PrivateUse1", "AutogradPrivateUse1"):  # torch asks devices for these, and the CPU has none
+        _aten.impl("_thnn_fused_lstm_cell", _lstm_step, key)
+        _aten.impl("_thnn_fused_gru_cell", _gru_step, key)
     _fallbacks.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     for op in (aten.linear.default, aten.conv2d.default, aten.matmul.default, aten.mm.default, aten.bmm.default):
         _aten.impl(op, functools.partial(_in_low_precision, op), "AutocastPrivateUse1")

@@ -1,6 +1,6 @@
 """The tests that need a GPU, and steps per second on it beside Stable-Baselines3 (SB3), within eight minutes.
 
-The contenders warm up side by side, and then take short turns. The tests get the time that is left.
+The tests get up to half of that time. The contenders then warm up side by side, and take short turns.
 """
 
 import argparse
@@ -10,8 +10,9 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -59,12 +60,6 @@ def describe() -> None:
     report(gpus=gpus, cpu=torch.cpu.get_capabilities()["cpu_name"], torch=torch.__version__)
 
 
-def _end_all_children() -> None:
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            child.kill()
-
-
 def _time_all(options: argparse.Namespace, columns: list[str], room: int, late: threading.Event) -> dict:
     """By workload and column: the result, or the word for why there is none."""
 
@@ -103,7 +98,8 @@ def _cell(result: dict | str, peer: dict | str) -> str:
     return f"{steps:,.0f} ({steps / peer['steps_per_second']:.1f}×)" if equal else "unequal updates"
 
 
-def _test(log: Path, workers: int) -> bool:
+def _test(log: Path, workers: int) -> tuple[bool, str]:
+    """Whether all passed or skipped, and the counts in words."""
     options = ["-m", "gpu", "-n", str(workers), "--dist", "loadgroup", "-v", "--tb=short", "-p", "no:cacheprovider"]
     with log.open("w") as output:
         command = [sys.executable, "-m", "pytest", *options, *_TESTS]
@@ -111,8 +107,25 @@ def _test(log: Path, workers: int) -> bool:
     lines = log.read_text().splitlines()
     words = ("PASSED", "FAILED", "ERROR", "SKIPPED")
     counts = [f"{sum(line.startswith('[gw') and word in line for line in lines)} {word.lower()}" for word in words]
-    print(f"\nThe gpu tests: {', '.join(counts)}{', and the rest out of time' * (status < 0)}. See {log}.")
-    return not status
+    return not status, f"The gpu tests: {', '.join(counts)}{', and the rest out of time' * (status < 0)}. See {log}."
+
+
+@contextmanager
+def _until(deadline: float) -> Iterator[threading.Event]:
+    """At the deadline, the event is set and every child process is ended."""
+
+    def end() -> None:
+        late.set()
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+
+    late, timer = threading.Event(), threading.Timer(deadline - time.monotonic(), end)
+    timer.start()
+    try:
+        yield late
+    finally:
+        timer.cancel()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -123,22 +136,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> bool:
-    start, late = time.monotonic(), threading.Event()
-    timer = threading.Timer(60 * options.minutes, lambda: (late.set(), _end_all_children()))
-    timer.daemon = True
-    timer.start()
+    start = time.monotonic()
     machine, on_gpu = python("-c", f"from {__name__} import describe; describe()").result, options.accelerator == "gpu"
     if on_gpu and not machine["gpus"]:
         raise SystemExit(f"torch {machine['torch']} finds no CUDA device. To try the command, give --accelerator cpu.")
     columns = ["SB3", *_OURS, *(_ONLY_ON_A_GPU if on_gpu else ())]
     room = max(psutil.virtual_memory().available // (_BYTES_FOR_A_PROCESS if on_gpu else 2**30), 1)
-    results = _time_all(options, columns, room, late)
+    with _until(start + 30 * options.minutes):
+        passed, tested = _test(options.out / "gpu-tests.log", min(_cores(), room))
+    with _until(start + 60 * options.minutes) as late:
+        results = _time_all(options, columns, room, late)
     where = f"one {machine['gpus'][0]}, beside an {machine['cpu']}" if on_gpu else f"no GPU, on an {machine['cpu']}"
     print(f"\nSteps per second (× SB3) with {where}, and torch {machine['torch']}:\n")
     rows = [
         [name, *(_cell(results[name, each], results[name, "SB3"]) for each in columns)] for name in options.workloads
     ]
     print_table(["Workload", *columns], rows)
-    passed = not late.is_set() and _test(options.out / "gpu-tests.log", min(_cores(), room))
-    print(f"It took {time.monotonic() - start:.0f} seconds.")
+    print(f"\n{tested}\nIt took {time.monotonic() - start:.0f} seconds.")
     return passed and all(cell[0].isdigit() for row in rows for cell in row[1:])

@@ -72,6 +72,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     draws_in_test = False  # whether `test` has figures for TensorBoard
     finds_channels = True  # false where the weights come from a checkpoint of format 1
     _round_scale = 1
+    _device_bytes = 0  # of its memories, once full
     _prepared = False  # for the coming `fit`
 
     def __init__(
@@ -450,7 +451,8 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
             with isolated_randomness(self.device):
                 video.check_camera(self.eval_source())
         in_tensors = facts.in_tensors and self.can_act_in_torch()
-        trainer_checks.check_memories(self.run.memories(), self.policy, self.n_envs, trainer, in_tensors)
+        memories = self.run.memories()
+        self._device_bytes = trainer_checks.check_memories(memories, self.policy, self.n_envs, trainer, in_tensors)
         device = trainer.strategy.root_device
         if device.type != "cpu" and trainer.is_global_zero and not in_tensors and not self.repays_a_device():
             warn(
@@ -542,6 +544,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
 
     def on_fit_start(self) -> None:
         self.run.require_resumable()
+        trainer_checks.check_device_memory(self._device_bytes, self.run.ranks)
         statistics.name_algorithm(self.trainer, type(self).__name__)
         lightning_internals.set_progress(self.trainer, self.run.rounds, self.run.epochs)
         if self.finished and self.trainer.is_global_zero:

@@ -4,7 +4,7 @@ They differ in where they keep their spaces, an episode's last observation, and 
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -20,8 +20,8 @@ from rl_lightning.core.collect.reading import Misread
 from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.core.collect.tensor_rules import TensorRules, chosen, shaped
 from rl_lightning.core.collect.vector import Reports
+from rl_lightning.envs import wrappers
 from rl_lightning.envs.interface import Info
-from rl_lightning.envs.wrappers import owner_of
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.networks import nesting
 from rl_lightning.state import State, Stateful
@@ -31,12 +31,22 @@ AS_SIMULATOR = (
     "vectorization_mode, and must reset within its step. Put ManiSkill's into a ManiSkillVectorEnv. One of your own "
     'declares metadata["autoreset_mode"] = AutoresetMode.SAME_STEP, and has a device.'
 )
+_CHANGE_OBSERVATIONS = gym.ObservationWrapper | gym.vector.VectorObservationWrapper
 _LAST_OBSERVATION = ("final_obs", "final_observation")
 
 
 def _attribute(env: Any, name: str) -> Any:
-    """The outermost layer's, or else the environment's own. Gymnasium's wrappers forward none."""
-    return getattr(env, name) if hasattr(env, name) else getattr(getattr(env, "unwrapped", None), name, None)
+    """That of the outermost layer that has it. Gymnasium's wrappers forward none."""
+    layers = [*wrappers.layers(env), getattr(env, "unwrapped", env)]
+    return next((getattr(layer, name) for layer in layers if hasattr(layer, name)), None)
+
+
+def _without_empty(space: gym.Space) -> gym.Space:
+    """ManiSkill's `extra` may have no entries."""
+    if not isinstance(space, gym.spaces.Dict):
+        return space
+    children = [(key, _without_empty(child)) for key, child in space.items()]
+    return gym.spaces.Dict([(key, child) for key, child in children if child != gym.spaces.Dict()])
 
 
 def steps_a_batch(env: Any) -> bool:
@@ -76,14 +86,20 @@ class Simulator(DeviceVectorEnv):
     def __init__(self, env: Any, label: str) -> None:
         self.simulator, (seen, taken) = env, self._spaces(env)
         # Isaac Lab's other groups, such as "critic", hold what a robot could not sense.
-        self._group = "policy" if isinstance(seen, gym.spaces.Dict) and "policy" in seen.spaces else None
+        grouped = _attribute(env, "is_vector_env") and isinstance(seen, gym.spaces.Dict) and "policy" in seen.spaces
+        self._group = "policy" if grouped else None
+        # Such a wrapper would have changed every observation but the last one.
+        self._reads_last = not any(isinstance(layer, _CHANGE_OBSERVATIONS) for layer in wrappers.layers(env))
         inner, n = getattr(env, "unwrapped", env), int(_attribute(env, "num_envs"))
         name = getattr(getattr(inner, "spec", None), "id", None) or type(inner).__name__
-        super().__init__((seen[self._group] if self._group else seen, taken), n, name, label)
+        super().__init__((_without_empty(seen[self._group] if self._group else seen), taken), n, name, label)
         self.rules = TensorRules(self.single_observation_space, taken, _attribute(env, "max_episode_length"))
         self._time_is_the_task = getattr(_attribute(env, "cfg"), "is_finite_horizon", False) is True
         self._lacked: Tensor | None = None  # whether a cut episode came without its last observation
         self._told = False
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # weight averaging copies the agent
 
     def _spaces(self, env: Any) -> tuple[Any, Any]:
         seen, taken = (_attribute(env, f"single_{kind}_space") for kind in ("observation", "action"))
@@ -98,6 +114,7 @@ class Simulator(DeviceVectorEnv):
         return reading.unpack(self.simulator.step(action), "step")
 
     def _own(self, value: Any, dtype: torch.dtype, what: str) -> Tensor:
+        value = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
         if dtype == torch.bool and isinstance(value, Tensor):
             value = value != 0
         return shaped(value, (self.num_envs,), dtype, what).to(self.device, copy=True)
@@ -136,14 +153,22 @@ class Simulator(DeviceVectorEnv):
             last = None if final is info else self.rules.mask(final.get("action_mask"), self.num_envs)
             last = torch.ones_like(after["legal"]) if last is None else last.to(self.device)
             outcome["legal"] = chosen(done, last, after["legal"])
-        if (success := final.get("is_success", final.get("success"))) is not None:
+        if np.shape(success := final.get("is_success", final.get("success")))[:1] == (self.num_envs,):
             outcome["success"] = self._own(success, torch.bool, "success")
         return after, outcome
 
     def _last(self, info: Info, before: Batch, cut: Tensor) -> Any:
         """The last observations, in the rows of episodes that have ended. Without them, the ones before."""
-        for key in _LAST_OBSERVATION:
-            if (given := info.get(key)) is not None:
+        for key in _LAST_OBSERVATION if self._reads_last else ():
+            if isinstance(given := info.get(key), np.ndarray) and given.dtype == object:  # as Gymnasium has it
+                some = next((row for row in given if row is not None), None)
+                rows = [some if row is None else row for row in given]
+                given = (
+                    None
+                    if some is None
+                    else nesting.map_nested(lambda *each: torch.stack([*map(torch.as_tensor, each)]), *rows)
+                )
+            if given is not None:
                 return self._look(given, {})["seen"]
         if not self._told:
             self._lacked = cut.any() if self._lacked is None else self._lacked | cut.any()
@@ -158,7 +183,7 @@ class Simulator(DeviceVectorEnv):
             warn(f"{self.name} gives no last observation. At a time limit, the value of the one before stands in.")
 
     def has(self, name: str) -> bool:
-        return owner_of(self.simulator, name) is not None
+        return wrappers.owner_of(self.simulator, name) is not None
 
     def carry_out(self, command: Command) -> list[Any]:
         return [command.apply(self.simulator)]
@@ -194,5 +219,7 @@ class Brax(Simulator):
 
     def _step(self, action: Any) -> tuple[Any, ...]:
         raw, reward, done, info = self.simulator.step(action)
-        cut = info.get("truncation", torch.zeros_like(done)) != 0
-        return raw, reward, (done != 0) & ~cut, cut, {}
+        if "truncation" not in info:
+            raise Misread('no info["truncation"], by which Brax tells a time limit from a termination', AS_SIMULATOR)
+        cut = info["truncation"] != 0
+        return raw, reward, (done != 0) & ~cut, cut, info

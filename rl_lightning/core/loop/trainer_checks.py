@@ -18,9 +18,9 @@ from rl_lightning.errors import SettingError
 from rl_lightning.files import is_url
 from rl_lightning.memory import Memory
 from rl_lightning.networks import Policy
+from rl_lightning.ranks import Ranks
 
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
-_OR_IN_RAM = ", or leave on_device out"
 _REFUSED = {
     LearningRateFinder: "Tuner.lr_find and LearningRateFinder judge a rate by the loss, which says little where the "
     "data follow the policy. Use rl-lightning sweep --search learning_rate=1e-5:1e-2:log.",
@@ -85,8 +85,8 @@ def refuse_log_model(trainer: Trainer) -> None:
         raise SettingError(f"{type(logger).__name__}'s log_model takes only local checkpoints. Leave it out.")
 
 
-def check_memories(memories: list[Memory], policy: Policy, n_envs: int, trainer: Trainer, in_tensors: bool) -> None:
-    """Refuse memories that would not fit once full, in RAM or on the device. `in_tensors` keeps them all there."""
+def check_memories(memories: list[Memory], policy: Policy, n_envs: int, trainer: Trainer, in_tensors: bool) -> int:
+    """`check_memory` for those that lie in RAM. Returns the bytes of those on the device, which `in_tensors` all are."""
     observation = policy.observations.zeros(n_envs, *filter(None, [policy.history]))
     action = policy.actions.random(n_envs, np.random.default_rng(0))
     step = Batch(observation=observation, action=action, reward_and_flags=np.zeros((n_envs, 2), np.float32))
@@ -98,11 +98,18 @@ def check_memories(memories: list[Memory], policy: Policy, n_envs: int, trainer:
         else:
             in_ram += nbytes
     check_memory(in_ram, trainer.num_devices)
-    if on_device and on_device > (free := free_bytes(device)):
-        raise SettingError(
-            f"The memory would take {on_device / 1e9:,.1f} GB when full, and {device} has {free / 1e9:,.1f} GB free. "
-            f"Lower buffer_size (for an on-policy agent, n_steps or n_envs){'' if in_tensors else _OR_IN_RAM}."
-        )
+    return on_device
+
+
+def check_device_memory(nbytes: int, ranks: Ranks) -> None:
+    """Refuse on all ranks, since their devices may differ in what is free. Every rank must call it."""
+    if nbytes:
+        free, device = min(ranks.gather((free_bytes(ranks.device), str(ranks.device))))
+        if nbytes > free:
+            raise SettingError(
+                f"The memory would take {nbytes / 1e9:,.1f} GB when full, and {device} has {free / 1e9:,.1f} GB free. "
+                "Lower buffer_size (for an on-policy agent, n_steps or n_envs), or do without on_device."
+            )
 
 
 def check_memory(nbytes: int, copies: int) -> None:
