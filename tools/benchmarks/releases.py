@@ -22,7 +22,7 @@ import pathlib, sys, torch
 from tests.conformance.cases import CASES, make
 from tests.helpers import fit, saved, weights
 folder, side, compile = pathlib.Path(sys.argv[1]), sys.argv[2], sys.argv[3] == "True"
-for name in (name for name in CASES if not compile or hasattr(make(name), "updaters")):
+for name in (name for name in sys.argv[4:] or CASES if not compile or hasattr(make(name), "updaters")):
     if side == "release":
         saved(fit(make(name, compile=compile), max_epochs=1), folder / f"{name}.ckpt")
     resumed, whole = fit(make(name, 1, compile=compile), folder / f"{name}.ckpt"), fit(make(name, compile=compile))
@@ -31,6 +31,7 @@ for name in (name for name in CASES if not compile or hasattr(make(name), "updat
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("cases", nargs="*", help="default: all of the release's conformance cases")
     parser.add_argument("--commit", default=RELEASE, help="the release")
     parser.add_argument("--compile", action="store_true", help="with compiled updates, for agents that have them")
 
@@ -48,9 +49,11 @@ def run(options: argparse.Namespace) -> bool:
     import torch
 
     with checked_out(options.commit) as folder:
-        python("-P", "-c", _RESUME, folder, "release", options.compile, env={"PYTHONPATH": str(folder)})
+        python("-P", "-c", _RESUME, folder, "release", options.compile, *options.cases, env={"PYTHONPATH": str(folder)})
         (folder / "rl_lightning").rename(folder / "released")
-        python("-P", "-c", _RESUME, folder, "now", options.compile, env={"PYTHONPATH": f"{folder}:{ROOT}"})
+        python(
+            "-P", "-c", _RESUME, folder, "now", options.compile, *options.cases, env={"PYTHONPATH": f"{folder}:{ROOT}"}
+        )
         rows = []
         for checkpoint in sorted(folder.glob("*.ckpt")):
             then, now = (torch.load(checkpoint.with_suffix(side)) for side in (".release", ".now"))

@@ -153,7 +153,8 @@ class Simulator(DeviceVectorEnv):
             last = None if final is info else self.rules.mask(final.get("action_mask"), self.num_envs)
             last = torch.ones_like(after["legal"]) if last is None else last.to(self.device)
             outcome["legal"] = chosen(done, last, after["legal"])
-        if np.shape(success := final.get("is_success", final.get("success")))[:1] == (self.num_envs,):
+        success = final.get("is_success", final.get("success"))
+        if getattr(success, "shape", ())[:1] == (self.num_envs,):
             outcome["success"] = self._own(success, torch.bool, "success")
         return after, outcome
 

@@ -70,7 +70,8 @@ class Kernel:
             self._run = self._build(inputs, products, cuda_graph)
 
     def _build(self, inputs: list[Tensor], products: Products, cuda_graph: bool) -> Function:
-        path = cache.path_for(self._fingerprint, products) if inputs[0].is_cpu else None
+        # A library rounds a little differently from the kernels with which a run of format 1 began.
+        path = cache.path_for(self._fingerprint, products) if inputs[0].is_cpu and products != "format 1" else None
         if path is not None and (cached := cache.load(path)) is not None:
             return cached
         graph = Graph(self._function, inputs, products)

@@ -90,7 +90,7 @@ class Graph:
     def __init__(self, function: Function, inputs: list[Tensor], products: Products = "blas") -> None:
 
         def traced(*tensors: Tensor) -> list[Tensor]:
-            return [shims.copied(result) for result in function(list(tensors))]
+            return [each if products == "format 1" else shims.copied(each) for each in function(list(tensors))]
 
         with quietly():
             self.module = make_fx(traced, decompositions(products), "fake", _allow_non_fake_inputs=True)(*inputs)

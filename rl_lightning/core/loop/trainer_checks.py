@@ -86,7 +86,7 @@ def refuse_log_model(trainer: Trainer) -> None:
 
 
 def check_memories(memories: list[Memory], policy: Policy, n_envs: int, trainer: Trainer, in_tensors: bool) -> int:
-    """`check_memory` for those that lie in RAM. Returns the bytes of those on the device, which `in_tensors` all are."""
+    """`check_memory` for those in RAM. Returns the bytes of those on the device, which with `in_tensors` are all."""
     observation = policy.observations.zeros(n_envs, *filter(None, [policy.history]))
     action = policy.actions.random(n_envs, np.random.default_rng(0))
     step = Batch(observation=observation, action=action, reward_and_flags=np.zeros((n_envs, 2), np.float32))
