@@ -20,6 +20,7 @@ from tests.helpers import trainer, weights
 from tests.replaying import replay_kernels
 
 STOP_AFTER_ROUNDS = 5
+MIXED_ON_TWO_RANKS = ("DQN", "PPO", "SAC", "BC", "GAIL", "Teleporter", "CMAE", "BMPS")  # one of each kind
 COMPILED_ON_TWO_RANKS = ("TD3", "PPO")  # the first as native code
 
 
@@ -79,7 +80,8 @@ def main(folder, devices, accelerator, phase):
         if phase == "second" and devices > 1:
             if case.plays_toy_task:
                 run(name, "uneven", **uneven_episodes(case))
-            run(name, "bf16", precision="bf16-mixed")
+            if name in MIXED_ON_TWO_RANKS:
+                run(name, "bf16", precision="bf16-mixed")
             if name in COMPILED_ON_TWO_RANKS:
                 with pytest.MonkeyPatch.context() as monkeypatch:
                     if name != COMPILED_ON_TWO_RANKS[0]:

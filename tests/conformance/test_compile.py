@@ -6,7 +6,7 @@ from tests.conformance.cases import having, make
 from tests.conformance.test_precision import GPU
 from tests.helpers import assert_same, fit, saved, weights
 
-NATIVE = ("DQN", "PPO", "SAC", "TensorDQN")
+NATIVE = ("DQN", "PPO", "SAC")
 NAMES = [pytest.param(name, marks=[pytest.mark.native] * (name in NATIVE)) for name in having("has_gradients")]
 pytestmark = pytest.mark.parametrize("name", NAMES)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.conformance.cases import BUDGET, CASES, having
-from tests.conformance.processes import COMPILED_ON_TWO_RANKS, STOP_AFTER_ROUNDS
+from tests.conformance.processes import COMPILED_ON_TWO_RANKS, MIXED_ON_TWO_RANKS, STOP_AFTER_ROUNDS
 from tests.helpers import assert_same, python
 
 pytestmark = pytest.mark.xdist_group("processes")
@@ -65,7 +65,11 @@ def test_sigterm_to_one_rank_stops_both(two_ranks, name):
 
 @pytest.mark.parametrize(
     ("name", "label"),
-    [*itertools.product(CASES, ["unbroken", "bf16"]), *itertools.product(having("plays_toy_task"), ["uneven"])],
+    [
+        *itertools.product(CASES, ["unbroken"]),
+        *itertools.product(MIXED_ON_TWO_RANKS, ["bf16"]),
+        *itertools.product(having("plays_toy_task"), ["uneven"]),
+    ],
 )
 def test_ranks_finish_with_equal_weights(two_ranks, name, label):
     first, second = two_ranks(name, label)

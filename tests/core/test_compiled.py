@@ -92,7 +92,6 @@ def test_own_network_with_a_scheduler_and_bf16_compiles():
     )
 
 
-@pytest.mark.native
 def test_images_dictionaries_masks_and_a_short_last_minibatch_compile():
     def trained(mode):
         torch.manual_seed(0)

@@ -14,8 +14,6 @@ from rl_lightning.core.compiling.tracing import Graph
 from tests.conformance.cases import make
 from tests.helpers import ROOT, assert_same, fit, saved, weights
 
-pytestmark = [pytest.mark.native, pytest.mark.xdist_group("kernels")]  # several share one kernel
-
 
 def scaled(factor=2.0, table=(1.0, 2.0), order=(0, 1), dim=0):
     return lambda x: [(x[order[0]] - x[order[1]] * factor * torch.tensor(table)).sum(dim) + torch.rand(2)]
@@ -40,6 +38,7 @@ def chain(x):
     return [rows[:, :40] @ small.t(), rows.t()[:7] @ rows[:, :33], rows @ large, rows @ large[:, :1]]
 
 
+@pytest.mark.native
 def test_a_kernel_is_right_and_is_loaded_without_tracing_unless_it_is_damaged(monkeypatch):
     inputs = [torch.randn(33, 600), torch.randn(19, 40), torch.randn(600, 500)]
     expected = chain(changed := [tensor.clone() for tensor in inputs])
@@ -69,6 +68,7 @@ def test_the_cache_keeps_kernels_of_other_processors_and_thread_counts_apart(mon
     assert len({*paths, cache.path_for("a", "blas")}) == 5
 
 
+@pytest.mark.native
 def test_a_kernels_results_outlast_its_next_call_though_it_keeps_its_buffers():
     def function(x):
         small, large = torch.stack([x[0].sum(1), torch.rand(8)]), (x[0][:, None] * x[0]).repeat(1, 1, 20)

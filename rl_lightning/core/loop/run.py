@@ -182,7 +182,8 @@ class Run:
             self.collector = Collector(env, agent.policy)
         for memory in self.memories():
             memory.move_to(self.device if memory.on_device else None)
-            self._opened.callback(memory.move_to, None)
+            if self.device != CPU:
+                self._opened.callback(memory.move_to, None)
         self.rng = np.random.default_rng([self.seed, self.ranks.rank, self.num_timesteps])
         env_seed, global_seed = self.rng.integers(2**30, size=2).tolist()
         states = saved["ranks"] if saved else []
