@@ -132,7 +132,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--accelerator", choices=("gpu", "cpu"), default="gpu", help="cpu tries the command out")
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--seconds", type=float, default=3, help="measured for each contender, after warm-up")
-    parser.add_argument("--minutes", type=float, default=7.75, help="after which whatever still runs is ended")
+    parser.add_argument("--minutes", type=float, default=7.25, help="after which whatever still runs is ended")
 
 
 def run(options: argparse.Namespace) -> bool:
