@@ -127,7 +127,10 @@ def test_the_processor_chooses_the_library_and_a_checkpoint_keeps_it(features, c
     assert fit(rl.load(path)).update.products == choice
 
 
-def test_a_run_from_format_1_keeps_its_kernels():
+@pytest.mark.native
+def test_a_run_from_format_1_keeps_its_kernels(monkeypatch):
+    monkeypatch.setattr(Graph, "build", lambda graph, *args: lambda inputs: graph.module.code)
+    assert "copied" not in Kernel(scaled(), inputs := [torch.ones(2, 2)] * 2, "format 1", "it")(inputs)
     assert fit(rl.load(ROOT / "tests/formats/v1/last.ckpt")).updaters[0].products == "format 1"
 
 

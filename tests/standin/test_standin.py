@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, python
+from tests.helpers import ROOT, finish, start
 
 
 @pytest.mark.parametrize("checks", sorted(Path(__file__).parent.glob("check_*.py")), ids=lambda path: path.stem)
 def test_on_the_standin(checks, request, tmp_path):
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'checks'}"]
-    output = python("-m", "pytest", checks, *options, *["--full"] * request.config.getoption("--full"), cwd=ROOT)
+    options += ["--full"] * request.config.getoption("--full")
+    output = finish(start("-m", "pytest", checks, *options, cwd=ROOT), timeout=1800)
     assert re.search(r"^\d+ passed", output, re.MULTILINE)
     assert "skipped" not in output

@@ -29,7 +29,7 @@ from rl_lightning.state import State, Stateful
 AS_SIMULATOR = (
     'A simulator that steps a batch is given ready, or by a function of num_envs with "vector_entry_point" as '
     "vectorization_mode, and must reset within its step. Put ManiSkill's into a ManiSkillVectorEnv. One of your own "
-    'declares metadata["autoreset_mode"] = AutoresetMode.SAME_STEP, and has a device.'
+    'is a VectorEnv with metadata["autoreset_mode"] = AutoresetMode.SAME_STEP, and a device.'
 )
 _CHANGE_OBSERVATIONS = gym.ObservationWrapper | gym.vector.VectorObservationWrapper
 _LAST_OBSERVATION = ("final_obs", "final_observation")
@@ -69,8 +69,8 @@ def as_vector(env: Any, label: str) -> Any:
     if isinstance(env, VectorEnv):
         resets = same_step or (declared is None and hasattr(env, "auto_reset"))
         return Simulator(env, label) if resets and _gives_tensors(env) else env
-    if isinstance(env, gym.Env):
-        return Simulator(env, label) if same_step or _attribute(env, "is_vector_env") else env
+    if isinstance(env, gym.Env):  # whose metadata say nothing: Gymnasium 1.3's vectors write into those of the class
+        return Simulator(env, label) if _attribute(env, "is_vector_env") else env
     return Simulator(env, label) if same_step else Brax(env, label)
 
 
