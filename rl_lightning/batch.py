@@ -82,3 +82,8 @@ class Batch(dict[str, Any]):
         self.map(lambda array: tensors.append(torch.from_numpy(array) if isinstance(array, np.ndarray) else array))
         moved = iter(download(tensors) if device == CPU else upload(tensors, device))
         return self.map(lambda _: next(moved))
+
+
+def as_arrays(tensors: Batch) -> Batch:
+    """A batch in NumPy, after one wait for the device. What was in RAM already is not copied."""
+    return tensors.to(CPU).map(lambda tensor: tensor.numpy(force=True))

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 from rl_lightning import checks
-from rl_lightning.batch import Batch, named_leaves
-from rl_lightning.devices import CPU
+from rl_lightning.batch import Batch, as_arrays, named_leaves
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.memory.observations import (
     Frames,
@@ -121,7 +120,7 @@ class Memory(Part):
     def _for_ram(self, steps: Batch, in_pairs: bool) -> Batch:
         """With arrays in place of the tensors that are not kept on the device."""
         stay = ("observation", "next_observation") if in_pairs and self.device is not None else ()
-        return Batch(steps, **Batch({name: steps[name] for name in steps if name not in stay}).to(CPU).map(to_numpy))
+        return Batch(steps, **as_arrays(Batch({name: steps[name] for name in steps if name not in stay})))
 
     def _write_rows(self, step: Batch, rows: int) -> None:
         first = self.count % self.rows * self.n_envs

@@ -93,7 +93,7 @@ class Policy(nn.Module):
         """A stretch of many calls of `choose`, during which weights change only in place."""
         yield
 
-    def frozen(self, n: int, *others: Reader) -> AbstractContextManager[None]:
+    def with_fixed_weights(self, n: int, *others: Reader) -> AbstractContextManager[None]:
         """Within `acting`, a stretch of batches of `n` in which no weight changes. The `others` are read first."""
         read_together(*others)
         return nullcontext()
@@ -244,9 +244,9 @@ class NetworkPolicy(Policy):
     def _try_acting(self) -> None:
         self._choose(self.observations.zeros(1, *filter(None, [self.history])), None, None, None)
 
-    def frozen(self, n: int, *others: Reader) -> AbstractContextManager[None]:
+    def with_fixed_weights(self, n: int, *others: Reader) -> AbstractContextManager[None]:
         if self._host_copy is None or n > self._host_copy.largest_batch:
-            return super().frozen(n, *others)
+            return super().with_fixed_weights(n, *others)
         read_together(*others, self._host_copy)
         return self._acting_on_host()
 

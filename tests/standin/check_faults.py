@@ -149,6 +149,7 @@ def test_a_memory_must_fit_the_device_and_leaves_it_after_fit(settings, monkeypa
     [
         ("DQN", {}, True),
         ("Tabular", {}, True),
+        ("BC", {"batch_size": "episode"}, True),
         ("TensorDQN", {}, False),
         ("SAC", {"net_arch": [256, 256], "batch_size": 256}, False),
     ],

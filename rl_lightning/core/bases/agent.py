@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from rl_lightning import checks, parts, settings, trust
 from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.construction import AgentMeta
-from rl_lightning.core.collect import Collector, EnvFacts, Episode, evaluation
+from rl_lightning.core.collect import Collector, EnvFacts, Episode, evaluation, simulators
 from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.environments import EnvSource, Wrapper
 from rl_lightning.core.collect.streams import isolated_randomness
@@ -42,7 +42,6 @@ _MOST_STEPS_PER_ROUND = 256
 _TENSOR_ROUND_SCALE = 8  # times those, since a tensor environment's steps cost less and each round waits for the device
 _FEWEST_ROUNDS = 250
 _LOGS_PER_EPOCH = 10
-_MULTIPLICATIONS_THAT_REPAY_A_DEVICE = 2**23  # in a forward pass. Such an update takes one core about a millisecond.
 # Training's own evaluations take seeds from here up, so that the small seeds users pick give fresh episodes.
 _FIRST_VALIDATION_SEED = 2**30
 
@@ -134,7 +133,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         self.round_timesteps = round_timesteps
         self.eval_episodes, self.eval_max_steps = eval_episodes, eval_max_steps
         self.eval_deterministic, self.eval_video_interval = eval_deterministic, eval_video_interval
-        self._eval_choice = eval_env, eval_env_kwargs, eval_wrappers
+        self._eval_choice = simulators.as_vector(eval_env, "evaluation"), eval_env_kwargs, eval_wrappers
         if isinstance(eval_env, str):
             trust.env_id(eval_env)
         trust.require(*eval_wrappers if isinstance(eval_wrappers, list) else ())
@@ -225,9 +224,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         collector, stride = run.open(), self.n_envs * run.ranks.size
         run.settle()
         stateful = type(policy).begin is not Policy.begin
-        frozen = policy.frozen(self.n_envs, *self.readers())  # a broken loss is refused before its weights act
+        # Reading the losses first refuses a broken one before its weights act.
+        fixed = policy.with_fixed_weights(self.n_envs, *self.device_readers())
         try:
-            with frozen, evaluation.Recalling(policy, collector):
+            with fixed, evaluation.Recalling(policy, collector):
                 for _ in range(steps):
                     if stateful:
                         policy.begin(collector.lengths == 0)
@@ -420,7 +420,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     def train_on(self, batch: Batch) -> None:
         self.learn_from(batch)
 
-    def readers(self) -> Sequence[Reader]:
+    def device_readers(self) -> Sequence[Reader]:
         """The parts whose results are read before the agent acts in NumPy, and at the end of each round."""
         return ()
 
@@ -453,23 +453,14 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         in_tensors = facts.in_tensors and self.can_act_in_torch()
         memories = self.run.memories()
         self._device_bytes = trainer_checks.check_memories(memories, self.policy, self.n_envs, trainer, in_tensors)
-        device = trainer.strategy.root_device
-        if device.type != "cpu" and trainer.is_global_zero and not in_tensors and not self.repays_a_device():
-            warn(
-                f"{type(self).__name__} has too little to compute here for {device.type} to help. It is likely to be "
-                'faster with Trainer(accelerator="cpu"), or --trainer.accelerator cpu.'
-            )
+        if not in_tensors:
+            size = getattr(self, "batch_size", 0)  # which may be a word, as cloning's "episode" is
+            rows = size if isinstance(size, int) and size else self.cycle_steps * self.n_envs
+            trainer_checks.advise_on_device(self, rows, trainer)
 
     def can_act_in_torch(self) -> bool:
         """Whether collecting from a tensor environment can do without NumPy, and leave out nothing by that."""
         return False
-
-    def repays_a_device(self) -> bool:
-        """Whether an update is likely to take the CPU longer than it takes to hand it to a device."""
-        weights = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        rows = getattr(self, "batch_size", 0) or self.cycle_steps * self.n_envs
-        convolves = any(weight.ndim > 3 for weight in weights)
-        return convolves or rows * sum(weight.numel() for weight in weights) >= _MULTIPLICATIONS_THAT_REPAY_A_DEVICE
 
     def check_eval_copies(self) -> None:
         """Refuse a simulator that cannot open evaluation's copies. Those of training are open by now."""

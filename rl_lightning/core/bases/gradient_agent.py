@@ -25,7 +25,7 @@ from rl_lightning.core.collect.tensor_collector import TensorCollector
 from rl_lightning.core.update.objective import Clipping, CompilePlan, Loss, Target, UpdateContext
 from rl_lightning.core.update.optimizers import Optimization, OptimizerFactory, ParameterGroup, SchedulerFactory
 from rl_lightning.core.update.updater import Updater
-from rl_lightning.devices import Reader, read_together
+from rl_lightning.devices import Reader
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Memory
 from rl_lightning.networks import Head, NetworkPolicy
@@ -365,11 +365,7 @@ class GradientAgent(Agent):
             batch["reward"] = self.reward_scaler(batch["reward"])
         return batch
 
-    def read_losses(self) -> None:
-        """Log the losses of the latest updates, and refuse one that is not finite."""
-        read_together(*self.updaters)
-
-    def readers(self) -> Sequence[Reader]:
+    def device_readers(self) -> Sequence[Reader]:
         return self.updaters
 
     def end_cycle(self) -> None:

@@ -15,7 +15,7 @@ from rl_lightning.core.bases.gradient_agent import GradientAgent
 from rl_lightning.core.collect import Collector
 from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations
 from rl_lightning.core.data.experts import Expert
-from rl_lightning.devices import download
+from rl_lightning.devices import download, read_together
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.memory import ReplayMemory
 from rl_lightning.memory.hindsight import ACHIEVED, DESIRED, Goals
@@ -202,10 +202,10 @@ class OffPolicyAgent(GradientAgent):
         if self.memory.prioritized:
             if not isinstance(td_error, torch.Tensor):
                 raise SettingError(f"Priorities need {type(self).__name__}.learn_from to return the batch's TD errors.")
-            slots, errors = download([batch["slot"], td_error.detach()])
-            if not errors.isfinite().all():  # the loss tells what went wrong
-                self.read_losses()
-            self.memory.update_priorities(slots.numpy(), errors.numpy())
+            slots, errors = (each.numpy(force=True) for each in download([batch["slot"], td_error]))
+            if not np.isfinite(errors).all():  # the loss tells what went wrong
+                read_together(*self.updaters)
+            self.memory.update_priorities(slots, errors)
 
     def shared_state(self) -> State:
         return {**super().shared_state(), "learning_starts": self.learning_starts}

@@ -6,11 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl_lightning.batch import Batch, to_tensor
+from rl_lightning.batch import Batch, as_arrays, to_tensor
 from rl_lightning.core.collect.tensor_collector import Explore, TensorCollector
 from rl_lightning.core.update.updater import Updater
-from rl_lightning.devices import CPU
-from rl_lightning.memory.observations import to_numpy
 
 # Compiling takes 10 to 20 seconds the first time, and saves about a third of a millisecond a step.
 STEPS_THAT_REPAY_COMPILING = 50_000  # of the vector environment
@@ -49,5 +47,5 @@ def roll_out(
 
 def each_step(steps: Batch, n_envs: int) -> Iterator[Batch]:
     """A rollout's steps one by one, as arrays."""
-    arrays = steps.to(CPU).map(to_numpy)
+    arrays = as_arrays(steps)
     return (arrays.take(slice(start, start + n_envs)) for start in range(0, len(arrays["reward"]), n_envs))

@@ -10,7 +10,7 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from torch import Tensor
 
-from rl_lightning.batch import Batch, named_leaves
+from rl_lightning.batch import Batch, as_arrays, named_leaves
 from rl_lightning.core.collect import reading
 from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.reading import Misread, Report
@@ -34,6 +34,7 @@ class DeviceVectorEnv(VectorEnv):
         self.num_envs, self.device, self.name, self._who = n, CPU, name, f"{label} environment"
         self.single_observation_space, self.single_action_space = spaces
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self._read = reading.observation_reader(self.single_observation_space, (self.num_envs,))
         self._whole_info = False
 
     def to(self, device: torch.device) -> None:
@@ -82,7 +83,6 @@ class DeviceVectorEnv(VectorEnv):
 
     def begun(self) -> tuple[Any, Reports]:
         """What `reset` returns, once it has set `episodes`."""
-        self._read = reading.observation_reader(self.single_observation_space, (self.num_envs,))
         return self._observed(arrays := _arrays(self.episodes)), self._reports(arrays)
 
     def _observed(self, arrays: Batch) -> Any:
@@ -117,5 +117,4 @@ class DeviceVectorEnv(VectorEnv):
 
 
 def _arrays(episodes: Batch) -> Batch:
-    shown: dict[str, Tensor] = {name: field for name, field in episodes.items() if name not in ("state", "lengths")}
-    return Batch(shown).to(CPU).map(lambda tensor: tensor.numpy(force=True).copy())
+    return as_arrays(Batch({name: field for name, field in episodes.items() if name not in ("state", "lengths")}))

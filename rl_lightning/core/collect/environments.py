@@ -291,8 +291,8 @@ class EnvSource:
         self, env: EnvChoice | None, kwargs: Settings | None, wrappers: Sequence[Wrapper] | None = None
     ) -> "EnvSource":
         """The source of evaluation environments, given `eval_env`, `eval_env_kwargs` and `eval_wrappers`."""
-        if isinstance(env := simulators.as_vector(given := env, "evaluation"), VectorEnv):
-            if given is getattr(self.env, "simulator", self.env):
+        if isinstance(env, VectorEnv):
+            if simulators.as_given(env) is simulators.as_given(self.env):
                 raise SettingError("eval_env must not be the very environment that training steps.")
             return EnvSource(env, kwargs or {}, wrappers or (), setting="eval_env")
         if env is None and self.ready:

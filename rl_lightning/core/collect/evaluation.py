@@ -119,7 +119,7 @@ def play(
                         break  # a wrapper ignored the seed, so the rest takes new environments
                     wanted = min(env.num_envs, episodes - first)
                     annotate = source.shown and source.recorded
-                    with policy.frozen(env.num_envs):
+                    with policy.with_fixed_weights(env.num_envs):
                         ended = _play_once(policy, collector, wanted, rng, limit, watcher, annotate)
                     played += [each._replace(steps=Batch.join(kept.pop(each.env))) if kept else each for each in ended]
                     if max_steps is None and _was_cut(collector, ended, limit):

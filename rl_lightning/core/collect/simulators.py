@@ -36,9 +36,9 @@ _LAST_OBSERVATION = ("final_obs", "final_observation")
 
 
 def _attribute(env: Any, name: str) -> Any:
-    """That of the outermost layer that has it. Gymnasium's wrappers forward none."""
-    layers = [*wrappers.layers(env), getattr(env, "unwrapped", env)]
-    return next((getattr(layer, name) for layer in layers if hasattr(layer, name)), None)
+    """`wrapper_attr`, also through wrappers that are not Gymnasium's, as ManiSkill's vector is not."""
+    found = wrappers.wrapper_attr(env, name)
+    return getattr(getattr(env, "unwrapped", None), name, None) if found is None else found
 
 
 def _without_empty(space: gym.Space) -> gym.Space:
@@ -72,6 +72,11 @@ def as_vector(env: Any, label: str) -> Any:
     if isinstance(env, gym.Env):  # whose metadata say nothing: Gymnasium 1.3's vectors write into those of the class
         return Simulator(env, label) if _attribute(env, "is_vector_env") else env
     return Simulator(env, label) if same_step else Brax(env, label)
+
+
+def as_given(env: Any) -> Any:
+    """The inverse of `as_vector`."""
+    return env.simulator if isinstance(env, Simulator) else env
 
 
 def _gives_tensors(env: VectorEnv) -> bool:

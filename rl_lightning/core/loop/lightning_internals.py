@@ -52,7 +52,7 @@ def lift_epoch_limit(trainer: Trainer) -> None:
 
 
 def spare_signal_broadcasts(trainer: Trainer) -> None:
-    """Before each batch, Lightning's ranks would wait for word of a SIGTERM that its handler no longer hears."""
+    """Before each batch, Lightning's ranks would wait for word of a SIGTERM, though `StopRequests` gets those."""
     vars(trainer.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"] = lambda: None
 
 

@@ -10,17 +10,19 @@ import psutil
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import BatchSizeFinder, LearningRateFinder, SpikeDetection, StochasticWeightAveraging
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from torch import nn
 
 from rl_lightning.batch import Batch
 from rl_lightning.core.loop import lightning_internals
 from rl_lightning.devices import CPU, free_bytes
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import SettingError, warn
 from rl_lightning.files import is_url
 from rl_lightning.memory import Memory
 from rl_lightning.networks import Policy
 from rl_lightning.ranks import Ranks
 
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+_MULTIPLICATIONS_THAT_REPAY_A_DEVICE = 2**23  # in a forward pass. Such an update takes one core about a millisecond.
 _REFUSED = {
     LearningRateFinder: "Tuner.lr_find and LearningRateFinder judge a rate by the loss, which says little where the "
     "data follow the policy. Use rl-lightning sweep --search learning_rate=1e-5:1e-2:log.",
@@ -83,6 +85,18 @@ def refuse_log_model(trainer: Trainer) -> None:
     """For a run whose checkpoints are in a bucket, where Lightning's loggers would find none and say nothing."""
     for logger in filter(lightning_internals.logs_models, trainer.loggers):
         raise SettingError(f"{type(logger).__name__}'s log_model takes only local checkpoints. Leave it out.")
+
+
+def advise_on_device(agent: nn.Module, rows: int, trainer: Trainer) -> None:
+    """Say so if the CPU is likely to make an update of that many rows sooner than it could hand it to the device."""
+    kind, weights = trainer.strategy.root_device.type, [each for each in agent.parameters() if each.requires_grad]
+    convolves = any(weight.ndim > 3 for weight in weights)
+    repays = convolves or rows * sum(weight.numel() for weight in weights) >= _MULTIPLICATIONS_THAT_REPAY_A_DEVICE
+    if kind != "cpu" and trainer.is_global_zero and not repays:
+        warn(
+            f"{type(agent).__name__} has too little to compute here for {kind} to help. It is likely to be "
+            'faster with Trainer(accelerator="cpu"), or --trainer.accelerator cpu.'
+        )
 
 
 def check_memories(memories: list[Memory], policy: Policy, n_envs: int, trainer: Trainer, in_tensors: bool) -> int:
