@@ -64,8 +64,12 @@ class Batch(dict[str, Any]):
 
     @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
-        """The rows of several batches of NumPy arrays, one after another."""
-        return cls(named_leaves(map_leaves(lambda *arrays: np.concatenate(arrays), *batches)))
+        """The rows of several batches, one after another."""
+
+        def join(*arrays: Any) -> Any:
+            return torch.cat(arrays) if isinstance(arrays[0], torch.Tensor) else np.concatenate(arrays)
+
+        return cls(named_leaves(map_leaves(join, *batches)))
 
     def map(self, function: Callable[[Any], Mapped]) -> "Batch":
         """The batch with a function applied to each array."""

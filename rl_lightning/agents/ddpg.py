@@ -1,5 +1,6 @@
 """Deep deterministic policy gradient (Lillicrap et al., 2016)."""
 
+import functools
 from typing import Any, cast
 
 import numpy as np
@@ -27,6 +28,7 @@ class DDPG(OffPolicyAgent):
     epsilon: tuple[float, float]
 
     @settings.with_defaults(OffPolicyAgent, learning_rate=1e-3)
+    @settings.including(OffPolicyAgent.configure_cloning)
     @settings.including(OffPolicyAgent.configure_critic)
     def __init__(
         self,
@@ -113,10 +115,12 @@ class DDPG(OffPolicyAgent):
     def actor_loss(self, batch: Batch) -> dict[str, Tensor]:
         observation = self.policy.preprocess(batch.observation)
         action = self.policy.network(observation).tanh()
-        loss = -self.critics(observation, action, n=1).mean()  # equation 6
+        q = functools.partial(self.critics, observation, n=1)
+        loss = -(value := q(action)).mean()  # equation 6
         if self.action_l2:  # keeps tanh from saturating (Andrychowicz et al., 2017)
             loss = loss + self.action_l2 * action.square().mean()
-        return {"loss": loss, "train/action": action.mean()}
+        outputs = {"loss": loss, "train/action": action.mean()}
+        return self.cloning_term.add_to(outputs, batch, action, value, q) if self.cloning_term.weight else outputs
 
     def learn_from(self, batch: Batch) -> Tensor:
         td_error = self.update_critics.step(batch)["td_error"]

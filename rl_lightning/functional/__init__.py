@@ -2,17 +2,31 @@
 
 from rl_lightning.functional.losses import (
     clipped_surrogate_loss,
+    cloning_loss,
+    factorized_noise,
     greedy_value,
+    lowest_atoms,
     mask_logits,
     policy_gradient_loss,
     q_learning_loss,
+    quantile_huber_loss,
+    soft_value,
     standardize,
     value_loss,
     weighted_mean,
 )
-from rl_lightning.functional.returns import clip_return, discounted_sum, generalized_advantage, td_target
+from rl_lightning.functional.returns import (
+    atom_targets,
+    clip_return,
+    discounted_sum,
+    generalized_advantage,
+    lambda_returns,
+    td_target,
+)
 from rl_lightning.functional.schedules import Schedule, scheduled
 
 __all__ = ["clipped_surrogate_loss", "policy_gradient_loss", "q_learning_loss", "value_loss"]
 __all__ += ["clip_return", "discounted_sum", "generalized_advantage", "greedy_value", "td_target"]
 __all__ += ["Schedule", "mask_logits", "scheduled", "standardize", "weighted_mean"]
+__all__ += ["cloning_loss", "factorized_noise", "lambda_returns", "lowest_atoms", "quantile_huber_loss", "soft_value"]
+__all__ += ["atom_targets"]

@@ -64,3 +64,41 @@ def value_loss(value: Tensor, target: Tensor) -> Tensor:
     """The mean squared error of `value` against `target`, both [batch]."""
     same_shape(value=value, target=target)
     return F.mse_loss(value, target)
+
+
+def quantile_huber_loss(quantiles: Tensor, targets: Tensor) -> Tensor:
+    """The loss [..., batch] of `quantiles` [..., batch, N] against `targets` [batch, M] (Dabney et al., 2018).
+
+    It is the sum over the quantiles, at the levels (i − ½) / N, and the mean over the targets.
+    """
+    n = quantiles.shape[-1]
+    levels = (torch.arange(n, device=quantiles.device) + 0.5) / n
+    errors = targets.detach().unsqueeze(-1) - quantiles.unsqueeze(-2)  # [..., batch, M, N]
+    slope = errors.detach().clamp(-1, 1)
+    # slope · (error − slope / 2) is the Huber loss, and has its gradient.
+    return (torch.where(slope < 0, 1 - levels, levels) * slope * (errors - 0.5 * slope)).mean(-2).sum(-1)
+
+
+def lowest_atoms(atoms: Tensor, dropped_per_critic: int) -> Tensor:
+    """All critics' `atoms` [critics, batch, N] in ascending order, less the highest (Kuznetsov et al., 2020)."""
+    pooled = atoms.permute(1, 0, 2).flatten(1).sort(-1).values
+    return pooled[:, : pooled.shape[1] - dropped_per_critic * len(atoms)]
+
+
+def soft_value(log_probs: Tensor, q: Tensor, temperature: Tensor | float) -> Tensor:
+    """V = Σ π(a) [Q(a) − α log π(a)], from [batch, actions] to [batch] (Christodoulou, 2019)."""
+    same_shape(log_probs=log_probs, q=q)
+    probs = log_probs.exp()
+    return (probs * q).sum(-1) - temperature * (probs * log_probs).sum(-1)
+
+
+def cloning_loss(action: Tensor, demonstrated: Tensor, counts: Tensor) -> Tensor:
+    """The squared distance of two actions [batch, size], as a mean over all rows. Only those that count add to it."""
+    same_shape(action=action, demonstrated=demonstrated)
+    return ((action - demonstrated).square().sum(-1) * counts).mean()
+
+
+def factorized_noise(inputs: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Noise for a weight [outputs, inputs] and a bias, from normal draws for each (Fortunato et al., 2018)."""
+    inputs, outputs = (draws.sign() * draws.abs().sqrt() for draws in (inputs, outputs))
+    return outputs[:, None] * inputs, outputs

@@ -12,6 +12,11 @@ def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
     return torch.addcmul(reward, discount, next_value.detach())
 
 
+def atom_targets(reward: Tensor, discount: Tensor, next_atoms: Tensor) -> Tensor:
+    """`td_target` for each of `next_atoms` [batch, atoms]."""
+    return td_target(reward[:, None].expand_as(next_atoms), discount[:, None].expand_as(next_atoms), next_atoms)
+
+
 def clip_return(target: Tensor, reward_range: tuple[float, float] | None, gamma: float) -> Tensor:
     """`target`, kept within the returns that rewards in this range can add up to, in episodes of any length.
 
@@ -59,3 +64,16 @@ def generalized_advantage(
     same_shape(reward=reward, value=value, next_value=next_value, terminated=terminated, truncated=truncated)
     delta = reward + gamma * next_value * ~terminated - value
     return discounted_sum(delta, gamma * gae_lambda * (~(terminated | truncated)).to(delta.dtype))
+
+
+def lambda_returns(
+    reward: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor, gamma: float, lambda_: float
+) -> Tensor:
+    """G[t] = r[t] + γ (λ G[t + 1] + (1 − λ) V(s[t + 1])), as in Peng's Q(λ). All tensors are [time, ...].
+
+    At a truncation and at the last step λ is 0, and after a termination nothing follows.
+    """
+    same_shape(reward=reward, next_value=next_value, terminated=terminated, truncated=truncated)
+    goes_on = ~(terminated | truncated)
+    trace = lambda_ * torch.cat([goes_on[:-1], torch.zeros_like(goes_on[-1:])]).to(reward.dtype)
+    return discounted_sum(reward + gamma * (1 - trace) * next_value * ~terminated, gamma * trace)

@@ -19,7 +19,7 @@ from rl_lightning.hierarchy.policy import HierarchicalPolicy, arrivals, seen_by,
 from rl_lightning.hierarchy.tiers import Decisions, Tier
 from rl_lightning.hierarchy.value_map import value_map
 from rl_lightning.memory import ReplayMemory
-from rl_lightning.networks.encoders import EncoderFactory, build_encoder, history_of
+from rl_lightning.networks.encoders import EncoderFactory, build_encoder, is_recurrent
 from rl_lightning.networks.grids import CellValues, CenteredView, board_shape
 from rl_lightning.networks.models import Features, Network
 from rl_lightning.settings import Count, EnvChoice, Fraction, Positive, Settings, Widths
@@ -33,7 +33,15 @@ class Teleporter(OffPolicyAgent):
     action_spaces = (spaces.Discrete,)
     default_net_arch = [96, 64]
     tier_patience: ClassVar[dict[str, int]] = {"teleporter": 1}  # from the top; each divides abandon_probability
-    fixed_settings = ("memory", "demonstrations", "expert", "warmup_policy", "warmup_episodes", "warmup_max_steps")
+    fixed_settings: tuple[str, ...] = (
+        "memory",
+        "demonstrations",
+        "expert",
+        "warmup_policy",
+        "warmup_episodes",
+        "warmup_max_steps",
+    )
+    fixed_settings += ("demonstration_share", "expert_episodes", "sequence_length", "burn_in")
 
     policy: HierarchicalPolicy  # type: ignore[assignment]
 
@@ -85,7 +93,11 @@ class Teleporter(OffPolicyAgent):
             gamma=gamma,
             memory=None,
             demonstrations=None,
+            demonstration_share=0.0,
             expert=None,
+            expert_episodes=None,
+            sequence_length=None,
+            burn_in=None,
             warmup_policy="agent",
             warmup_episodes=None,
             warmup_max_steps=None,
@@ -125,9 +137,9 @@ class Teleporter(OffPolicyAgent):
     def _network(self, setting: str, space: spaces.Box, net_arch: list[int], outputs: int) -> nn.Module:
         choice = self.encoder_choices[setting]
         encoder = build_encoder(CenteredView if choice is None else choice, space, setting)
-        if history_of(encoder):
+        if is_recurrent(encoder):
             raise SettingError(f"{type(self).__name__} decides from one board, so {setting} cannot be recurrent.")
-        return Network(Features(encoder, space, None), net_arch, self.activation, outputs)
+        return Network(Features(encoder, space, None), net_arch, self.activation, outputs, style=self.layer_style)
 
     def make_tier_network(self, with_plane: bool) -> nn.Module:
         """A network with one value for each cell."""

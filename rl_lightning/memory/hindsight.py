@@ -9,8 +9,9 @@ import numpy as np
 from rl_lightning.envs.wrappers import wrapper_attr
 from rl_lightning.errors import Error, SettingError
 from rl_lightning.memory.infos import StoredInfo, UnreadInfo
+from rl_lightning.networks.relay import ACHIEVED as ACHIEVED
+from rl_lightning.networks.relay import DESIRED as DESIRED
 
-ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 Texts = np.ndarray | None
 _ROWS_TO_COMPARE = 256  # and more, until they have had different answers
 

@@ -4,19 +4,23 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from rl_lightning.batch import Batch, named_leaves
+from rl_lightning.batch import Batch, Observation, named_leaves
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.functional import scheduled
 from rl_lightning.memory import infos
 from rl_lightning.memory.hindsight import ACHIEVED, DESIRED, EpisodeBounds, Goals
 from rl_lightning.memory.ring import Memory
-from rl_lightning.settings import Count, FractionSchedule, NonNegative
+from rl_lightning.memory.sequences import Unrolling
+from rl_lightning.networks.relay import OBSERVED, RELAYED
+from rl_lightning.networks.sequences import CARRIED, EPISODE_STEP
+from rl_lightning.settings import Count, FractionSchedule, NonNegative, Whole
 from rl_lightning.state import State
 
 if TYPE_CHECKING:
     from rl_lightning.memory.priorities import SumTree
 
 _LEAST_ERROR = 1e-6
+_RELAYED_SHARE = 0.5  # of a batch, and of the steps that are explored far from the object
 
 
 class ReplayMemory(Memory):
@@ -34,6 +38,8 @@ class ReplayMemory(Memory):
         hindsight: bool = False,
         goal_selection_strategy: Literal["future", "final", "episode"] = "future",
         n_sampled_goal: Count | Literal["always"] = 4,
+        relay: list[Whole] | None = None,
+        relay_distance: NonNegative = 0.03,
         on_device: bool = False,
     ) -> None:
         """
@@ -45,13 +51,22 @@ class ReplayMemory(Memory):
             hindsight: Replace the goals of some drawn transitions by goals that their episode achieved.
             goal_selection_strategy: Of which state: this step's outcome or a later one, the last, or any.
             n_sampled_goal: Transitions with a replaced goal for each one with the real goal.
+            relay: The entries of "observation" that hold the gripper's position, such as [0, 1, 2]. With hindsight,
+                the agent then also learns to reach the object, and explores by doing so.
+            relay_distance: Exploration heads for the object while the gripper is further from it than this.
             on_device: Keep the observations on the training device instead of in RAM.
         """
         super().__init__()
         self.n_steps, self.prioritized, self.alpha, self.beta = n_steps, prioritized, alpha, beta
         self.on_device, self.hindsight, self._strategy = on_device, hindsight, goal_selection_strategy
         self._relabelled_share = 1.0 if n_sampled_goal == "always" else n_sampled_goal / (n_sampled_goal + 1)
-        self._kept_in_ram = (ACHIEVED, DESIRED) if hindsight else ()
+        if relay is not None and not (hindsight and relay):
+            raise SettingError(
+                "relay lists the entries with the gripper's position, and needs hindsight=True.", "relay"
+            )
+        self.relay, self.relay_distance = relay, relay_distance
+        self.unrolling: Unrolling | None = None  # set by an agent that learns from sequences
+        self._kept_in_ram = (ACHIEVED, DESIRED, *[OBSERVED] * bool(relay)) if hindsight else ()
         self._goals: Goals | None = None
         self._bounds: EpisodeBounds | None = None
         self._infos = np.zeros(0, object)  # with hindsight: each slot's as text, or "" if the step had none
@@ -140,16 +155,24 @@ class ReplayMemory(Memory):
         """
         if not self.count:
             raise SettingError("Cannot sample from an empty memory.")
-        slots = self._uniform(batch_size, rng) if self._tree is None else self._tree.sample(batch_size, rng)
-        if self.n_steps == 1 and not self.hindsight:
+        n = batch_size if self.unrolling is None else -(-batch_size // self.unrolling.length)
+        slots = self._uniform(n, rng) if self._tree is None else self._tree.sample(n, rng)
+        if self.unrolling is not None:
+            stretches = self.unrolling.locate(self, slots, self.n_steps, rng)
+            batch, steps = self._read_chains(slots := stretches.slots, gamma, rng)
+            batch.update(stretches.observations(steps))
+            del batch[CARRIED], batch[EPISODE_STEP]
+        elif self.n_steps == 1 and not self.hindsight:
             batch = self.read(slots)
             batch["discount"] = ~batch["terminated"] * np.float32(gamma)
         else:
-            batch = self._read_chains(slots, gamma, rng)
+            batch, _ = self._read_chains(slots, gamma, rng)
         batch.pop("valid", None)
         if self._tree is not None:
             # Scaled by the batch's largest weight, not the memory's, which one rare slot would make huge.
             priorities = self._tree.priorities[slots]
+            if self.unrolling is not None:
+                priorities = priorities.reshape(n, -1).mean(1).repeat(self.unrolling.length)
             batch["weight"] = ((priorities.min() / priorities) ** scheduled(self.beta, progress)).astype(np.float32)
             batch["slot"] = slots
         return batch
@@ -163,18 +186,23 @@ class ReplayMemory(Memory):
             slots[rejected] = self._uniform(len(rejected), rng)
         return slots
 
-    def _read_chains(self, slots: np.ndarray, gamma: float, rng: np.random.Generator) -> Batch:
+    def _read_chains(self, slots: np.ndarray, gamma: float, rng: np.random.Generator) -> tuple[Batch, np.ndarray]:
+        """The transitions, and the number of steps that each one spans."""
         ahead, each = np.arange(self.n_steps), np.arange(len(slots))
         chain = (slots[:, None] + ahead * self.n_envs) % (self.rows * self.n_envs)
         newest = chain // self.n_envs == (self.count - 1) % self.rows
         reward, terminated = self._fields["reward"][chain], self._fields["terminated"][chain]
         stops = terminated | self._fields["truncated"][chain] | newest
         stops[:, -1] = True
-        rows = (rng.random(len(slots)) < self._relabelled_share).nonzero()[0] if self.hindsight else ()
+        replaced = relayed = np.zeros(len(slots), bool)
+        if self.hindsight:
+            replaced = rng.random(len(slots)) < self._relabelled_share
+            relayed = rng.random(len(slots)) < _RELAYED_SHARE if self.relay else relayed
+        (rows,) = (replaced | relayed).nonzero()
         if len(rows):
             within = np.minimum(ahead, stops[rows].argmax(1)[:, None])  # what lies beyond is another episode's
             relabelled = np.take_along_axis(chain[rows], within, 1)
-            outcomes, known = self._relabel(relabelled, rng), self._has_info(relabelled)
+            outcomes, known = self._relabel(relabelled, replaced[rows], relayed[rows], rng), self._has_info(relabelled)
             rows = rows[known]
             goal, reward[rows], terminated[rows] = (each[known] for each in outcomes)
         last = (stops | terminated).argmax(1)
@@ -182,10 +210,12 @@ class ReplayMemory(Memory):
         for name in ("observation", "next_observation") if len(rows) else ():
             desired = batch[name][DESIRED]  # a copy, so the memory keeps the real goal
             desired[rows] = np.expand_dims(goal, tuple(range(1, 1 + desired.ndim - goal.ndim)))
+        for name in ("observation", "next_observation") if self.relay else ():
+            batch[name][RELAYED] = relayed & np.isin(each, rows)
         batch["reward"] = (reward * (ahead <= last[:, None]) @ gamma**ahead).astype(np.float32)
         batch["terminated"] = terminated[each, last]
         batch["discount"] = (gamma ** (last + 1) * ~batch["terminated"]).astype(np.float32)
-        return batch
+        return batch, last + 1
 
     def _has_info(self, chain: np.ndarray) -> np.ndarray | slice:
         """The chains that can be relabelled: all, unless the goal rules read an info that some steps lack."""
@@ -197,8 +227,13 @@ class ReplayMemory(Memory):
             warn("The goal rules read the info. Steps that came without one, as demonstrations do, keep their goal.")
         return known
 
-    def _relabel(self, chain: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A new goal for each chain of slots [batch, steps], and each step's reward and termination under it."""
+    def _relabel(
+        self, chain: np.ndarray, replaced: np.ndarray, relayed: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A new goal for each chain of slots [batch, steps], and each step's reward and termination under it.
+
+        In a `relayed` chain the gripper is what achieves the goal, which unless it is `replaced` is the object.
+        """
         goals, slots = self._goals, chain.ravel()
         if goals is None or self._bounds is None:
             raise SettingError("Call use_goals_of(env) on a memory with hindsight before sampling from it.")
@@ -206,15 +241,32 @@ class ReplayMemory(Memory):
         def read(key: str, where: np.ndarray, after: bool) -> np.ndarray:
             return goals.newest(np.asarray(self._observations[key].read(where, self.count, after)))
 
-        goal = read(ACHIEVED, self._bounds.goal_slots(chain[:, 0], self.count, self._strategy, rng), True)
-        achieved, real, desired = read(ACHIEVED, slots, True), read(DESIRED, slots, False), goal.repeat(self.n_steps, 0)
+        def outcome(where: np.ndarray, of_gripper: np.ndarray) -> np.ndarray:
+            achieved = read(ACHIEVED, where, True)
+            if self.relay:
+                achieved[of_gripper] = read(OBSERVED, where[of_gripper], True)[:, self.relay]
+            return achieved
+
+        goal = outcome(self._bounds.goal_slots(chain[:, 0], self.count, self._strategy, rng), relayed)
+        if self.relay:
+            goal[~replaced] = read(ACHIEVED, chain[~replaced, 0], False)
+        achieved = outcome(slots, relayed.repeat(self.n_steps))
+        real, desired = read(DESIRED, slots, False), goal.repeat(self.n_steps, 0)
         step = self._fields["truncated"][slots], self._infos[slots]
         terminated = goals.terminated(achieved, real, desired, self._fields["terminated"][slots], *step)
         return goal, goals.reward(achieved, desired, *step).reshape(chain.shape), terminated.reshape(chain.shape)
 
+    def towards_object(self, observation: Observation, rng: np.random.Generator) -> Observation:
+        """What relay hindsight explores with. Far from the object, half of the rows get it as the gripper's goal."""
+        entries = named_leaves(observation)
+        far = np.linalg.norm(entries[OBSERVED][:, self.relay] - entries[ACHIEVED], axis=1) > self.relay_distance
+        relayed = far & (rng.random(len(far)) < _RELAYED_SHARE)
+        return entries | {DESIRED: np.where(relayed[:, None], entries[ACHIEVED], entries[DESIRED]), RELAYED: relayed}
+
     def update_priorities(self, slots: np.ndarray, td_errors: np.ndarray) -> None:
         """Set the priorities of sampled transitions from their new errors. Uniform replay ignores them."""
         if self._tree is not None:
+            td_errors = td_errors if self.unrolling is None else self.unrolling.priorities(td_errors)
             priorities = (np.abs(td_errors, dtype=np.float64) + _LEAST_ERROR) ** self.alpha
             self._tree.assign(slots, priorities)
             self._highest = max(self._highest, float(priorities.max()))

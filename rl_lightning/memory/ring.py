@@ -166,6 +166,10 @@ class Memory(Part):
             batch[name] = entries.get("", entries)
         return batch
 
+    def field(self, name: str) -> np.ndarray:
+        """A stored field other than the observations, by slot."""
+        return self._fields[name]
+
     def latest(self, rows: int) -> Batch:
         """The newest steps, oldest first, flattened from [rows, n_envs]."""
         first = max(self.count - min(rows, self.rows), 0) * self.n_envs
@@ -187,8 +191,8 @@ class Memory(Part):
         return self._layout() | {"count": self.count, "example": example, "fields": fields, "observations": stores}
 
     def require_same_layout(self, state: State) -> None:
-        """Refuse the state of a memory of another size or shape."""
-        for name, value in self._layout().items():
+        """Refuse the state of a memory of another size or shape, unless this one has none yet."""
+        for name, value in self._layout().items() if self.rows else ():
             if state[name] != value:
                 setting = "buffer_size" if name == "capacity" else name
                 raise CheckpointError(
@@ -199,6 +203,8 @@ class Memory(Part):
     def load_state_dict(self, state: State) -> None:
         """Restore the contents of a memory of the same layout."""
         self.require_same_layout(state)
+        if not self.rows and state["capacity"]:
+            self.reserve(state["capacity"], state["n_envs"], state["frame_stack"])
         self.clear()
         self.count = state["count"]
         if self.count:

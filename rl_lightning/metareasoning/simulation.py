@@ -18,6 +18,7 @@ from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
 from rl_lightning.errors import SettingError
 from rl_lightning.metareasoning.policies import MaxQPolicy, ScoringPolicy
 from rl_lightning.networks import Policy
+from rl_lightning.networks.carrying_policy import CarryingPolicy
 
 PolicyLike = Policy | Agent | str | os.PathLike[str] | Callable[..., ArrayLike]
 MAX_BELIEFS = 5_000_000
@@ -38,7 +39,7 @@ class Played(NamedTuple):
 
 def policy_for(env: gym.Env, given: PolicyLike) -> Policy:
     policy = expert_policy(given, EnvFacts(env.observation_space, env.action_space))
-    if policy.history is not None:
+    if policy.history is not None or isinstance(policy, CarryingPolicy):
         raise SettingError("A belief holds all that was seen, so recurrent policies cannot be simulated. Use evaluate.")
     return policy
 

@@ -1,6 +1,8 @@
 """Encoders, action heads, critics and policies: plain `nn.Module`s that work without a Trainer."""
 
+from rl_lightning.networks.carried import GRU, LSTM
 from rl_lightning.networks.encoders import CNN, MLP, PerKey, Recurrent
+from rl_lightning.networks.gaussians import SDEHead, SquashedSDEHead, StateDependentGaussianHead
 from rl_lightning.networks.grids import CenteredView
 from rl_lightning.networks.heads import (
     CategoricalHead,
@@ -9,9 +11,14 @@ from rl_lightning.networks.heads import (
     GaussianHead,
     GreedyHead,
     Head,
+    QuantileHead,
     SquashedGaussianHead,
 )
+from rl_lightning.networks.layers import BatchRenorm, NoisyLinear
 from rl_lightning.networks.policy import NetworkPolicy, Policy
+from rl_lightning.networks.simba import SimBa
 
 __all__ = ["CNN", "MLP", "CenteredView", "DictHead", "NetworkPolicy", "PerKey", "Policy", "Recurrent"]
 __all__ += ["CategoricalHead", "DeterministicHead", "GaussianHead", "GreedyHead", "Head", "SquashedGaussianHead"]
+__all__ += ["QuantileHead", "SDEHead", "SquashedSDEHead", "StateDependentGaussianHead"]
+__all__ += ["GRU", "LSTM", "BatchRenorm", "NoisyLinear", "SimBa"]

@@ -1,10 +1,11 @@
 """Encoders turn a preprocessed observation into features [batch, width].
 
 An encoder is built as `Encoder(observation_space)`. One with an attribute `history` gets that many of the latest
-observations, [batch, history, ...].
+observations, [batch, history, ...]. Those that carry a state instead are in `carried`.
 """
 
 import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args
@@ -16,9 +17,10 @@ from torch import Tensor, nn
 from rl_lightning import checks, parts
 from rl_lightning.batch import map_leaves
 from rl_lightning.errors import SettingError, suggest
+from rl_lightning.networks.layers import PLAIN, LayerStyle
 from rl_lightning.networks.layouts import Layout
 from rl_lightning.networks.preprocessing import Image
-from rl_lightning.settings import Count, Widths, checked
+from rl_lightning.settings import Count, Whole, Widths, checked
 
 EncoderFactory = Callable[[spaces.Space], nn.Module]
 ActivationName = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
@@ -35,22 +37,25 @@ def activation_name(name: str, value: str | type[nn.Module]) -> str:
 Activation = Annotated[ActivationName, activation_name]
 
 
-def hidden_layers(width: int, net_arch: list[int], activation: str) -> tuple[list[nn.Module], int]:
+def hidden_layers(
+    width: int, net_arch: list[int], activation: str, style: LayerStyle = PLAIN
+) -> tuple[list[nn.Module], int]:
     """Linear layers, each followed by the activation, and the width of their output."""
     kind = ACTIVATIONS[activation_name("activation", activation)]
     layers: list[nn.Module] = []
     for next_width in checks.list_of(checks.count)("net_arch", net_arch):
-        layers += [nn.Linear(width, next_width), kind()]
+        layers += style.hidden(width, next_width, kind)
         width = next_width
     return layers, width
 
 
-def build_encoder(choice: Any, space: spaces.Space, name: str = "network") -> nn.Module:
-    """The user's encoder, or with `None` the one that suits the space. A ready module is copied."""
+def build_encoder(choice: Any, space: spaces.Space, name: str = "network", layer_norm: bool = False) -> nn.Module:
+    """The user's encoder, or with `None` the one that suits the space, with `layer_norm`. A ready module is copied."""
     if choice is None:
         if isinstance(space, spaces.Dict):
-            return PerKey(space)
-        return CNN(space) if isinstance(space, Image) else nn.Flatten()
+            default = functools.partial(build_encoder, None, layer_norm=layer_norm)
+            return PerKey(space, dict.fromkeys(space, default))
+        return CNN(space, layer_norm=layer_norm) if isinstance(space, Image) else nn.Flatten()
     if isinstance(choice, nn.Module):
         return copy.deepcopy(choice)
     try:
@@ -68,8 +73,19 @@ def history_of(encoder: nn.Module) -> int | None:
     return None if history is None else checks.count("An encoder's history", history)
 
 
+def is_recurrent(encoder: nn.Module) -> bool:
+    """Whether the encoder reads a window, or carries a state."""
+    return history_of(encoder) is not None or _carries_state(encoder)
+
+
+def _carries_state(encoder: nn.Module) -> bool:
+    return hasattr(encoder, "unroll") and hasattr(encoder, "state_size")
+
+
 def output_width(encoder: nn.Module, space: spaces.Space) -> int:
     """The number of features, found by running the encoder once."""
+    if _carries_state(encoder):
+        return checks.count("hidden_size", encoder.hidden_size)
     history = history_of(encoder)
     leading = (2,) if history is None else (2, history)
     leaves = dict(space) if isinstance(space, spaces.Dict) else space
@@ -94,19 +110,25 @@ class MLP(nn.Sequential):
 
     @checked
     def __init__(
-        self, observation_space: spaces.Space, net_arch: Widths | None = None, activation: Activation = "relu"
+        self,
+        observation_space: spaces.Space,
+        net_arch: Widths | None = None,
+        activation: Activation = "relu",
+        layer_norm: bool = False,
     ) -> None:
         """
         Args:
             observation_space: The space of the preprocessed observation.
             net_arch: Widths of the layers. Default: [64, 64].
             activation: Follows each layer.
+            layer_norm: Put a layer norm before each activation.
         """
         flatten: nn.Module = nn.Flatten()
         if isinstance(observation_space, spaces.Dict):
             flatten = PerKey(observation_space, {key: nn.Flatten() for key in observation_space})
         width = output_width(flatten, observation_space)
-        super().__init__(flatten, *hidden_layers(width, [64, 64] if net_arch is None else net_arch, activation)[0])
+        layers, _ = hidden_layers(width, [64, 64] if net_arch is None else net_arch, activation, LayerStyle(layer_norm))
+        super().__init__(flatten, *layers)
 
 
 class CNN(nn.Sequential):
@@ -119,9 +141,10 @@ class CNN(nn.Sequential):
         channels: Widths | None = None,
         kernel_sizes: Widths | None = None,
         strides: Widths | None = None,
-        features_dim: Count | None = None,
+        features_dim: Whole | None = None,
         activation: Activation = "relu",
         channels_last: bool | None = None,
+        layer_norm: bool = False,
     ) -> None:
         """
         Args:
@@ -129,9 +152,10 @@ class CNN(nn.Sequential):
             channels: Of each convolution. Default: [32, 64, 64], or [16, 32, 32] for small images.
             kernel_sizes: Default: [8, 4, 3], or for small images 2, as long as that fits.
             strides: Default: [4, 2, 1], or 1 throughout for small images.
-            features_dim: Width of the linear layer. Default: 512, or 128 for small images.
+            features_dim: Width of the linear layer, or 0 for none. Default: 512, or 128 for small images.
             activation: Follows each layer.
             channels_last: Whether a grid is [height, width, channels]. Default: found from its shape.
+            layer_norm: Put a layer norm, over all of a layer's outputs, before each activation.
         """
         layout = Layout.of(observation_space, channels_last)
         depth, *sides = layout.planes
@@ -148,10 +172,12 @@ class CNN(nn.Sequential):
         for next_depth, kernel, stride in zip(channels, kernel_sizes, strides, strict=True):
             if kernel > min(sides):
                 raise SettingError(f"CNN's kernels {kernel_sizes} are too large for {observation_space.shape}.")
-            layers += [nn.Conv2d(depth, next_depth, kernel, stride), kind()]
+            layers.append(nn.Conv2d(depth, next_depth, kernel, stride))
             depth, sides = next_depth, [(side - kernel) // stride + 1 for side in sides]
-        features_dim = features_dim or (512 if large else 128)
-        super().__init__(*layers, nn.Flatten(), nn.Linear(depth * math.prod(sides), features_dim), kind())
+            layers += [*[nn.LayerNorm([depth, *sides])] * layer_norm, kind()]
+        widths = [512 if large else 128] if features_dim is None else [features_dim] if features_dim else []
+        dense, _ = hidden_layers(depth * math.prod(sides), widths, activation, LayerStyle(layer_norm))
+        super().__init__(*layers, nn.Flatten(), *dense)
         self.layout = layout
 
     def forward(self, input: Tensor) -> Tensor:
@@ -183,7 +209,7 @@ class PerKey(nn.Module):
         for key in {*chosen, *self.keys} - set(known):
             raise SettingError(f"PerKey has no key {key!r} among {known}.{suggest(key, known)}")
         self.encoders = nn.ModuleList(build_encoder(chosen.get(key), observation_space[key]) for key in self.keys)
-        if any(history_of(encoder) for encoder in self.encoders):
+        if any(map(is_recurrent, self.encoders)):
             raise SettingError("Put PerKey inside the recurrent network, as Recurrent(encoder=PerKey), not around it.")
 
     def forward(self, observation: dict[str, Tensor]) -> Tensor:
@@ -214,6 +240,8 @@ class Recurrent(nn.Module):
         """
         super().__init__()
         self.history, self.encoder = history, build_encoder(encoder, observation_space, "encoder")
+        if _carries_state(self.encoder):
+            raise SettingError("Recurrent reads a window, so its encoder cannot carry a state. Use one of the two.")
         kind = nn.GRU if cell == "gru" else nn.LSTM
         self.cell = kind(output_width(self.encoder, observation_space), hidden_size, num_layers, batch_first=True)
 

@@ -63,6 +63,23 @@ class GreedyHead(Head):
         return epsilon_random_tensor(self(outputs, action_mask), self.epsilon, self.actions, action_mask)
 
 
+class QuantileHead(GreedyHead):
+    """`n_quantiles` of the return for each action. Their mean is the action's Q-value."""
+
+    def __init__(self, actions: Actions, n_quantiles: int, epsilon: float = 0.0) -> None:
+        super().__init__(actions, epsilon)
+        self.shape, self.size = (self.size, n_quantiles), self.size * n_quantiles
+
+    def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return super().forward(outputs.unflatten(1, self.shape).mean(-1), action_mask)
+
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
+        return super().choose(outputs.reshape(-1, *self.shape).mean(-1), action_mask, rng)
+
+    def sample(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return epsilon_random_tensor(self(outputs, action_mask), self.epsilon, self.actions, action_mask)
+
+
 def epsilon_random(
     action: np.ndarray, epsilon: float, actions: Actions, rng: np.random.Generator, action_mask: Mask = None
 ) -> np.ndarray:
@@ -181,11 +198,15 @@ class SquashedGaussianHead(Head):
     def rsample(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """A draw through which gradients flow, and its log-probability (Haarnoja et al., 2018, appendix C)."""
         mean, log_std = outputs.chunk(2, -1)
-        log_std = log_std.clamp(*self.LOG_STD_RANGE)
-        noise = torch.randn(mean.shape, device=mean.device)
-        draw = mean + log_std.exp() * noise
-        log_slope = 2 * (math.log(2) - draw - F.softplus(-2 * draw))  # log(1 − tanh²), without cancellation
-        return draw.tanh(), (-0.5 * noise.square() - log_std - _HALF_LOG_2PI - log_slope).sum(-1)
+        return squashed_sample(mean, log_std.clamp(*self.LOG_STD_RANGE))
+
+
+def squashed_sample(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
+    """tanh of a Gaussian draw, and its log-probability."""
+    noise = torch.randn(mean.shape, device=mean.device)
+    draw = mean + log_std.exp() * noise
+    log_slope = 2 * (math.log(2) - draw - F.softplus(-2 * draw))  # log(1 − tanh²), without cancellation
+    return draw.tanh(), (-0.5 * noise.square() - log_std - _HALF_LOG_2PI - log_slope).sum(-1)
 
 
 class DeterministicHead(Head):

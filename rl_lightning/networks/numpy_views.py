@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import Observation
 from rl_lightning.networks.encoders import MLP, PerKey
-from rl_lightning.networks.models import Dueling, Features, Network
+from rl_lightning.networks.layers import BatchRenorm, Dueling, WithInputs
+from rl_lightning.networks.models import Features, Network
 from rl_lightning.networks.moments import Standardizer
 from rl_lightning.networks.preprocessing import OneHot, Preprocessor, Values
 
@@ -57,8 +58,14 @@ def _steps(module: Any) -> list[Step]:
         raise _NoView
     if kind in (nn.Sequential, MLP, Network) or (kind is Features and module.part is None):
         return [step for child in module._modules.values() for step in _steps(child)]
-    if kind in (nn.Linear, Dueling):
+    if kind is nn.Linear or (kind is Dueling and module.atoms == 1):
         return [_linear(_view(module.weight).T, _view(module.bias)[None]), *([_dueling] if kind is Dueling else [])]
+    if kind is WithInputs:
+        linear = _linear(_view(module.weight).T, _view(module.bias)[None])
+        return [lambda x: np.concatenate([linear(x), x], -1)]
+    if kind is BatchRenorm:
+        shift, variance, gain, bias = map(_view, (module.running_mean, module.running_var, module.weight, module.bias))
+        return [lambda x: (x - shift) * (gain / np.sqrt(variance + module.eps)) + bias]
     if kind is nn.ReLU:
         zero = np.zeros((), np.float32)
         return [lambda x: np.maximum(x, zero)]

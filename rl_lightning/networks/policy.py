@@ -16,6 +16,7 @@ from rl_lightning.devices import Reader, read_together
 from rl_lightning.errors import SettingError
 from rl_lightning.networks import nesting
 from rl_lightning.networks.actions import actions_of
+from rl_lightning.networks.gaussians import StateDependentGaussianHead
 from rl_lightning.networks.heads import Head, SquashedGaussianHead
 from rl_lightning.networks.host_copy import HostCopy
 from rl_lightning.networks.models import Network
@@ -24,6 +25,7 @@ from rl_lightning.networks.observations import Observations, advance_window, sta
 from rl_lightning.networks.preprocessing import Preprocessor
 from rl_lightning.state import State
 
+_WITH_DEVIATIONS = SquashedGaussianHead, StateDependentGaussianHead  # which follow the means among the outputs
 Shortcut = tuple[Step, Callable[..., np.ndarray], int]  # the network and the head in NumPy, and their largest batch
 
 
@@ -200,8 +202,8 @@ class NetworkPolicy(Policy):
         last = f"network.layers.{len(self.network.layers) - 1}."
         for name, value in own.items():
             if name.startswith("head."):  # such as a deviation, where the other policy had none
-                weights.setdefault(name, value)
-            elif isinstance(self.head, SquashedGaussianHead) and name.startswith(last) and name in weights:
+                weights[name] = weights[name] if name in weights and weights[name].shape == value.shape else value
+            elif isinstance(self.head, _WITH_DEVIATIONS) and name.startswith(last) and name in weights:
                 means = weights[name]
                 if (2 * len(means), *means.shape[1:]) == value.shape:
                     weights[name] = torch.cat([means, value[len(means) :].to(means.device)])
@@ -226,7 +228,10 @@ class NetworkPolicy(Policy):
             forward, choose, largest = shortcut
             if batch_size(observation) <= largest:
                 return choose(forward(observation), action_mask, rng)
-        return self.head.choose(outputs_for_acting(self.outputs, self.network, observation), action_mask, rng)
+        return self.head.choose(self._acting_outputs(observation), action_mask, rng)
+
+    def _acting_outputs(self, observation: Observation) -> np.ndarray:
+        return outputs_for_acting(self.outputs, self.network, observation)
 
     @contextmanager
     def acting(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_lightning.batch import Observation, Tree, named_leaves, only_leaf
+from rl_lightning.networks import sequences
 from rl_lightning.networks.moments import CLIP, Standardizer
 from rl_lightning.networks.nesting import LeafSpace
 from rl_lightning.networks.observations import Observations
@@ -115,6 +116,8 @@ class Preprocessor(nn.Module):
         self._changes_nothing = isinstance(steps[0], Values) and not (self.nested or normalize or steps[0].scalar)
 
     def forward(self, observation: Tree[Tensor]) -> Tree[Tensor]:
+        if isinstance(observation, dict) and sequences.are_sequences(observation):
+            return sequences.with_frames(observation, self.forward(sequences.frames_of(observation)))
         if self._changes_nothing:
             return only_leaf(observation).float()
         if self.nested:

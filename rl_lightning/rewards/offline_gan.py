@@ -27,7 +27,16 @@ from rl_lightning.settings import Count, EnvChoice, Fraction, Positive, Rate, Se
 from rl_lightning.state import State
 
 _WASSERSTEIN_LIMIT, _CRITIC_STEPS = 0.03, 3
-_UNUSED = ("network", "net_arch", "activation", "gamma", "normalize_rewards", "max_episodes", "eval_max_steps")
+_UNUSED = (
+    "layer_norm",
+    "network",
+    "net_arch",
+    "activation",
+    "gamma",
+    "normalize_rewards",
+    "max_episodes",
+    "eval_max_steps",
+)
 
 
 class OfflineGAN(FixedDataAgent):

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 from rl_lightning import checks, parts, settings, trust
 from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.construction import AgentMeta
+from rl_lightning.core.bases.stepping import Remember, SelectAction
 from rl_lightning.core.collect import Collector, EnvFacts, Episode, evaluation, simulators
 from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.environments import EnvSource, Wrapper
@@ -219,10 +220,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
 
     def collect(self, steps: int) -> None:
         """Step the vector environment with `explore`, and pass each step to `remember`."""
-        run, policy, remember = self.run, self.policy, self.remember
-        select_action = self.behave  # by its alias, since a subclass may have a helper of its own called select_action
+        run, policy = self.run, self.policy
         collector, stride = run.open(), self.n_envs * run.ranks.size
         run.settle()
+        select_action, remember = self._step_functions(collector)
         stateful = type(policy).begin is not Policy.begin
         # Reading the losses first refuses a broken one before its weights act.
         fixed = policy.with_fixed_weights(self.n_envs, *self.device_readers())
@@ -235,6 +236,9 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
                     run.num_timesteps += stride
         except TrainingError as error:
             raise TrainingError(f"At step {run.num_timesteps}: {error}") from None
+
+    def _step_functions(self, collector: Collector) -> tuple[SelectAction, Remember]:
+        return self.behave, self.remember  # by its alias, since a subclass may have a helper called select_action
 
     @property
     def num_timesteps(self) -> int:

@@ -14,6 +14,7 @@ from rl_lightning.core.collect import Collector
 from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.core.data.sources import DemonstrationSource
 from rl_lightning.core.loop.dataset import Round
+from rl_lightning.errors import SettingError
 from rl_lightning.memory import Demonstrations
 from rl_lightning.settings import Count, EnvChoice
 from rl_lightning.state import State
@@ -57,6 +58,14 @@ class FixedDataAgent(GradientAgent):
         self._epoch_is_a_pass = kwargs.get("epoch_timesteps") is None
         self._transitions: Transitions | None = None
         self._order: tuple[tuple[int, int], np.ndarray] | None = None
+
+    def after_build(self) -> None:
+        super().after_build()
+        if self.carried_states is not None:
+            raise SettingError(
+                f"{type(self).__name__} learns from single steps, so its network cannot carry a state. "
+                "Use the window of rl_lightning.networks.Recurrent."
+            )
 
     def check_fit(self, trainer: Trainer) -> None:
         super().check_fit(trainer)

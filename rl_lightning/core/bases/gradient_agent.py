@@ -3,9 +3,9 @@
 import copy
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Annotated, Any, ClassVar, TypeVar, cast
 
 import torch
 from gymnasium import spaces
@@ -14,12 +14,13 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from rl_lightning import parts, settings
+from rl_lightning import checks, parts, settings
 from rl_lightning.batch import Batch, Tree
 from rl_lightning.core.bases import rollouts
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.bases.learned_reward import LearnedReward
 from rl_lightning.core.bases.normalization import ObservationTracker, RewardScaler
+from rl_lightning.core.bases.stepping import CarriedStates, HeldNoise, Remember, SelectAction, StepExtension
 from rl_lightning.core.collect import Collector
 from rl_lightning.core.collect.tensor_collector import TensorCollector
 from rl_lightning.core.update.objective import Clipping, CompilePlan, Loss, Target, UpdateContext
@@ -28,10 +29,13 @@ from rl_lightning.core.update.updater import Updater
 from rl_lightning.devices import Reader
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Memory
-from rl_lightning.networks import Head, NetworkPolicy
+from rl_lightning.networks import Head, NetworkPolicy, QuantileHead, SDEHead, SimBa
 from rl_lightning.networks.actions import Actions, actions_of
+from rl_lightning.networks.carried import Carrying
+from rl_lightning.networks.carrying_policy import CarryingPolicy
 from rl_lightning.networks.encoders import Activation, EncoderFactory, build_encoder, history_of
-from rl_lightning.networks.models import Features, Network, QCritics
+from rl_lightning.networks.layers import Dueling, LayerStyle, NoisyDueling, WithInputs
+from rl_lightning.networks.models import Features, LayerFactory, Network, QCritics
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.preprocessing import Preprocessor
 from rl_lightning.settings import EnvChoice, Fraction, NonNegative, Positive, Rate, Settings, Widths
@@ -39,6 +43,7 @@ from rl_lightning.state import State
 
 Trained = nn.Module | Iterable[nn.Parameter]
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
+_SHAPE_THE_POLICY = ("network", "layer_norm", "dueling", "noisy", "use_sde", "state_dependent_std")
 
 
 class GradientAgent(Agent):
@@ -51,6 +56,8 @@ class GradientAgent(Agent):
 
     policy: NetworkPolicy
     memory: Memory
+    carried_states: CarriedStates | None = None  # if a network carries a state
+    held_noise: HeldNoise | None = None  # with use_sde
     _rolls_out = False  # whether it collects tensors
 
     def __init__(
@@ -64,6 +71,7 @@ class GradientAgent(Agent):
         network: EncoderFactory | None = None,
         net_arch: Widths | None = None,
         activation: Activation | None = None,
+        layer_norm: bool = False,
         optimizer: OptimizerFactory | None = None,
         lr_scheduler: SchedulerFactory | None = None,
         normalize_observations: bool = False,
@@ -83,6 +91,7 @@ class GradientAgent(Agent):
             network: The encoder, built as network(observation_space). Default: chosen from the space.
             net_arch: Widths of the hidden layers that follow the encoder. Default: the algorithm's own.
             activation: Follows each hidden layer. Default: the algorithm's own.
+            layer_norm: Put a layer norm before each activation of the hidden layers, and of a default encoder.
             optimizer: Built as optimizer(parameters); its rate is learning_rate. Default: the algorithm's own.
             lr_scheduler: Built as lr_scheduler(optimizer), and stepped after every update.
             normalize_observations: Standardise Box observations by running statistics.
@@ -96,6 +105,7 @@ class GradientAgent(Agent):
         self.gamma, self.max_grad_norm, self.cuda_graphs = gamma, max_grad_norm, cuda_graphs
         self.net_arch = self.default_net_arch if net_arch is None else net_arch
         self.activation = activation or self.default_activation
+        self.layer_style = LayerStyle(layer_norm)
         self.optimization = Optimization(optimizer or type(self).default_optimizer, learning_rate, lr_scheduler)
         self.clip_each_tensor = clip_each_tensor
         self.normalize_observations, self.clip_obs, self.min_obs_std = normalize_observations, clip_obs, min_obs_std
@@ -153,6 +163,17 @@ class GradientAgent(Agent):
         apart = critic_optimizer or critic_lr_scheduler or critic_learning_rate is not None
         self.critic_optimization = Optimization(optimizer, rate, scheduler, "critic_") if apart else actor
 
+    def configure_sde(self, *, use_sde: bool = False, sde_sample_freq: Annotated[int, checks.whole(-1)] = -1) -> None:
+        """The settings of generalised state-dependent exploration.
+
+        Args:
+            use_sde: Explore smoothly, with noise that is a function of the state and changes only now and then (gSDE).
+            sde_sample_freq: Steps between those changes; -1 for once in each cycle of collecting and learning.
+        """
+        if sde_sample_freq == 0 or (sde_sample_freq != -1 and not use_sde):
+            raise checks.refuse("sde_sample_freq", sde_sample_freq, "-1, or with use_sde a number of steps")
+        self.held_noise = HeldNoise(sde_sample_freq) if use_sde else None
+
     def _clipping(self) -> Clipping:
         return Clipping(self.max_grad_norm, self.clip_each_tensor)
 
@@ -172,30 +193,70 @@ class GradientAgent(Agent):
 
     def make_policy(self, head: Head, dueling: bool = False) -> NetworkPolicy:
         """A policy that follows the settings `network`, `net_arch`, `activation` and `normalize_observations`."""
-        observations = Observations(self.observation_space)
-        preprocess = Preprocessor(observations, self.normalize_observations, self.clip_obs, self.min_obs_std)
-        encoder = build_encoder(self.encoder_choices["network"], preprocess.space)
-        features = Features(encoder, preprocess.space, history := history_of(encoder))
-        network = Network(features, self.net_arch, self.activation, head.size, dueling)
-        return NetworkPolicy(self.observation_space, self.action_space, preprocess, network, head, history)
+        preprocess, style = self._preprocessor(Observations(self.observation_space)), self.layer_style
+        encoder = build_encoder(self.encoder_choices["network"], preprocess.space, layer_norm=style.layer_norm)
+        features = self._carry(Features(encoder, preprocess.space, history := history_of(encoder)))
+        last: LayerFactory | None = None
+        if dueling:
+            atoms, kind = (
+                head.shape[1] if isinstance(head, QuantileHead) else 1,
+                NoisyDueling if style.noisy else Dueling,
+            )
+            last = lambda width, outputs: kind(width, outputs // atoms, atoms)  # noqa: E731
+        if isinstance(head, SDEHead):
+            head.read_features([features.width, *self.net_arch][-1])
+            last = WithInputs
+        network = Network(features, self.net_arch, self.activation, head.size, style=style, last=last)
+        policy = CarryingPolicy if features.state_size else NetworkPolicy
+        return policy(self.observation_space, self.action_space, preprocess, network, head, history)
 
-    def _critic_features(self) -> Features:
-        if self.share_features_extractor:
-            return self.policy.network.features
-        space, window = self.policy.preprocess.space, self.policy.history
-        encoder = build_encoder(self.encoder_choices["critic_network"], space, "critic_network")
+    def _preprocessor(self, observations: Observations) -> Preprocessor:
+        return Preprocessor(observations, self.normalize_observations, self.clip_obs, self.min_obs_std)
+
+    def _carry(self, features: Features) -> Features:
+        if features.state_size:
+            self.carried_states = self.carried_states or CarriedStates()
+            self.carried_states.join(features)
+        return features
+
+    def _require_carried_state(self, **given: int | None) -> None:
+        for name, value in given.items():
+            if value is not None and self.carried_states is None:
+                raise SettingError(
+                    f"{name} needs a network that carries a state, such as rl_lightning.networks.GRU.", name
+                )
+
+    def _critic_encoder(self) -> nn.Module:
+        choice, window = self.encoder_choices["critic_network"], self.policy.history
+        encoder = build_encoder(choice, self.policy.preprocess.space, "critic_network", self.layer_style.layer_norm)
         if (history_of(encoder) or 0) > (window or 0):
             raise SettingError(f"critic_network's history, {history_of(encoder)}, must not exceed network's, {window}.")
-        return Features(encoder, space, window)
+        if window and isinstance(encoder, Carrying):
+            raise SettingError("network reads a window, so critic_network cannot carry a state. Make both of one kind.")
+        return encoder
+
+    def _critic_features(self, encoder: nn.Module | None = None) -> Features:
+        if self.share_features_extractor:
+            return self.policy.network.features
+        encoder = self._critic_encoder() if encoder is None else encoder
+        return self._carry(Features(encoder, self.policy.preprocess.space, self.policy.history))
 
     def make_value_critic(self) -> Network:
         """V(s), as [batch, 1]."""
-        return Network(self._critic_features(), self.critic_net_arch, self.critic_activation, 1)
+        return Network(self._critic_features(), self.critic_net_arch, self.critic_activation, 1, style=self.layer_style)
 
-    def make_q_critics(self, n: int) -> QCritics:
-        """`n` estimates of Q(s, a)."""
-        size = self.actions.continuous.size
-        return QCritics(self._critic_features(), self.critic_net_arch, self.critic_activation, size, n)
+    def make_q_critics(self, n: int, outputs: int | None = None) -> QCritics:
+        """`n` estimates of Q(s, a). Each gives that many `outputs`, or for Discrete actions one value for each."""
+        actions = self.actions
+        blocks: Callable[[int], nn.Sequential] | None = None
+        size, outputs = (actions.continuous.size, outputs) if actions.choices is None else (0, actions.discrete.width)
+        encoder = self.policy.network.features.encoder if self.share_features_extractor else self._critic_encoder()
+        if isinstance(encoder, SimBa):  # whose blocks read the action too, and which each critic has for itself
+            if self.share_features_extractor:
+                raise SettingError("A critic's SimBa blocks read the action too. Leave share_features_extractor out.")
+            blocks, encoder = encoder.make_blocks, encoder.encoder
+        features, activation = self._critic_features(encoder), self.critic_activation
+        return QCritics(features, self.critic_net_arch, activation, size, n, outputs, self.layer_style, blocks)
 
     def actor_parameters(self) -> list[nn.Parameter]:
         """The policy's parameters, less a shared encoder: only the Q-critic trains that (Yarats et al., 2021)."""
@@ -250,7 +311,7 @@ class GradientAgent(Agent):
         return updater
 
     def _build_again(self) -> None:
-        self.updaters, self.targets = [], []
+        self.updaters, self.targets, self.carried_states = [], [], None
         super()._build_again()
 
     def after_build(self) -> None:
@@ -268,7 +329,7 @@ class GradientAgent(Agent):
     def policy_settings(self) -> Settings:
         names = ("net_arch", "activation", "normalize_observations", "clip_obs", "min_obs_std")
         squash = getattr(getattr(self.policy, "head", None), "squash", False)
-        stated = {name: self.hparams[name] for name in ("network", "dueling") if name in self.hparams}
+        stated = {name: self.hparams[name] for name in _SHAPE_THE_POLICY if name in self.hparams}
         return {name: getattr(self, name) for name in names} | stated | {"squash_output": squash}
 
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
@@ -324,6 +385,7 @@ class GradientAgent(Agent):
     def can_act_in_torch(self) -> bool:
         policy, stands_for = self.policy, rollouts.stands_for
         plain = type(policy) is NetworkPolicy and policy.history is None and self.reward is None
+        plain = plain and not self._step_extensions
         heads = [head for head in policy.modules() if isinstance(head, Head)]
         return (
             plain
@@ -334,6 +396,17 @@ class GradientAgent(Agent):
             and stands_for(self, "remember_tensors", "remember")
             and stands_for(self.memory, "extend", "add")
         )
+
+    @property
+    def _step_extensions(self) -> list[StepExtension]:
+        return [each for each in (self.held_noise, self.carried_states) if each is not None]
+
+    def _step_functions(self, collector: Collector) -> tuple[SelectAction, Remember]:
+        functions: tuple[SelectAction, Remember] = (self.behave, self.remember)
+        if self.carried_states is not None or self.held_noise is not None:  # most agents skip this, at every step
+            for extension in self._step_extensions:
+                functions = extension.around(*functions, collector, self.policy)
+        return functions
 
     def warming_up(self) -> bool:
         """Whether `select_action` differs from `explore` at present."""

@@ -113,8 +113,9 @@ class Kernel:
 
 def require_traceable(modules: nn.Module) -> None:
     for module in modules.modules():
-        if isinstance(module, nn.RNNBase | nn.RNNCellBase | nn.modules.batchnorm._BatchNorm):
-            raise Obstacle(f"the network has a {type(module).__name__}")
+        # cuDNN moves such a layer's weights whenever they were exchanged, and a kernel would go on with the old ones.
+        if isinstance(module, nn.RNNBase) and not next(module.parameters()).is_cpu:
+            raise Obstacle(f"the network has an nn.{type(module).__name__}, which compiles only for the CPU")
 
 
 class Weights(nn.Module):

@@ -23,6 +23,12 @@ class DataContext(NamedTuple):
     trusted: bool
 
 
+def record_expert(expert: Expert, episodes: int, context: DataContext) -> Demonstrations:
+    """Episodes from seeds that follow the run's, and that no evaluation uses."""
+    policy, source = expert.open(context.facts, context.trusted), context.source.for_evaluation(None, None)
+    return record_policy(policy, source, episodes, _FIRST_RECORDING_SEED + context.seed // 4, True, None)
+
+
 class DemonstrationSource(Shared):
     """The settings `demonstrations`, `expert` and `expert_episodes`. Nothing is read until training needs it."""
 
@@ -47,9 +53,7 @@ class DemonstrationSource(Shared):
 
     def open(self, context: DataContext) -> Demonstrations:
         if self._opened is None and self._choice is None and self._expert is not None:
-            policy = self._expert.open(context.facts, context.trusted)
-            source, seed = context.source.for_evaluation(None, None), _FIRST_RECORDING_SEED + context.seed // 4
-            self._opened = record_policy(policy, source, self._episodes, seed, True, None)
+            self._opened = record_expert(self._expert, self._episodes, context)
         elif self._opened is None:
             self._opened = open_demonstrations(self._choice, context.source)
         return self._opened

@@ -32,7 +32,7 @@ class CompiledUpdate:
         optimizers = [group.optimizer for group in self.objective.groups]
         for optimizer in optimizers:
             if type(optimizer) not in RULES or optimizer.defaults["maximize"]:
-                raise Obstacle(f"the optimiser is {type(optimizer).__name__}, not plain Adam, AdamW or RMSprop")
+                raise Obstacle(f"the optimiser is {type(optimizer).__name__}, not plain Adam, AdamW, RAdam or RMSprop")
         require_traceable(self.context.modules)
         if len(self._programs) == MOST_SHAPES:
             raise Obstacle("the shape of the batch keeps changing")

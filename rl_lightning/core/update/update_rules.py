@@ -1,4 +1,4 @@
-"""Adam, AdamW and RMSprop as plain tensor arithmetic over the real optimiser's state, for the compiler to fuse.
+"""Adam, AdamW, RAdam and RMSprop as plain tensor arithmetic over the real optimiser's state, for the compiler to fuse.
 
 What changes between updates (rates, bias corrections) is computed in Python and passed in, so nothing recompiles.
 """
@@ -33,6 +33,14 @@ class Rule:
         """Change the weight and its moments in place."""
         raise NotImplementedError
 
+    def _decay(self, weight: Tensor, gradient: Tensor, shrink: Tensor) -> Tensor:
+        """The gradient under weight decay. The decoupled kind shrinks the weight instead."""
+        if self.group["weight_decay"] and self.group["decoupled_weight_decay"]:
+            weight.mul_(shrink)
+        elif self.group["weight_decay"]:
+            gradient = gradient + self.group["weight_decay"] * weight
+        return gradient
+
     def write_back(self) -> None:
         """Tell the real optimiser how many steps were taken."""
         for state in self._states:
@@ -50,15 +58,32 @@ class Adam(Rule):
 
     def apply(self, weight: Tensor, gradient: Tensor, moments: list[Tensor], numbers: list[Tensor]) -> None:
         (mean, square, *largest), (size, correction, first, second, shrink) = moments, numbers
-        if self.group["weight_decay"] and self.group["decoupled_weight_decay"]:
-            weight.mul_(shrink)
-        elif self.group["weight_decay"]:
-            gradient = gradient + self.group["weight_decay"] * weight
+        gradient = self._decay(weight, gradient, shrink)
         mean.add_(first * (gradient - mean))
         square.add_(second * (gradient * gradient - square))
         if largest:
             square = largest[0].copy_(torch.maximum(largest[0], square))
         weight.sub_(size * mean / (square.sqrt() * correction + self.group["eps"]))
+
+
+class RAdam(Rule):
+    def __init__(self, optimizer: torch.optim.Optimizer, group: State) -> None:
+        super().__init__(optimizer, group, ["exp_avg", "exp_avg_sq"])
+
+    def numbers(self) -> list[float]:
+        rate, (first, second), step = self.group["lr"], self.group["betas"], max(self.step, 1)
+        size, limit = rate / (1 - first**step), 2 / (1 - second) - 1
+        length = limit - 2 * step * second**step / (1 - second**step)  # ρ of Liu et al. (2020)
+        ratio = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length) if length > 5 else 0.0
+        adaptive, shrink = size * math.sqrt(ratio * (1 - second**step)), 1 - rate * self.group["weight_decay"]
+        return [adaptive, size * (length <= 5), 1 - first, 1 - second, shrink]
+
+    def apply(self, weight: Tensor, gradient: Tensor, moments: list[Tensor], numbers: list[Tensor]) -> None:
+        (mean, square), (adaptive, plain, first, second, shrink) = moments, numbers
+        gradient = self._decay(weight, gradient, shrink)
+        mean.add_(first * (gradient - mean))
+        square.add_(second * (gradient * gradient - square))
+        weight.sub_(mean * (adaptive / (square.sqrt() + self.group["eps"]) + plain))
 
 
 class RMSprop(Rule):
@@ -82,3 +107,4 @@ class RMSprop(Rule):
 
 
 RULES: dict[type, Callable] = {torch.optim.Adam: Adam, torch.optim.AdamW: Adam, torch.optim.RMSprop: RMSprop}
+RULES[torch.optim.RAdam] = RAdam
