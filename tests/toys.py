@@ -75,13 +75,17 @@ class GuessGoal(gym.Wrapper):
 
     def step(self, action):
         shown, _, terminated, truncated, _ = self.env.step(action)
-        answer = np.array([2 * action - 1], np.float32)
+        answer = np.array(action if self.action_space is BOX else [2 * action - 1], np.float32)
         reward = float(self.compute_reward(answer, self.goal, {}))
         observation = {"observation": shown[1:], "achieved_goal": answer, "desired_goal": self.goal}
         return observation, reward, terminated, truncated, {"is_success": reward > 0}
 
     def compute_reward(self, achieved_goal, desired_goal, info):
         return (achieved_goal * desired_goal).sum(-1)
+
+
+def guess_goal_expert(observation):
+    return observation["desired_goal"]
 
 
 class GuessTwice(gym.ActionWrapper):

@@ -77,7 +77,9 @@ class PQN(RolloutAgent):
 
     def _targets(self, steps: Batch, rows: int) -> Batch:
         # Once for each rollout, with the weights that collected it.
-        columns = steps.reward, self._assess_in_parts(steps, rows).value, steps.terminated, steps.truncated
+        following = Batch({name: steps[name] for name in ("next_observation", "next_action_mask") if name in steps})
+        values = self._assess_in_parts(following, rows, self.batch_size).value
+        columns = steps.reward, values, steps.terminated, steps.truncated
         reward, next_value, terminated, truncated = (column.view(-1, self.n_envs) for column in columns)
         returns = lambda_returns(reward, next_value, terminated, truncated, self.gamma, self.q_lambda)
         return Batch(value_target=returns.flatten())

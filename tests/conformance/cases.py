@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 
 import lightning as L
 import numpy as np
 import torch
 
 import rl_lightning as rl
-from rl_lightning.networks import Policy
+from rl_lightning.networks import GRU, LSTM, Policy, SimBa
 from tests import tensor_toys, toys
 from tests.helpers import ROOT
 from tests.rewards.tasks import guess_model
@@ -82,6 +83,14 @@ BOX = {"env_kwargs": {"continuous": True}}
 TWICE = {**BOX, "wrappers": [toys.GuessTwice]}
 PRIORITIES = {"memory": rl.ReplayMemory(n_steps=2, prioritized=True)}
 HINDSIGHT = {"memory": rl.ReplayMemory(hindsight=True, n_steps=2), "wrappers": [toys.GuessGoal]}
+RAINBOW = {"n_quantiles": 4, "noisy": True, "double": True, "dueling": True}
+SMOOTH = {"use_sde": True, "sde_sample_freq": 3, "log_std_init": -1, "ent_coef": "auto_0.1"}
+# A bias before a batch norm has a gradient of zero, whose rounding errors Adam's usual eps would magnify.
+RENORMED = {"renorm_warmup_steps": 20, "optimizer": partial(torch.optim.Adam, betas=(0.5, 0.999), eps=1e-4)}
+CARRIED = {"network": partial(LSTM, hidden_size=8), "sequence_length": 2, "n_epochs": 2}
+UNROLLED = {"network": partial(GRU, hidden_size=8), "sequence_length": 2, "burn_in": 1}
+RELAY = {"memory": rl.ReplayMemory(hindsight=True, relay=[0]), "wrappers": [toys.GuessGoal]}
+SHOWN = {"expert": toys.guess_goal_expert, "expert_episodes": 3, "demonstration_share": 0.25, "cloning_weight": 1}
 FROZEN = {"reward": rl.FrozenReward(guess_model(), env_weight=0, transform="logit")}
 ONLINE = {"reward": rl.GAIL(expert=toys.guess_expert, learning_rate=1e-2, n_epochs=1, batch_size=16, buffer_size=40)}
 TABLE = {"wrappers": [toys.GuessWhole], "gamma": 0.3, "learning_rate": [0.5, 0.2], "round_timesteps": 16}
@@ -110,6 +119,14 @@ CASES = {
         rl.DDPG, {**REPLAY, **BOX, "action_noise": rl.OrnsteinUhlenbeckNoise(1.0), "exploration_initial_eps": 1}
     ),
     "TD3": Case(rl.TD3, {**REPLAY, **BOX, **PRIORITIES}),
+    "QRDQN": Case(rl.QRDQN, {**REPLAY, **PRIORITIES, **RAINBOW, "target_update_interval": 20}),
+    "PQN": Case(rl.PQN, {**ROLLOUT, "batch_size": 8, "n_epochs": 1}),
+    "TQC": Case(rl.TQC, {**REPLAY, **BOX, **SMOOTH, "n_quantiles": 3, "top_quantiles_to_drop_per_net": 1}),
+    "CrossQ": Case(rl.CrossQ, {**REPLAY, **BOX, **RENORMED, "ent_coef": "auto_0.1"}),
+    "DiscreteSAC": Case(rl.SAC, {**REPLAY, "network": partial(SimBa, hidden_size=4), "n_critics": 1}),
+    "RecurrentPPO": Case(rl.PPO, {**ROLLOUT, **BOX, **CARRIED, "batch_size": 8, "state_dependent_std": True}),
+    "RecurrentDQN": Case(rl.DQN, {**REPLAY, **PRIORITIES, **UNROLLED, "target_update_interval": 20}),
+    "Relay": Case(rl.DDPG, {**REPLAY, **BOX, **RELAY, **SHOWN}),
     "Hindsight": Case(rl.DQN, {**REPLAY, **HINDSIGHT, "target_update_interval": 20, "warmup_episodes": 3}),
     "BC": Case(rl.BC, {**NETS, "expert": toys.guess_expert, "expert_episodes": 10, "batch_size": 4}, steps_env=False),
     "DictPPO": Case(rl.PPO, {**ROLLOUT, **TWICE, "batch_size": 8, "n_epochs": 2}),

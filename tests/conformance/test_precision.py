@@ -26,11 +26,15 @@ def test_every_weight_trains_and_no_stale_copy_is_used(name, kind, device):
 
     def compare(layer, inputs, output):
         kinds.add(output.dtype)
+        if getattr(layer, "noisy", False):
+            return
         with torch.no_grad(), torch.autocast(device, enabled=False):
             fresh = torch.nn.functional.linear(*(t.to(output.dtype) for t in (inputs[0], layer.weight, layer.bias)))
         assert_same(output.detach(), fresh)
 
-    agent.policy.network.layers[0].register_forward_hook(compare)
+    next(each for each in agent.policy.network.layers if isinstance(each, torch.nn.Linear)).register_forward_hook(
+        compare
+    )
     seen = []
     for updater in agent.updaters:
         updater.loss = lambda *args, loss=updater.loss, **values: seen.append(loss(*args, **values)) or seen[-1]

@@ -12,6 +12,7 @@ from benchmarks import (
     imitation,
     learning,
     metareasoning,
+    published,
     recording,
     releases,
     rewards,
@@ -25,6 +26,7 @@ from benchmarks import (
 
 SUITES = {
     "learning": learning,
+    "published": published,
     "imitation": imitation,
     "exploration": exploration,
     "rewards": rewards,

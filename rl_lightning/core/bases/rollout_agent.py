@@ -123,8 +123,8 @@ class RolloutAgent(GradientAgent):
                 self._compiles_assessment = False
         return self._assess_eagerly(steps)
 
-    def _assess_in_parts(self, steps: Batch, rows: int) -> Batch:
-        return Batch.join([self._assess(steps.take(slice(i, i + ROWS_AT_ONCE))) for i in range(0, rows, ROWS_AT_ONCE)])
+    def _assess_in_parts(self, steps: Batch, rows: int, size: int = ROWS_AT_ONCE) -> Batch:
+        return Batch.join([self._assess(steps.take(slice(i, i + size))) for i in range(0, rows, size)])
 
     def _fill(self, rollout: Batch, usable: np.ndarray) -> Batch:
         """`n_steps * n_envs` rows, among which each usable one is equally likely and as evenly present as can be."""
