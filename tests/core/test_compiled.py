@@ -21,6 +21,8 @@ from tests.helpers import assert_same, fit, saved, weights
         optim.Adam,
         functools.partial(optim.Adam, weight_decay=0.1, amsgrad=True),
         functools.partial(optim.AdamW, weight_decay=0.3),
+        optim.RAdam,
+        functools.partial(optim.RAdam, weight_decay=0.3, decoupled_weight_decay=True),
         optim.RMSprop,
         functools.partial(optim.RMSprop, momentum=0.5, centered=True, weight_decay=0.1),
     ],
@@ -55,8 +57,6 @@ class Counting(nn.Flatten):
     ("settings", "reason"),
     [
         ({"optimizer": optim.SGD}, "optimiser is SGD"),
-        ({"network": nn.BatchNorm1d(2)}, "BatchNorm1d"),
-        ({"network": rl.networks.Recurrent}, "GRU"),
         ({"network": Branching()}, "tracing or compiling failed"),
         ({"network": Counting()}, "Python value that changes"),
         ({}, "no C.. compiler"),
@@ -101,3 +101,22 @@ def test_images_dictionaries_masks_and_a_short_last_minibatch_compile():
         return fit(rl.PPO(toys.Strict, env_kwargs=kwargs, total_timesteps=36, compile=mode, **settings))
 
     assert_same(weights(trained(True)), weights(trained(False)), 1e-4)
+
+
+def window(cell):
+    return functools.partial(rl.networks.Recurrent, history=2, hidden_size=4, cell=cell)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        nn.BatchNorm1d(2),
+        nn.Sequential(nn.Unflatten(1, (1, 1, 2)), nn.BatchNorm2d(1), nn.Flatten()),
+        window("gru"),
+        window("lstm"),
+    ],
+    ids=["BatchNorm1d", "BatchNorm2d", "GRU", "LSTM"],
+)
+def test_torch_s_batch_norm_and_recurrent_layers_compile(network):
+    eager, compiled = (fit(make("DQN", network=network, compile=mode, total_timesteps=64)) for mode in (False, True))
+    assert_same(weights(compiled), weights(eager), 1e-4)

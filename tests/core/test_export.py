@@ -20,6 +20,7 @@ onnxruntime = pytest.importorskip("onnxruntime", reason="needs the extra onnx")
 MIXED = spaces.Dict(a=spaces.Box(-5, 9, (2, 2), np.float64), b=spaces.Tuple([spaces.Discrete(3, start=4)]))
 IMAGE = spaces.Box(0, 255, (8, 8, 3), np.uint8)
 CHOICES = spaces.MultiDiscrete([4, 2, 3], start=[1, -1, 0])
+CARRIED = functools.partial(rl.networks.LSTM, hidden_size=4, num_layers=2)
 SHORT = {"total_timesteps": 128, "eval_episodes": 0}
 
 
@@ -39,6 +40,9 @@ AGENTS = {
     "choices": lambda: strict(rl.PPO, spaces.Discrete(6), CHOICES, masked=True, n_steps=64),
     "gru": lambda: recurrent("gru"),
     "lstm": lambda: recurrent("lstm"),
+    "carried": lambda: strict(rl.PPO, MIXED, CHOICES, masked=True, n_steps=64, n_epochs=1, network=CARRIED),
+    "quantiles": lambda: strict(rl.QRDQN, toys.BOX, spaces.Discrete(4), n_quantiles=3, noisy=True, dueling=True),
+    "renormed": lambda: strict(rl.CrossQ, MIXED, toys.BOX, net_arch=[8], use_sde=True),
     "table": lambda: strict(rl.QLearning, spaces.MultiDiscrete([9, 7], start=[-3, 0]), CHOICES, masked=True),
     "tiers": lambda: rl.MetaTeleporter("rl_lightning/Puzzle-v0", env_kwargs={"width": 6, "height": 5}, **SHORT),
 }
@@ -79,11 +83,15 @@ def test_exported_policies_take_the_actions_of_act(name):
             inputs, mask = list(named_leaves(stored).values()), info.get("action_mask")
             inputs += [] if mask is None else [np.array([np.hstack(row) for row in mask], bool)]
             inputs += [carried.get("targets", np.full((n, 2), -1))] * (name == "tiers")
+            inputs += [carried.get("state", np.zeros((n, 16), np.float32))] * (name == "carried")
             action, *rest = run(dict(zip(names, inputs, strict=True)))
             expected = agent.act(observation, action_mask=mask, episode_start=not time)
             np.testing.assert_allclose(action, expected, rtol=1e-5)
             assert (action.shape, action.dtype) == (expected.shape, expected.dtype)
-            if rest:
+            if name == "carried":
+                np.testing.assert_allclose(rest[0], agent.policy.recall, atol=1e-5)
+                carried["state"] = rest[0]
+            elif rest:
                 np.testing.assert_array_equal(rest[0], agent.policy.targets)
                 carried["targets"] = rest[0]
             observation, *_, info = envs.step(expected)

@@ -139,4 +139,10 @@ class Weights(nn.Module):
             for members in (module.named_parameters, module.named_buffers)
             for name, tensor in members(prefix, recurse=False, remove_duplicate=False)
         }
-        return torch.func.functional_call(self, swapped, (function,), tie_weights=False)
+        # oneDNN's LSTM hands its backward pass a workspace, which a graph does not keep.
+        has_lstm, onednn = any(isinstance(each, nn.LSTM) for each in self.modules()), torch.backends.mkldnn.enabled
+        torch.backends.mkldnn.enabled = onednn and not has_lstm  # type: ignore[assignment]
+        try:
+            return torch.func.functional_call(self, swapped, (function,), tie_weights=False)
+        finally:
+            torch.backends.mkldnn.enabled = onednn
