@@ -44,6 +44,13 @@ _ELSEWHERE = {  # Stable-Baselines3's settings that have another place here
     "activation_fn": "Give activation.",
     "n_steps": "For n-step returns in replay, give memory=ReplayMemory(n_steps=...).",
     "replay_buffer_class": "Give memory=ReplayMemory(...), with hindsight=True for HerReplayBuffer.",
+    **dict.fromkeys(
+        ("lstm_hidden_size", "n_lstm_layers"),
+        "Give network=partial(rl_lightning.networks.LSTM, hidden_size=..., num_layers=...).",
+    ),
+    "shared_lstm": "Give share_features_extractor.",
+    "enable_critic_lstm": "For a critic without an LSTM, give critic_network=rl_lightning.networks.MLP.",
+    "use_sde_at_warmup": 'Give warmup_policy="agent".',
     "seed": "Seed with lightning.seed_everything, or --seed_everything.",
     "device": "That is the Trainer's accelerator.",
     "tensorboard_log": "That is the Trainer's default_root_dir.",

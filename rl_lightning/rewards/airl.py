@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.batch import Batch
+from rl_lightning.core.bases.on_policy import OnPolicyAgent
+from rl_lightning.errors import SettingError
 from rl_lightning.networks.models import mlp
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import AdversarialLoss
@@ -16,6 +18,8 @@ from rl_lightning.settings import Widths
 
 class AIRL(OnlineReward):
     """The discriminator's logit, and the reward, is f − log π(a|s), with f = g(s, a) + γ h(s′) − h(s)."""
+
+    agent: OnPolicyAgent
 
     def __init__(
         self, *, net_arch: Widths | None = None, adversarial_loss: AdversarialLoss = "cross_entropy", **kwargs: Any
@@ -31,6 +35,11 @@ class AIRL(OnlineReward):
         self.adversarial_loss = adversarial_loss
 
     def build_networks(self) -> nn.Module:
+        if not isinstance(self.agent, OnPolicyAgent) or self.agent.carried_states is not None:
+            raise SettingError(
+                "AIRL needs the policy's probability of a single step, which PQN does not give, and neither does a "
+                "network that carries a state. Use GAIL."
+            )
         self.state, self.code = StateVector(self.agent.policy.observations), ActionCode(self.agent.policy.actions)
         self.g, self.h = mlp(self.state.size + self.code.size, self.net_arch, 1), mlp(self.state.size, self.net_arch, 1)
         return nn.ModuleDict({"state": self.state, "code": self.code, "g": self.g, "h": self.h})

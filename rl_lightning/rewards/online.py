@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.learned_reward import LearnedReward
-from rl_lightning.core.bases.on_policy import OnPolicyAgent
+from rl_lightning.core.bases.rollout_agent import RolloutAgent
 from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.core.data.sources import DemonstrationSource
 from rl_lightning.core.update.objective import Clipping
@@ -40,7 +40,7 @@ class OnlineReward(LearnedReward):
     subtracted from every step, which shifts all returns alike and leaves no reward after the end.
     """
 
-    agent: OnPolicyAgent
+    agent: RolloutAgent
 
     def __init__(
         self,
@@ -123,7 +123,7 @@ class OnlineReward(LearnedReward):
 
     def build(self) -> nn.Module:
         agent = self.agent
-        if not isinstance(agent, OnPolicyAgent):
+        if not isinstance(agent, RolloutAgent):
             raise SettingError(
                 f"{type(self).__name__} needs an on-policy agent, such as PPO: it changes as it learns, so "
                 f"{type(agent).__name__} would replay outdated rewards. A FrozenReward works with every agent."

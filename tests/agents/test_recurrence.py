@@ -13,7 +13,7 @@ import rl_lightning as rl
 from rl_lightning.networks import GRU, LSTM, MLP, PerKey, Recurrent
 from rl_lightning.networks.sequences import BURN_IN, CARRIED, ROWS, START, STATE
 from tests import tensor_toys, toys
-from tests.conformance.cases import make
+from tests.conformance.cases import ONLINE, make
 from tests.helpers import assert_same, fit, saved, weights
 
 SMALL_GRU, SMALL_LSTM = partial(GRU, hidden_size=8), partial(LSTM, hidden_size=4, num_layers=2)
@@ -109,7 +109,7 @@ SHOWN = {"expert": toys.guess_box_expert, "expert_episodes": 4}
     ("name", "settings"),
     [
         ("REINFORCE", {}),
-        ("GAIL", {}),
+        ("PQN", {"reward": ONLINE["reward"]}),
         ("QRDQN", {}),
         ("DiscreteSAC", {}),
         ("TQC", {"share_features_extractor": True}),
@@ -148,6 +148,8 @@ def test_dictionaries_images_and_masks_pass_through_sequences():
         ("PPO", {"network": partial(GRU, encoder=Recurrent)}, "cannot be recurrent"),
         ("PPO", {"network": partial(Recurrent, encoder=LSTM)}, "cannot carry a state"),
         ("Hindsight", {"network": GRU}, "With hindsight, use Recurrent"),
+        ("PPO", {"network": GRU, "reward": rl.AIRL(expert=toys.guess_expert)}, "Use GAIL"),
+        ("PPO", {"lstm_hidden_size": 8}, "networks.LSTM"),
         ("BC", {"network": GRU}, "learns from single steps"),
         ("Teleporter", {"network": GRU}, "cannot be recurrent"),
     ],
@@ -160,3 +162,8 @@ def test_refusals(name, settings, message):
 def test_the_network_is_never_run_without_its_state():
     with pytest.raises(rl.SettingError, match="got observations without one"):
         rl.PPO("CartPole-v1", network=GRU).policy.outputs(torch.zeros(1, 4))
+
+
+def test_the_stored_states_count_towards_the_memory_s_size():
+    with pytest.raises(rl.SettingError, match=r"would take 4,1\d\d.\d GB"):
+        fit(make("DQN", network=partial(LSTM, hidden_size=512), buffer_size=10**9, memory=None))

@@ -72,6 +72,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     draws_in_test = False  # whether `test` has figures for TensorBoard
     finds_channels = True  # false where the weights come from a checkpoint of format 1
     _round_scale = 1
+    _numbers_in_a_step = 2  # besides observations and action: its reward and flags
     _device_bytes = 0  # of its memories, once full
     _prepared = False  # for the coming `fit`
 
@@ -455,8 +456,8 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
             with isolated_randomness(self.device):
                 video.check_camera(self.eval_source())
         in_tensors = facts.in_tensors and self.can_act_in_torch()
-        memories = self.run.memories()
-        self._device_bytes = trainer_checks.check_memories(memories, self.policy, self.n_envs, trainer, in_tensors)
+        held = self.run.memories(), self.policy, self.n_envs
+        self._device_bytes = trainer_checks.check_memories(*held, trainer, in_tensors, self._numbers_in_a_step)
         if not in_tensors:
             size = getattr(self, "batch_size", 0)  # which may be a word, as cloning's "episode" is
             rows = size if isinstance(size, int) and size else self.cycle_steps * self.n_envs

@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Annotated, Any, ClassVar, TypeVar, cast
 
@@ -29,13 +29,12 @@ from rl_lightning.core.update.updater import Updater
 from rl_lightning.devices import Reader
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Memory
-from rl_lightning.networks import Head, NetworkPolicy, QuantileHead, SDEHead, SimBa
+from rl_lightning.networks import Head, NetworkPolicy
 from rl_lightning.networks.actions import Actions, actions_of
-from rl_lightning.networks.carried import Carrying
-from rl_lightning.networks.carrying_policy import CarryingPolicy
-from rl_lightning.networks.encoders import Activation, EncoderFactory, build_encoder, history_of
-from rl_lightning.networks.layers import Dueling, LayerStyle, NoisyDueling, WithInputs
-from rl_lightning.networks.models import Features, LayerFactory, Network, QCritics
+from rl_lightning.networks.designs import Design
+from rl_lightning.networks.encoders import Activation, EncoderFactory
+from rl_lightning.networks.layers import LayerStyle
+from rl_lightning.networks.models import Features, Network, QCritics
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.preprocessing import Preprocessor
 from rl_lightning.settings import EnvChoice, Fraction, NonNegative, Positive, Rate, Settings, Widths
@@ -193,31 +192,19 @@ class GradientAgent(Agent):
 
     def make_policy(self, head: Head, dueling: bool = False) -> NetworkPolicy:
         """A policy that follows the settings `network`, `net_arch`, `activation` and `normalize_observations`."""
-        preprocess, style = self._preprocessor(Observations(self.observation_space)), self.layer_style
-        encoder = build_encoder(self.encoder_choices["network"], preprocess.space, layer_norm=style.layer_norm)
-        features = self._carry(Features(encoder, preprocess.space, history := history_of(encoder)))
-        last: LayerFactory | None = None
-        if dueling:
-            atoms, kind = (
-                head.shape[1] if isinstance(head, QuantileHead) else 1,
-                NoisyDueling if style.noisy else Dueling,
-            )
-            last = lambda width, outputs: kind(width, outputs // atoms, atoms)  # noqa: E731
-        if isinstance(head, SDEHead):
-            head.read_features([features.width, *self.net_arch][-1])
-            last = WithInputs
-        network = Network(features, self.net_arch, self.activation, head.size, style=style, last=last)
-        policy = CarryingPolicy if features.state_size else NetworkPolicy
-        return policy(self.observation_space, self.action_space, preprocess, network, head, history)
+        design = Design(self.encoder_choices["network"], self.net_arch, self.activation, self.layer_style)
+        preprocess = self._preprocessor(Observations(self.observation_space))
+        policy = design.policy(self.observation_space, self.action_space, preprocess, head, dueling)
+        self._carry(policy.network.features)
+        return policy
 
     def _preprocessor(self, observations: Observations) -> Preprocessor:
         return Preprocessor(observations, self.normalize_observations, self.clip_obs, self.min_obs_std)
 
-    def _carry(self, features: Features) -> Features:
+    def _carry(self, features: Features) -> None:
         if features.state_size:
             self.carried_states = self.carried_states or CarriedStates()
             self.carried_states.join(features)
-        return features
 
     def _require_carried_state(self, **given: int | None) -> None:
         for name, value in given.items():
@@ -226,37 +213,21 @@ class GradientAgent(Agent):
                     f"{name} needs a network that carries a state, such as rl_lightning.networks.GRU.", name
                 )
 
-    def _critic_encoder(self) -> nn.Module:
-        choice, window = self.encoder_choices["critic_network"], self.policy.history
-        encoder = build_encoder(choice, self.policy.preprocess.space, "critic_network", self.layer_style.layer_norm)
-        if (history_of(encoder) or 0) > (window or 0):
-            raise SettingError(f"critic_network's history, {history_of(encoder)}, must not exceed network's, {window}.")
-        if window and isinstance(encoder, Carrying):
-            raise SettingError("network reads a window, so critic_network cannot carry a state. Make both of one kind.")
-        return encoder
-
-    def _critic_features(self, encoder: nn.Module | None = None) -> Features:
-        if self.share_features_extractor:
-            return self.policy.network.features
-        encoder = self._critic_encoder() if encoder is None else encoder
-        return self._carry(Features(encoder, self.policy.preprocess.space, self.policy.history))
+    def _critic_design(self) -> Design:
+        chosen = self.encoder_choices["critic_network"], self.critic_net_arch, self.critic_activation
+        return Design(*chosen, self.layer_style, self.share_features_extractor)
 
     def make_value_critic(self) -> Network:
         """V(s), as [batch, 1]."""
-        return Network(self._critic_features(), self.critic_net_arch, self.critic_activation, 1, style=self.layer_style)
+        critic = self._critic_design().value_critic(self.policy)
+        self._carry(critic.features)
+        return critic
 
     def make_q_critics(self, n: int, outputs: int | None = None) -> QCritics:
         """`n` estimates of Q(s, a). Each gives that many `outputs`, or for Discrete actions one value for each."""
-        actions = self.actions
-        blocks: Callable[[int], nn.Sequential] | None = None
-        size, outputs = (actions.continuous.size, outputs) if actions.choices is None else (0, actions.discrete.width)
-        encoder = self.policy.network.features.encoder if self.share_features_extractor else self._critic_encoder()
-        if isinstance(encoder, SimBa):  # whose blocks read the action too, and which each critic has for itself
-            if self.share_features_extractor:
-                raise SettingError("A critic's SimBa blocks read the action too. Leave share_features_extractor out.")
-            blocks, encoder = encoder.make_blocks, encoder.encoder
-        features, activation = self._critic_features(encoder), self.critic_activation
-        return QCritics(features, self.critic_net_arch, activation, size, n, outputs, self.layer_style, blocks)
+        critics = self._critic_design().q_critics(self.policy, n, outputs)
+        self._carry(critics.features)
+        return critics
 
     def actor_parameters(self) -> list[nn.Parameter]:
         """The policy's parameters, less a shared encoder: only the Q-critic trains that (Yarats et al., 2021)."""
@@ -315,6 +286,8 @@ class GradientAgent(Agent):
         super()._build_again()
 
     def after_build(self) -> None:
+        if self.carried_states is not None:
+            self._numbers_in_a_step = Agent._numbers_in_a_step + self.carried_states.size + 2  # and the step's number
         if self.normalize_observations:
             self.observation_tracker = ObservationTracker(self.policy)
         if self.reward is not None:

@@ -34,9 +34,9 @@ class CarriedStates:
         self._state = np.zeros((0, 0), np.float32)
 
     def join(self, features: Features) -> None:
-        features.state_offset = self.size
-        self.networks.append(features)
-        self.size += features.state_size
+        if features not in self.networks:  # as a shared encoder is
+            self.networks.append(features)
+            features.state_offset, self.size = self.size, self.size + features.state_size
 
     def around(
         self, select_action: SelectAction, remember: Remember, collector: Collector, policy: NetworkPolicy

@@ -99,11 +99,16 @@ def advise_on_device(agent: nn.Module, rows: int, trainer: Trainer) -> None:
         )
 
 
-def check_memories(memories: list[Memory], policy: Policy, n_envs: int, trainer: Trainer, in_tensors: bool) -> int:
-    """`check_memory` for those in RAM. Returns the bytes of those on the device, which with `in_tensors` are all."""
+def check_memories(
+    memories: list[Memory], policy: Policy, n_envs: int, trainer: Trainer, in_tensors: bool, others: int = 2
+) -> int:
+    """`check_memory` for those in RAM. Returns the bytes of those on the device, which with `in_tensors` are all.
+
+    A step has that many `others`, numbers besides its observations and its action.
+    """
     observation = policy.observations.zeros(n_envs, *filter(None, [policy.history]))
     action = policy.actions.random(n_envs, np.random.default_rng(0))
-    step = Batch(observation=observation, action=action, reward_and_flags=np.zeros((n_envs, 2), np.float32))
+    step = Batch(observation=observation, action=action, others=np.zeros((n_envs, others), np.float32))
     device, in_ram, on_device = trainer.strategy.root_device, 0, 0
     for memory in memories:
         nbytes = memory.nbytes(step.to(CPU) if in_tensors else step)
