@@ -22,7 +22,8 @@ model:
     normalize_observations: true
     clip_obs: 5
     min_obs_std: 0.01
-    net_arch: [256, 256, 256]
+    net_arch: [128, 128, 128]
+    layer_norm: true
     gamma: 0.98
     reward_range: [-1, 0]
     action_l2: 1.0

@@ -7,7 +7,7 @@ model:
   class_path: rl_lightning.DDPG
   init_args:
     env: FetchPush-v4
-    memory: {hindsight: true, relay: [0, 1, 2]}
+    memory: {hindsight: true, relay: [0, 1, 2], relay_distance: 0.07, n_steps: 2}
     total_timesteps: 150_000
     epoch_timesteps: 10_000
     eval_episodes: 20
@@ -17,13 +17,14 @@ model:
     normalize_observations: true
     clip_obs: 5
     min_obs_std: 0.01
-    net_arch: [256, 256, 256]
+    net_arch: [128, 128, 128]
+    layer_norm: true
     gamma: 0.98
     reward_range: [-1, 0]
-    action_l2: 1.0
+    action_l2: 0.5
     learning_starts: 500
     train_freq: 50
-    gradient_steps: 40
+    gradient_steps: 60
     tau: 0.05
     target_update_interval: 20
     action_noise:

@@ -18,7 +18,7 @@ model:
     n_steps: 64
     sequence_length: 16
     batch_size: 512
-    n_epochs: 2
+    n_epochs: 1
     gamma: 0.5
     learning_rate: [2.0e-3, 0.0]
     ent_coef: 0.01

@@ -7,16 +7,16 @@ model:
   class_path: rl_lightning.QRDQN
   init_args:
     env: MinAtar/Breakout-v1
-    n_envs: 4
+    n_envs: 16
     total_timesteps: 1_000_000
     epoch_timesteps: 100_000
     eval_max_steps: 10_000
     buffer_size: 100_000
     learning_starts: 5000
-    train_freq: 4
+    train_freq: 1
     batch_size: 64
-    learning_rate: 5.0e-4
-    target_update_interval: 2000
+    learning_rate: [1.0e-3, 1.0e-4]
+    target_update_interval: 1000
     n_quantiles: 32
     noisy: true
     exploration_initial_eps: 0
