@@ -1,4 +1,4 @@
-# DDPG with hindsight pushes a block in FetchPush-v4 (extra robotics).
+# [never trained to the end] DDPG with hindsight on FetchPush-v4 (extra robotics). See ddpg/fetchpush-relay.
 monitor: eval/success
 threads: 1
 trainer:

@@ -1,4 +1,4 @@
-# The flat baseline of the teleporters, with the mover's view.
+# [wins about half] The flat baseline of the teleporters, with the mover's view.
 threads: 1
 monitor: eval/success
 trainer:

@@ -1,4 +1,4 @@
-# DQN plays ALE/Pong-v5 from pixels (extra atari). It has not been trained to the end.
+# [never trained to the end] DQN on ALE/Pong-v5 from pixels (extra atari). See pqn/pong.
 # After the tuned settings of RL Baselines3 Zoo.
 model:
   class_path: rl_lightning.DQN

@@ -1,4 +1,4 @@
-# Recurrent PPO balances CartPole-v1 from positions alone.
+# PPO with a window of observations balances CartPole-v1 from positions alone.
 threads: 1
 trainer:
   accelerator: cpu

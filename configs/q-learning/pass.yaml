@@ -1,4 +1,4 @@
-# Independent Q-learners on Pass: the baseline of cmae/pass.
+# [does not solve its task] Independent Q-learners on Pass: the baseline of cmae/pass.
 threads: 1
 trainer:
   accelerator: cpu

@@ -1,4 +1,4 @@
-# Independent Q-learners on Push-Box: the baseline of cmae/push-box.
+# [does not solve its task] Independent Q-learners on Push-Box: the baseline of cmae/push-box.
 threads: 1
 trainer:
   accelerator: cpu

@@ -1,4 +1,4 @@
-# Independent Q-learners on Secret-Room: the baseline of cmae/secret-room.
+# [does not solve its task] Independent Q-learners on Secret-Room: the baseline of cmae/secret-room.
 threads: 1
 trainer:
   accelerator: cpu

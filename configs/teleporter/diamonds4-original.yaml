@@ -1,4 +1,4 @@
-# teleporter/diamonds4 with the original's convolutional networks. Not trained to the end.
+# [never trained to the end] teleporter/diamonds4 with the original's convolutional networks.
 monitor: eval/success
 model:
   class_path: rl_lightning.Teleporter

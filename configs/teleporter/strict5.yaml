@@ -1,4 +1,4 @@
-# The baseline of counterfactual/strict5: its settings, without edits.
+# [does not solve its task] The baseline of counterfactual/strict5: its settings, without edits.
 threads: 1
 monitor: eval/success
 trainer:
