@@ -14,7 +14,7 @@ from rl_lightning.batch import Batch
 from rl_lightning.core.update.optimizers import OptimizerFactory
 from rl_lightning.functional import td_target
 from rl_lightning.networks.layers import BatchRenorm, with_batch_statistics
-from rl_lightning.settings import EnvChoice, Fraction, Positive, Whole
+from rl_lightning.settings import EnvChoice, Fraction, Positive, Settings, Whole
 
 
 class CrossQ(SAC):
@@ -28,7 +28,7 @@ class CrossQ(SAC):
         functools.partial(torch.optim.Adam, betas=(0.5, 0.999))
     )
     fixed_settings = ("tau", "target_update_interval")
-    _has_targets = False
+    _has_target_critics = False
 
     @settings.with_defaults(SAC, learning_rate=1e-3, policy_delay=3)
     def __init__(
@@ -54,6 +54,9 @@ class CrossQ(SAC):
         )
         self.layer_style = dataclasses.replace(self.layer_style, input_norm=norm)
 
+    def policy_settings(self) -> Settings:
+        return super().policy_settings() | {"critic_net_arch": self.critic_net_arch}  # which would follow net_arch
+
     def critic_loss(self, batch: Batch) -> dict[str, Tensor]:
         observation, next_observation = map(self.policy.preprocess, (batch.observation, batch.next_observation))
         with torch.no_grad():
@@ -64,7 +67,7 @@ class CrossQ(SAC):
             both = self.critics.of_features(torch.cat(features), torch.cat([batch.action, next_action]))
         q, next_q = both.chunk(2, 1)
         target = td_target(batch.reward, batch.discount, next_q.amin(0) - self._temperature() * log_prob)
-        return self._fit_critics(q, target, batch)
+        return self._squared_critic_loss(q, target, batch)
 
     def actor_loss(self, batch: Batch) -> dict[str, Tensor]:
         with with_batch_statistics(self.policy):

@@ -61,48 +61,50 @@ class DQN(OffPolicyAgent):
         self.double_q, self.dueling, self.reward_range = double, dueling, reward_range
         self.layer_style = dataclasses.replace(self.layer_style, noisy=noisy)
 
-    def _head(self) -> Head:
+    def _make_policy_head(self) -> Head:
         return GreedyHead(self.actions, epsilon=self.epsilon[1])
 
-    def _noise(self) -> AbstractContextManager[None]:
-        return with_noise(self.policy.network.layers, self.q_target.layers) if self.layer_style.noisy else _QUIET
+    def _with_weight_noise(self) -> AbstractContextManager[None]:
+        """Around collecting and learning, so that a subclass's own exploration and loss have the noise too."""
+        return with_noise(self) if self.layer_style.noisy else _QUIET
 
     def build(self) -> None:
-        self.policy = self.make_policy(self._head(), dueling=self.dueling)
+        self.policy = self.make_policy(self._make_policy_head(), dueling=self.dueling)
         self.q_target = self.make_target(self.policy.network, self.tau)
         self.update = self.make_updater("q", self.loss, self.policy)
 
     def explore(self, observation: Observation, action_mask: Mask) -> np.ndarray:
-        with self._noise():
-            best = self.policy.choose(observation, action_mask, None)
+        best = self.policy.choose(observation, action_mask, None)
         return epsilon_random(best, self.current_epsilon(), self.policy.actions, self.run.rng, action_mask)
 
     def exploration_schedule(self) -> dict[str, float]:
         return {"epsilon": self.current_epsilon()}
 
     def explore_tensors(self, observation: Tree[Tensor], action_mask: Tensor | None, **scheduled: Tensor) -> Tensor:
-        with self._noise():
-            best = self.policy.head(self.policy.outputs(observation), action_mask)
+        best = self.policy.head(self.policy.outputs(observation), action_mask)
         return epsilon_random_tensor(best, scheduled["epsilon"], self.policy.actions, action_mask)
 
     def collect(self, steps: int) -> None:
         # The target follows environment steps, so it stands still through each burst of updates.
         before = self.run.num_timesteps // self.target_update_interval
-        super().collect(steps)
+        with self._with_weight_noise():
+            super().collect(steps)
         if due := self.run.num_timesteps // self.target_update_interval - before:
             self.update_target(self.q_target, times=due)
 
+    def train_on(self, batch: Batch) -> None:
+        with self._with_weight_noise():
+            super().train_on(batch)
+
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         q, preprocess = self.policy.network, self.policy.preprocess
-        with self._noise(), torch.no_grad():
+        with torch.no_grad():
             # y = r + γ max Q′(s′, a′), over the legal a′
             next_observation = preprocess(batch.next_observation)
             chooser = q(next_observation) if self.double_q else None
             next_value = greedy_value(self.q_target(next_observation), batch.get("next_action_mask"), chooser)
             target = clip_return(td_target(batch.reward, batch.discount, next_value), self.reward_range, self.gamma)
-        with self._noise():
-            values = q(preprocess(batch.observation))
-        loss, td_error = q_learning_loss(values, batch.action, target, batch.get("weight"))
+        loss, td_error = q_learning_loss(q(preprocess(batch.observation)), batch.action, target, batch.get("weight"))
         return {"loss": loss, "td_error": td_error, "train/q": target.mean()}
 
     def learn_from(self, batch: Batch) -> Tensor:

@@ -75,7 +75,7 @@ class PQN(RolloutAgent):
     def _assess_eagerly(self, steps: Batch) -> Batch:
         return Batch(value=greedy_value(self.policy.outputs(steps.next_observation), steps.get("next_action_mask")))
 
-    def _targets(self, steps: Batch, rows: int) -> Batch:
+    def _rollout_targets(self, steps: Batch, rows: int) -> Batch:
         # Once for each rollout, with the weights that collected it.
         following = Batch({name: steps[name] for name in ("next_observation", "next_action_mask") if name in steps})
         values = self._assess_in_parts(following, rows, self.batch_size).value
@@ -87,7 +87,7 @@ class PQN(RolloutAgent):
     def _taken(self, batch: Batch) -> Tensor:
         return self.policy.outputs(batch.observation).gather(-1, batch.action.unsqueeze(-1)).squeeze(-1)
 
-    def _neutral(self, rollout: Batch) -> Batch:
+    def _neutral_targets(self, rollout: Batch) -> Batch:
         return Batch(value_target=self._taken(rollout).detach())
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:

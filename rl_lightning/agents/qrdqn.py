@@ -12,7 +12,7 @@ from rl_lightning.batch import Batch
 from rl_lightning.core.update.optimizers import Optimization
 from rl_lightning.functional import atom_targets, clip_return, quantile_huber_loss, weighted_mean
 from rl_lightning.networks import Head, QuantileHead
-from rl_lightning.settings import Count, EnvChoice
+from rl_lightning.settings import Count, EnvChoice, Settings
 
 
 class QRDQN(DQN):
@@ -32,8 +32,11 @@ class QRDQN(DQN):
             adam = functools.partial(torch.optim.Adam, eps=0.01 / self.batch_size)
             self.optimization = Optimization(adam, self.optimization.learning_rate, self.optimization.lr_scheduler)
 
-    def _head(self) -> Head:
+    def _make_policy_head(self) -> Head:
         return QuantileHead(self.actions, self.n_quantiles, epsilon=self.epsilon[1])
+
+    def policy_settings(self) -> Settings:
+        return super().policy_settings() | {"n_quantiles": self.n_quantiles}
 
     def _of(self, outputs: Tensor, action: Tensor) -> Tensor:
         """The quantiles [batch, n_quantiles] of one action in each row."""
@@ -42,15 +45,14 @@ class QRDQN(DQN):
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         q, preprocess = self.policy.network, self.policy.preprocess
-        with self._noise():
-            with torch.no_grad():
-                # yⱼ = r + γ θ′ⱼ(s′, a*), with one a* for all quantiles
-                next_observation = preprocess(batch.next_observation)
-                following = self.q_target(next_observation)
-                chooser = q(next_observation) if self.double_q else following
-                best = self.policy.head(chooser, batch.get("next_action_mask"))
-                targets = atom_targets(batch.reward, batch.discount, self._of(following, best))
-                targets = clip_return(targets, self.reward_range, self.gamma)
-            losses = quantile_huber_loss(self._of(q(preprocess(batch.observation)), batch.action), targets)
+        with torch.no_grad():
+            # yⱼ = r + γ θ′ⱼ(s′, a*), with one a* for all quantiles
+            next_observation = preprocess(batch.next_observation)
+            following = self.q_target(next_observation)
+            chooser = q(next_observation) if self.double_q else following
+            best = self.policy.head(chooser, batch.get("next_action_mask"))
+            targets = atom_targets(batch.reward, batch.discount, self._of(following, best))
+            targets = clip_return(targets, self.reward_range, self.gamma)
+        losses = quantile_huber_loss(self._of(q(preprocess(batch.observation)), batch.action), targets)
         # Priorities follow the loss, as in Rainbow.
         return {"loss": weighted_mean(losses, batch.get("weight")), "td_error": losses, "train/q": targets.mean()}

@@ -36,7 +36,7 @@ class SAC(OffPolicyAgent):
 
     action_spaces: ClassVar[tuple[type, ...]] = (spaces.Box, spaces.Discrete)
     default_net_arch = [256, 256]
-    _has_targets = True
+    _has_target_critics = True
 
     @settings.including(OffPolicyAgent.configure_cloning)
     @settings.including(OffPolicyAgent.configure_sde)
@@ -70,41 +70,41 @@ class SAC(OffPolicyAgent):
         self.learns_temperature = isinstance(ent_coef, str)
         self.first_temperature = float(ent_coef.partition("_")[2] or 1) if isinstance(ent_coef, str) else ent_coef
         self.target_entropy = None if target_entropy == "auto" else target_entropy
-        self._policy_delay, self._log_std_init = policy_delay, log_std_init
+        self.__policy_delay, self.__log_std_init = policy_delay, log_std_init
 
     @property
-    def _is_discrete(self) -> bool:
+    def _sums_over_actions(self) -> bool:
         return isinstance(self.action_space, spaces.Discrete)
 
-    def _head(self) -> Head:
-        if self._log_std_init is not None and self.held_noise is None:
+    def _make_policy_head(self) -> Head:
+        if self.__log_std_init is not None and self.held_noise is None:
             raise SettingError("log_std_init needs use_sde. Otherwise the network gives the deviation.", "log_std_init")
-        if self._is_discrete:
+        if self._sums_over_actions:
             if self.held_noise is not None or self.cloning_term.weight:
                 raise SettingError(f"use_sde and cloning_weight need Box actions, not {self.action_space}.")
             return CategoricalHead(self.actions)
         self.require_bounded_actions()
         if self.held_noise is None:
             return SquashedGaussianHead(self.actions)
-        return SquashedSDEHead(self.actions, -3.0 if self._log_std_init is None else self._log_std_init)
+        return SquashedSDEHead(self.actions, -3.0 if self.__log_std_init is None else self.__log_std_init)
 
-    def _make_critics(self) -> QCritics:
+    def _make_soft_critics(self) -> QCritics:
         return self.make_q_critics(self.n_critics)
 
     def build(self) -> None:
-        self.policy, targets = self.make_policy(self._head()), []
-        self.critics = self._make_critics()
-        if self._has_targets:
+        self.policy, targets = self.make_policy(self._make_policy_head()), []
+        self.critics = self._make_soft_critics()
+        if self._has_target_critics:
             self.critics_target = self.make_target(self.critics, self.tau)
             targets.append(self.critics_target)
         # A fixed temperature is not read from here. One of 0 has no finite logarithm, which a checkpoint needs.
         self.log_temperature = nn.Parameter(torch.tensor(self.first_temperature or 1.0).log(), self.learns_temperature)
-        own_goal = None if self._is_discrete else -self.actions.continuous.size  # or else it follows each mask
+        own_goal = None if self._sums_over_actions else -self.actions.continuous.size  # or else it follows each mask
         self.entropy_goal = own_goal if self.target_entropy is None else self.target_entropy
         critics, actor = (self.critics, self.critic_optimization), (self.actor_parameters(), [self.log_temperature])
         self.update_critics = self.make_updater("critic", self.critic_loss, critics, targets=targets)
         self.update_critics.target_interval = self.target_update_interval
-        self.update_actor = self.make_updater("actor", self.actor_loss, *actor, every=self._policy_delay)
+        self.update_actor = self.make_updater("actor", self.actor_loss, *actor, every=self.__policy_delay)
 
     def _temperature(self) -> Tensor | float:
         return self.log_temperature.detach().exp() if self.learns_temperature else self.first_temperature
@@ -112,35 +112,37 @@ class SAC(OffPolicyAgent):
     def _sample(self, observation: Tree[Tensor]) -> tuple[Tensor, Tensor]:
         return self.policy.head.rsample(self.policy.network(observation))  # type: ignore[operator]
 
-    def _q(self, observation: Tree[Tensor], action: Tensor) -> Tensor:
+    def _value_for_actor(self, observation: Tree[Tensor], action: Tensor) -> Tensor:
         return self.critics(observation, action).min(0).values
 
     def critic_loss(self, batch: Batch) -> dict[str, Tensor]:
-        if self._is_discrete:
+        if self._sums_over_actions:
             q, target = discrete_sac.critic_terms(
                 self.policy, self.critics, self.critics_target, self._temperature(), batch
             )
-            return self._fit_critics(q, target, batch)
+            return self._squared_critic_loss(q, target, batch)
         with torch.no_grad():
             # V(s′) = min Q′(s′, a′) − α log π(a′|s′), equation 3
             next_observation = self.policy.preprocess(batch.next_observation)
             next_action, log_prob = self._sample(next_observation)
             next_value = self.critics_target(next_observation, next_action).amin(0) - self._temperature() * log_prob
             target = td_target(batch.reward, batch.discount, next_value)
-        return self._fit_critics(self.critics(self.policy.preprocess(batch.observation), batch.action), target, batch)
+        return self._squared_critic_loss(
+            self.critics(self.policy.preprocess(batch.observation), batch.action), target, batch
+        )
 
-    def _fit_critics(self, q: Tensor, target: Tensor, batch: Batch) -> dict[str, Tensor]:
+    def _squared_critic_loss(self, q: Tensor, target: Tensor, batch: Batch) -> dict[str, Tensor]:
         errors = q - target
         loss = 0.5 * self.n_critics * weighted_mean(errors.square(), batch.get("weight"))  # equation 5, for each critic
         return {"loss": loss, "td_error": errors.detach().abs().mean(0), "train/q": target.mean()}
 
     def actor_loss(self, batch: Batch) -> dict[str, Tensor]:
-        if self._is_discrete:
+        if self._sums_over_actions:
             loss, entropy, goal = discrete_sac.actor_terms(self.policy, self.critics, self._temperature(), batch)
             return self._with_temperature(loss, entropy, goal if self.entropy_goal is None else self.entropy_goal)
         observation = self.policy.preprocess(batch.observation)
         action, log_prob = self._sample(observation)
-        entropy, q = -log_prob.mean(), functools.partial(self._q, observation)
+        entropy, q = -log_prob.mean(), functools.partial(self._value_for_actor, observation)
         loss = -self._temperature() * entropy - (value := q(action)).mean()  # equation 9
         outputs = self._with_temperature(loss, entropy, self.entropy_goal or 0)
         return self.cloning_term.add_to(outputs, batch, action, value, q) if self.cloning_term.weight else outputs
@@ -155,6 +157,6 @@ class SAC(OffPolicyAgent):
 
     def learn_from(self, batch: Batch) -> Tensor:
         td_error = self.update_critics.step(batch)["td_error"]
-        if self.update_critics.count % self._policy_delay == 0:
+        if self.update_critics.count % self.__policy_delay == 0:
             self.update_actor.step(batch)
         return td_error

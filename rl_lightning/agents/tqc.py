@@ -37,7 +37,7 @@ class TQC(SAC):
             raise SettingError(f"top_quantiles_to_drop_per_net must be below n_quantiles, {n_quantiles}.")
         self.n_quantiles, self.n_dropped = n_quantiles, top_quantiles_to_drop_per_net
 
-    def _make_critics(self) -> QCritics:
+    def _make_soft_critics(self) -> QCritics:
         return self.make_q_critics(self.n_critics, self.n_quantiles)
 
     def critic_loss(self, batch: Batch) -> dict[str, Tensor]:
@@ -52,5 +52,5 @@ class TQC(SAC):
         loss = weighted_mean(losses, batch.get("weight"))
         return {"loss": loss, "td_error": losses.mean(0), "train/q": targets.mean()}
 
-    def _q(self, observation: Tree[Tensor], action: Tensor) -> Tensor:
+    def _value_for_actor(self, observation: Tree[Tensor], action: Tensor) -> Tensor:
         return self.critics(observation, action).mean((0, 2))  # nothing is dropped here, equation 15

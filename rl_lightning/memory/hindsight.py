@@ -130,8 +130,12 @@ class Goals:
         terminated: np.ndarray,
         truncated: np.ndarray,
         texts: Texts = None,
+        really_achieved: np.ndarray | None = None,
     ) -> np.ndarray:
-        """The flags under the goals `desired`. A termination that the `real` goal does not explain stays."""
+        """The flags under the goals `desired`. A termination that the `real` goal does not explain stays.
+
+        `really_achieved` is what counted for the real goal, if that is not `achieved`.
+        """
         rule = self._terminated
         if rule is not None and self._goals_end is None:
             # If not even an exact match ends the task, as in Fetch, no other goal will.
@@ -140,6 +144,7 @@ class Goals:
             return terminated
         flags = rule(achieved, desired, truncated, texts) != 0
         if len(rows := terminated.nonzero()[0]):
+            achieved = achieved if really_achieved is None else really_achieved
             flags[rows] |= (
                 rule(achieved[rows], real[rows], truncated[rows], None if texts is None else texts[rows]) == 0
             )

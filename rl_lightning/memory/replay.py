@@ -253,7 +253,8 @@ class ReplayMemory(Memory):
         achieved = outcome(slots, relayed.repeat(self.n_steps))
         real, desired = read(DESIRED, slots, False), goal.repeat(self.n_steps, 0)
         step = self._fields["truncated"][slots], self._infos[slots]
-        terminated = goals.terminated(achieved, real, desired, self._fields["terminated"][slots], *step)
+        of_object = read(ACHIEVED, slots, True) if self.relay else None
+        terminated = goals.terminated(achieved, real, desired, self._fields["terminated"][slots], *step, of_object)
         return goal, goals.reward(achieved, desired, *step).reshape(chain.shape), terminated.reshape(chain.shape)
 
     def towards_object(self, observation: Observation, rng: np.random.Generator) -> Observation:

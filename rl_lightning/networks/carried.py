@@ -8,14 +8,17 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import Tree, map_leaves
 from rl_lightning.errors import SettingError
-from rl_lightning.networks.encoders import EncoderFactory, build_encoder, is_recurrent, output_width
+from rl_lightning.networks.encoders import CarriesState, EncoderFactory, build_encoder, is_recurrent, output_width
 from rl_lightning.settings import Count, checked
 
 
-class Carrying(nn.Module):
-    """Stacked cells, with the equations of torch's. They are written out, since a state is reset inside a sequence."""
+class Carrying(CarriesState):
+    """Stacked cells. They are written out, since torch's layers cannot reset a state inside a sequence.
 
-    gates: ClassVar[int]
+    A subclass sets `gates` and `vectors`, and writes `cell`.
+    """
+
+    gates: ClassVar[int]  # vectors of `hidden_size` that a layer's two linear maps each give
     vectors: ClassVar[int]  # in the state of one layer
 
     @checked

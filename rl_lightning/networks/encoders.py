@@ -67,6 +67,12 @@ def build_encoder(choice: Any, space: spaces.Space, name: str = "network", layer
     return encoder
 
 
+class CarriesState(nn.Module):
+    """Marks the encoders of `carried`, which are built from others."""
+
+    hidden_size: int
+
+
 def history_of(encoder: nn.Module) -> int | None:
     """How many observations the encoder reads at once; `None` for one, without a time dimension."""
     history = getattr(encoder, "history", None)
@@ -75,17 +81,13 @@ def history_of(encoder: nn.Module) -> int | None:
 
 def is_recurrent(encoder: nn.Module) -> bool:
     """Whether the encoder reads a window, or carries a state."""
-    return history_of(encoder) is not None or _carries_state(encoder)
-
-
-def _carries_state(encoder: nn.Module) -> bool:
-    return hasattr(encoder, "unroll") and hasattr(encoder, "state_size")
+    return history_of(encoder) is not None or isinstance(encoder, CarriesState)
 
 
 def output_width(encoder: nn.Module, space: spaces.Space) -> int:
     """The number of features, found by running the encoder once."""
-    if _carries_state(encoder):
-        return checks.count("hidden_size", encoder.hidden_size)
+    if isinstance(encoder, CarriesState):
+        return encoder.hidden_size
     history = history_of(encoder)
     leading = (2,) if history is None else (2, history)
     leaves = dict(space) if isinstance(space, spaces.Dict) else space
@@ -240,7 +242,7 @@ class Recurrent(nn.Module):
         """
         super().__init__()
         self.history, self.encoder = history, build_encoder(encoder, observation_space, "encoder")
-        if _carries_state(self.encoder):
+        if isinstance(self.encoder, CarriesState):
             raise SettingError("Recurrent reads a window, so its encoder cannot carry a state. Use one of the two.")
         kind = nn.GRU if cell == "gru" else nn.LSTM
         self.cell = kind(output_width(self.encoder, observation_space), hidden_size, num_layers, batch_first=True)

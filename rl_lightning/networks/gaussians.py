@@ -39,9 +39,12 @@ class _Gaussian(Head):
 class StateDependentGaussianHead(_Gaussian):
     """Means, and log-deviations that count from `log_std_init`. With `squash`, only the mean passes through tanh."""
 
+    log_std_init: Tensor
+
     def __init__(self, actions: Actions, log_std_init: float = 0.0, squash: bool = False) -> None:
         super().__init__()
-        self.size, self.log_std_init, self.squash = 2 * actions.continuous.size, log_std_init, squash
+        self.size, self.squash = 2 * actions.continuous.size, squash
+        self.register_buffer("log_std_init", torch.tensor(float(log_std_init)))  # part of what the outputs mean
 
     def moments(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = outputs.chunk(2, -1)
@@ -53,7 +56,7 @@ class StateDependentGaussianHead(_Gaussian):
         mean = np.tanh(mean) if self.squash else mean
         if rng is None:
             return mean
-        deviation = np.exp((log_std + self.log_std_init).clip(*SquashedGaussianHead.LOG_STD_RANGE))
+        deviation = np.exp((log_std + self.log_std_init.numpy(force=True)).clip(*SquashedGaussianHead.LOG_STD_RANGE))
         return mean + deviation * rng.standard_normal(mean.shape, np.float32)
 
 

@@ -50,6 +50,11 @@ def outputs_for_acting(
         return forward(Batch(observation=observation).to(device)["observation"]).numpy(force=True)
 
 
+def _is_about_noise(name: str) -> bool:
+    """Whether a weight leaves the deterministic action as it is."""
+    return name.startswith("head.") or name.endswith((".weight_sigma", ".bias_sigma"))
+
+
 def require_same_episodes(remembered: int, given: int) -> None:
     """Refuse a batch that cannot continue the episodes that a policy remembers."""
     if remembered != given:
@@ -198,10 +203,10 @@ class NetworkPolicy(Policy):
 
     def adapt(self, weights: State) -> State:
         own = self.state_dict()
-        weights = {name: value for name, value in weights.items() if name in own or not name.startswith("head.")}
+        weights = {name: value for name, value in weights.items() if name in own or not _is_about_noise(name)}
         last = f"network.layers.{len(self.network.layers) - 1}."
         for name, value in own.items():
-            if name.startswith("head."):  # such as a deviation, where the other policy had none
+            if _is_about_noise(name):  # such as a deviation, where the other policy had none
                 weights[name] = weights[name] if name in weights and weights[name].shape == value.shape else value
             elif isinstance(self.head, _WITH_DEVIATIONS) and name.startswith(last) and name in weights:
                 means = weights[name]

@@ -136,6 +136,30 @@ def test_a_cloned_policy_starts_either_kind_of_deviation(settings):
 
 
 @pytest.mark.parametrize(
+    ("cls", "env", "settings"),
+    [
+        (rl.CrossQ, toys.Strict, {"net_arch": [4], "critic_net_arch": [6], "use_sde": True}),
+        (rl.QRDQN, choosing(2), {"n_quantiles": 3, "noisy": True, "layer_norm": True}),
+        (rl.PPO, toys.Strict, {"state_dependent_std": True, "log_std_init": -3, "n_steps": 4}),
+    ],
+)
+def test_init_from_needs_none_of_the_settings_that_shaped_the_networks(cls, env, settings):
+    source = fit(cls(env, total_timesteps=4, eval_episodes=0, **settings))
+    assert_same(weights(cls(env, init_from=saved(source))), weights(source) | {"_extra_state": tensor(0)})
+
+
+def test_a_plain_dqn_starts_a_noisy_one_whose_subclass_trains_the_noise():
+    class Own(rl.DQN):
+        def loss(self, batch):
+            return {"loss": self.policy.outputs(batch.observation).square().mean(), "td_error": batch.reward}
+
+    source = fit(make("DQN", total_timesteps=8))
+    agent = Own("toys/Guess-v0", init_from=saved(source), noisy=True, total_timesteps=8, learning_starts=0)
+    assert_same(agent.policy.outputs(torch.ones(1, 2)), source.policy.outputs(torch.ones(1, 2)))
+    assert (fit(agent).policy.network.layers[-1].weight_sigma != 0.125).any()
+
+
+@pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
         ("PPO", {"use_sde": True}, "needs Box actions"),

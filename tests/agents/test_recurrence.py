@@ -167,3 +167,30 @@ def test_the_network_is_never_run_without_its_state():
 def test_the_stored_states_count_towards_the_memory_s_size():
     with pytest.raises(rl.SettingError, match=r"would take 4,1\d\d.\d GB"):
         fit(make("DQN", network=partial(LSTM, hidden_size=512), buffer_size=10**9, memory=None))
+
+
+@pytest.mark.parametrize("n_envs", [1, 2, 8])
+def test_demonstrations_stay_whole_and_their_states_follow_the_weights(n_envs):
+    shown = {"expert": toys.guess_expert, "expert_episodes": 3, "demonstration_share": 0.5, "sequence_length": 2}
+    agent = fit(rl.DQN(toys.Recall, network=SMALL_GRU, n_envs=n_envs, total_timesteps=8, learning_starts=999, **shown))
+    encoder, memory = agent.policy.network.features.encoder, agent.lasting_demonstrations
+    encoder.from_input[0].weight.data += 1
+    list(agent.run.cycles(agent.num_timesteps + 2 * agent.timesteps_per_cycle))
+    steps = memory.latest(memory.rows).to(torch.device("cpu"))
+    seen, stored = (
+        each.unflatten(0, (-1, n_envs)).swapaxes(0, 1).flatten(0, 1) for each in (steps.observation, steps[CARRIED])
+    )
+    episodes = seen.view(-1, 3, 1)
+    assert (episodes.abs().flatten(1) == torch.tensor([1, 0, 0])).all()
+    expected = encoder.unroll(episodes, torch.zeros(len(episodes), 8))[0].detach()
+    assert_same(stored.view(-1, 3, 8), torch.cat([0 * expected[:, :1], expected[:, :2]], 1), 1e-6)
+
+
+def test_a_cell_of_one_s_own():
+    class Elman(rl.networks.Carrying):
+        gates, vectors = 1, 1
+
+        def cell(self, from_input, from_state, state):
+            return (from_input + from_state(state)).tanh()
+
+    assert fit(make("PPO", network=Elman)).evaluate(20)["success"] > 0.9

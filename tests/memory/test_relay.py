@@ -61,6 +61,24 @@ def test_half_of_a_batch_is_the_gripper_s_task(n_steps):
     np.testing.assert_array_equal(batch.reward, time - arrival + ((time < reached) & (reached <= arrival)))
 
 
+def test_the_object_s_arrival_does_not_end_the_gripper_s_task():
+    class Arriving(Line):
+        def _show(self):
+            return super()._show() | {"desired_goal": np.float32([104])}
+
+        def step(self, action):
+            observation, _, _, ended, info = super().step(action)
+            return observation, ended - 1.0, ended, False, info
+
+        def compute_terminated(self, achieved_goal, desired_goal, info):
+            return (achieved_goal == desired_goal).all(-1)
+
+    agent = rl.DDPG(Arriving, memory={"hindsight": True, "relay": [1]}, net_arch=[4])
+    agent.collect(8)
+    batch = agent.memory.sample(500, np.random.default_rng(0), gamma=1.0)
+    np.testing.assert_array_equal(batch.terminated, batch.reward == 0)
+
+
 def test_exploration_heads_for_a_distant_object_half_of_the_time():
     memory, rng = relayed(relay_distance=2).memory, np.random.default_rng(0)
     gripper = np.float32([[0, 97], [0, 99]] * 500)
@@ -127,4 +145,4 @@ def test_the_q_filter_clones_only_what_the_critic_prefers():
 
 def test_demonstrations_return_when_the_checkpoint_has_no_memory():
     agent = fit(rl.load(saved(fit(make("Relay", save_memory=False), max_steps=10)), trust=True))
-    assert len(agent.demonstration_memory) == len(fit(make("Relay"), max_steps=1).demonstration_memory) > 0
+    assert len(agent.lasting_demonstrations) == len(fit(make("Relay"), max_steps=1).lasting_demonstrations) > 0

@@ -29,7 +29,7 @@ from rl_lightning.core.update.updater import Updater
 from rl_lightning.devices import Reader
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Memory
-from rl_lightning.networks import Head, NetworkPolicy
+from rl_lightning.networks import Head, NetworkPolicy, SDEHead, StateDependentGaussianHead
 from rl_lightning.networks.actions import Actions, actions_of
 from rl_lightning.networks.designs import Design
 from rl_lightning.networks.encoders import Activation, EncoderFactory
@@ -42,7 +42,6 @@ from rl_lightning.state import State
 
 Trained = nn.Module | Iterable[nn.Parameter]
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
-_SHAPE_THE_POLICY = ("network", "layer_norm", "dueling", "noisy", "use_sde", "state_dependent_std")
 
 
 class GradientAgent(Agent):
@@ -193,15 +192,15 @@ class GradientAgent(Agent):
     def make_policy(self, head: Head, dueling: bool = False) -> NetworkPolicy:
         """A policy that follows the settings `network`, `net_arch`, `activation` and `normalize_observations`."""
         design = Design(self.encoder_choices["network"], self.net_arch, self.activation, self.layer_style)
-        preprocess = self._preprocessor(Observations(self.observation_space))
+        preprocess = self._make_preprocessor(Observations(self.observation_space))
         policy = design.policy(self.observation_space, self.action_space, preprocess, head, dueling)
-        self._carry(policy.network.features)
+        self._register_carried(policy.network.features)
         return policy
 
-    def _preprocessor(self, observations: Observations) -> Preprocessor:
+    def _make_preprocessor(self, observations: Observations) -> Preprocessor:
         return Preprocessor(observations, self.normalize_observations, self.clip_obs, self.min_obs_std)
 
-    def _carry(self, features: Features) -> None:
+    def _register_carried(self, features: Features) -> None:
         if features.state_size:
             self.carried_states = self.carried_states or CarriedStates()
             self.carried_states.join(features)
@@ -220,13 +219,13 @@ class GradientAgent(Agent):
     def make_value_critic(self) -> Network:
         """V(s), as [batch, 1]."""
         critic = self._critic_design().value_critic(self.policy)
-        self._carry(critic.features)
+        self._register_carried(critic.features)
         return critic
 
     def make_q_critics(self, n: int, outputs: int | None = None) -> QCritics:
         """`n` estimates of Q(s, a). Each gives that many `outputs`, or for Discrete actions one value for each."""
         critics = self._critic_design().q_critics(self.policy, n, outputs)
-        self._carry(critics.features)
+        self._register_carried(critics.features)
         return critics
 
     def actor_parameters(self) -> list[nn.Parameter]:
@@ -301,9 +300,17 @@ class GradientAgent(Agent):
 
     def policy_settings(self) -> Settings:
         names = ("net_arch", "activation", "normalize_observations", "clip_obs", "min_obs_std")
-        squash = getattr(getattr(self.policy, "head", None), "squash", False)
-        stated = {name: self.hparams[name] for name in _SHAPE_THE_POLICY if name in self.hparams}
-        return {name: getattr(self, name) for name in names} | stated | {"squash_output": squash}
+        stated = {name: self.hparams[name] for name in ("network", "dueling") if name in self.hparams}
+        head = getattr(self.policy, "head", None)
+        options = {"layer_norm": self.layer_style.layer_norm, "noisy": self.layer_style.noisy}
+        options["use_sde"] = isinstance(head, SDEHead)
+        options["state_dependent_std"] = any(
+            isinstance(each, StateDependentGaussianHead) for each in self.policy.modules()
+        )
+        stated |= {name: True for name in options if options[name]}
+        return (
+            {name: getattr(self, name) for name in names} | stated | {"squash_output": getattr(head, "squash", False)}
+        )
 
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
         if self.observation_tracker is not None:

@@ -39,10 +39,10 @@ class OffPolicyAgent(GradientAgent):
     """
 
     memory: ReplayMemory
-    demonstration_memory: ReplayMemory | None = None  # of those that stay for good
+    lasting_demonstrations: ReplayMemory | None = None  # of those that stay for good
     cloning_term = CloningTerm()
     _storing_demonstrations = False
-    _shown = 0  # rows of a batch that come from there
+    __shown = 0  # rows of a batch that come from there
 
     def __init__(
         self,
@@ -93,13 +93,13 @@ class OffPolicyAgent(GradientAgent):
         self.memory = ReplayMemory() if memory is None else parts.instance("memory", memory, ReplayMemory)
         self._demonstrations, self.expert = demonstrations, None if expert is None else Expert(expert)
         self._transitions: Transitions | None = None
-        self._sequence_length, self._burn_in, self._expert_episodes = sequence_length, burn_in, expert_episodes
+        self.__sequence_length, self.__burn_in, self.__expert_episodes = sequence_length, burn_in, expert_episodes
         if expert_episodes is not None and (expert is None or demonstrations is not None):
             raise SettingError("expert_episodes records the demonstrations. Give an expert, and no demonstrations.")
         if demonstration_share:
             if demonstrations is None and expert_episodes is None:
                 raise SettingError("demonstration_share needs demonstrations, or an expert and expert_episodes.")
-            self.demonstration_memory, self._demonstration_share = self.memory.fresh(), demonstration_share
+            self.lasting_demonstrations, self.__demonstration_share = self.memory.fresh(), demonstration_share
         plays = self.expert and expert_episodes is None
         self.warmup_policy = warmup_policy or ("expert" if plays else "agent" if self.init_from else "random")
         self.warmup_episodes, self.warmup_max_steps = warmup_episodes, warmup_max_steps
@@ -117,33 +117,33 @@ class OffPolicyAgent(GradientAgent):
             cloning_weight: Weight of the actor's squared distance from the demonstrated actions in a batch.
             q_filter: Clone only the actions that the critic rates above the actor's own.
         """
-        if cloning_weight and self.demonstration_memory is None:
+        if cloning_weight and self.lasting_demonstrations is None:
             raise SettingError("cloning_weight needs a demonstration_share above 0.", "cloning_weight")
         self.cloning_term = CloningTerm(cloning_weight, q_filter)
 
-    def _preprocessor(self, observations: Observations) -> Preprocessor:
+    def _make_preprocessor(self, observations: Observations) -> Preprocessor:
         if not self.memory.relay:
-            return super()._preprocessor(observations)
+            return super()._make_preprocessor(observations)
         standardizing = self.normalize_observations, self.clip_obs, self.min_obs_std
         return RelayPreprocessor(observations, self.memory.relay, *standardizing)
 
     def _plan_batches(self) -> None:
         """Whole sequences, of which any demonstrations get at least one, and never all."""
-        self._require_carried_state(sequence_length=self._sequence_length, burn_in=self._burn_in)
+        self._require_carried_state(sequence_length=self.__sequence_length, burn_in=self.__burn_in)
         length = 1
         if self.carried_states is not None:
-            length = self._sequence_length or DEFAULT_LENGTH
-            for memory in filter(None, (self.memory, self.demonstration_memory)):
-                memory.unrolling = Unrolling(length, length // 2 if self._burn_in is None else self._burn_in)
-        if self.demonstration_memory is not None:
+            length = self.__sequence_length or DEFAULT_LENGTH
+            for memory in filter(None, (self.memory, self.lasting_demonstrations)):
+                memory.unrolling = Unrolling(length, length // 2 if self.__burn_in is None else self.__burn_in)
+        if self.lasting_demonstrations is not None:
             units = -(-self.batch_size // length)
-            shown = max(round(self._demonstration_share * units), 1)
+            shown = max(round(self.__demonstration_share * units), 1)
             if shown == units:
                 raise SettingError(
-                    f"demonstration_share, {self._demonstration_share}, leaves no room for other steps in a batch "
+                    f"demonstration_share, {self.__demonstration_share}, leaves no room for other steps in a batch "
                     f"of {self.batch_size}. Lower it, or raise batch_size."
                 )
-            self._shown = shown * length
+            self.__shown = shown * length
 
     def after_build(self) -> None:
         super().after_build()
@@ -165,7 +165,7 @@ class OffPolicyAgent(GradientAgent):
         if self.expert is not None:
             self.expert.open(self.facts, self.run.trusted)
         if not self.num_timesteps:
-            shown = len(self._read_demonstrations() or ()) * (self.demonstration_memory is None)
+            shown = len(self._read_demonstrations() or ()) * (self.lasting_demonstrations is None)
             if shown or self.expert is not None:  # random steps may be overwritten before they are learned from
                 self._require_room(shown + (0 if self.warmup_episodes else self.learning_starts / trainer.world_size))
 
@@ -178,10 +178,10 @@ class OffPolicyAgent(GradientAgent):
 
     def _read_demonstrations(self) -> Transitions | None:
         if self._transitions is None and self._demonstrations is not None:
-            self._take(open_demonstrations(self._demonstrations, self.source))
+            self._accept_demonstrations(open_demonstrations(self._demonstrations, self.source))
         return self._transitions
 
-    def _take(self, demonstrations: Demonstrations) -> None:
+    def _accept_demonstrations(self, demonstrations: Demonstrations) -> None:
         needed = self.learns_from_rewards and (self.reward is None or self.reward.env_weight)
         if demonstrations.reward is None and needed:
             raise SettingError(f"{type(self).__name__} learns from rewards, and the demonstrations have none.")
@@ -190,38 +190,39 @@ class OffPolicyAgent(GradientAgent):
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
         if self.memory.hindsight:
             env = opened.enter_context(self.source.sample(reset=True))
-            for memory in filter(None, (self.memory, self.demonstration_memory)):
+            for memory in filter(None, (self.memory, self.lasting_demonstrations)):
                 memory.use_goals_of(env)
             collector.keep_info()
             if not self.source.samples_live:
                 self.run.curriculum.follow(env)
         if self.expert is not None:
             opened.enter_context(self.expert.open(self.facts, self.run.trusted).acting())
-        if not (self.demonstration_memory or self.memory).count:
+        if not (self.lasting_demonstrations or self.memory).count:
             self._store_demonstrations(collector)
         self._transitions = None
         self._cap_episodes(self.warmup_max_steps if self.num_timesteps < self.learning_starts else None)
         super().start_run(collector, opened)
 
     def _store_demonstrations(self, collector: Collector) -> None:
-        if self.expert is not None and self._expert_episodes is not None:
-            self._take(record_expert(self.expert, self._expert_episodes, self.data_context))
+        if self.expert is not None and self.__expert_episodes is not None:
+            self._accept_demonstrations(record_expert(self.expert, self.__expert_episodes, self.data_context))
         if (transitions := self._read_demonstrations()) is None:
             return
-        if self.demonstration_memory is None:
-            self._require_room(len(transitions))
+        rows = transitions.in_columns(self.n_envs, from_starts=self.carried_states is not None)
+        if self.lasting_demonstrations is None:
+            self._require_room(rows.size)
         else:
-            self.demonstration_memory.reserve(len(transitions), self.n_envs, self.memory.frame_stack)
+            self.lasting_demonstrations.reserve(rows.size, self.n_envs, self.memory.frame_stack)
         self._storing_demonstrations = True
         try:
-            self._store(transitions, collector)
+            self._store(transitions, rows, collector)
         finally:
             self._storing_demonstrations = False
+        if self.carried_states is not None:
+            self.carried_states.renew(self.lasting_demonstrations or self.memory, self.policy)
 
-    def _store(self, transitions: Transitions, collector: Collector) -> None:
-        """Each environment's place in the memory takes an equal stretch; the last one wraps round to fill up."""
+    def _store(self, transitions: Transitions, rows: np.ndarray, collector: Collector) -> None:
         n, masked = self.n_envs, collector.action_mask is not None
-        rows = np.resize(np.arange(len(transitions)), (n, -(-len(transitions) // n))).T
         if masked and transitions.demonstrations.action_mask is None:
             warn("The demonstrations have no action_mask, so every action counts as legal in them.")
         lengths = np.zeros(n, np.int64)
@@ -235,7 +236,7 @@ class OffPolicyAgent(GradientAgent):
                     step[name] = np.stack([self.policy.actions.maskable.exists] * n) if mask is None else mask
             if collector.resets_next_step:
                 step["valid"] = np.ones(n, bool)
-            if self.carried_states is not None:  # which the burn-in has to make up
+            if self.carried_states is not None:
                 step.update({CARRIED: np.zeros((n, self.carried_states.size), np.float32), EPISODE_STEP: lengths})
                 lengths = (lengths + 1) * ~(step["terminated"] | step["truncated"])
             self.remember_demonstration(step)
@@ -244,7 +245,7 @@ class OffPolicyAgent(GradientAgent):
     def _keep(self, step: Batch) -> None:
         # The infos join only here, since an override of `remember` expects arrays alone. Demonstrations have none.
         infos = self.run.collector.infos if self.memory.hindsight and self.run.collector else None
-        memory = (self._storing_demonstrations and self.demonstration_memory) or self.memory
+        memory = (self._storing_demonstrations and self.lasting_demonstrations) or self.memory
         memory.add(step if infos is None else Batch(step, info=infos))
         self._track_statistics(step)
 
@@ -286,14 +287,22 @@ class OffPolicyAgent(GradientAgent):
         if self.run.num_timesteps > self.run.memory_since + self.learning_starts:
             yield from self.burst_batches()
 
+    def end_cycle(self) -> None:
+        super().end_cycle()
+        if (memory := self.lasting_demonstrations) is not None and self.carried_states is not None:
+            # Their states are then as fresh as those in a replay of their size, for no more than the cost of acting.
+            interval = max(memory.rows // self.cycle_steps, 1)
+            if self.num_timesteps // self.timesteps_per_cycle % interval == 0:
+                self.carried_states.renew(memory, self.policy)
+
     def burst_batches(self) -> Iterator[Batch]:
         """The batches of one cycle. Each is drawn once the one before it has been learned from."""
         for _ in range(self.cycle_updates):
-            batch = self.memory.sample(self.batch_size - self._shown, self.run.rng, self.gamma, self.progress)
-            if self.demonstration_memory is not None:
-                shown = self.demonstration_memory.sample(self._shown, self.run.rng, self.gamma, self.progress)
+            batch = self.memory.sample(self.batch_size - self.__shown, self.run.rng, self.gamma, self.progress)
+            if self.lasting_demonstrations is not None:
+                shown = self.lasting_demonstrations.sample(self.__shown, self.run.rng, self.gamma, self.progress)
                 own, batch = len(batch["reward"]), Batch.join([batch.to(self.device), shown.to(self.device)])
-                batch["demonstrated"] = np.arange(own + self._shown) >= own
+                batch["demonstrated"] = np.arange(own + self.__shown) >= own
             yield self.for_learning(batch)
 
     def train_on(self, batch: Batch) -> None:
@@ -304,10 +313,10 @@ class OffPolicyAgent(GradientAgent):
             slots, errors = (each.numpy(force=True) for each in download([batch["slot"], td_error]))
             if not np.isfinite(errors).all():  # the loss tells what went wrong
                 read_together(*self.updaters)
-            own = len(slots) - self._shown
+            own = len(slots) - self.__shown
             self.memory.update_priorities(slots[:own], errors[:own])
-            if self.demonstration_memory is not None:
-                self.demonstration_memory.update_priorities(slots[own:], errors[own:])
+            if self.lasting_demonstrations is not None:
+                self.lasting_demonstrations.update_priorities(slots[own:], errors[own:])
 
     def shared_state(self) -> State:
         return {**super().shared_state(), "learning_starts": self.learning_starts}

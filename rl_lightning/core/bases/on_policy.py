@@ -63,25 +63,25 @@ class OnPolicyAgent(RolloutAgent):
             critic_warmup_timesteps: Environment steps in which only the critic learns, as a cloned start needs.
         """
         super().__init__(env, **kwargs)
-        self.ortho_init, self.log_std_init, self._state_dependent_std = ortho_init, log_std_init, state_dependent_std
+        self.ortho_init, self.log_std_init, self.__state_dependent_std = ortho_init, log_std_init, state_dependent_std
         self.squash_output, self.critic_warmup_timesteps = squash_output, critic_warmup_timesteps
 
-    def _head(self) -> Head:
-        kind: Any = StateDependentGaussianHead if self._state_dependent_std else GaussianHead
+    def _make_policy_head(self) -> Head:
+        kind: Any = StateDependentGaussianHead if self.__state_dependent_std else GaussianHead
         if self.held_noise is not None:
-            if self._state_dependent_std or not isinstance(self.action_space, spaces.Box):
+            if self.__state_dependent_std or not isinstance(self.action_space, spaces.Box):
                 raise SettingError("use_sde needs Box actions, and cannot be combined with state_dependent_std.")
             kind = SDEHead
         head = head_for(
             self.actions, functools.partial(kind, log_std_init=self.log_std_init, squash=self.squash_output)
         )
-        if self._state_dependent_std and not any(isinstance(each, kind) for each in head.modules()):
+        if self.__state_dependent_std and not any(isinstance(each, kind) for each in head.modules()):
             raise SettingError(f"state_dependent_std needs continuous actions, not {self.action_space}.")
         return head
 
     def build_networks(self, critic: bool = True) -> list[Trained | tuple[Trained, Optimization]]:
         """Create `policy` and `critic`, and return them as `make_updater` takes them."""
-        self.policy = self.make_policy(self._head())
+        self.policy = self.make_policy(self._make_policy_head())
         self.critic = self.make_value_critic() if critic else None
         if self.ortho_init:
             self.policy.network.init_orthogonal(0.01, encoder=self.encoder_choices["network"] is None)
@@ -138,7 +138,7 @@ class OnPolicyAgent(RolloutAgent):
         next_value = value if self.critic is None else self._value(steps["next_observation"])
         return Batch(log_prob=log_prob, value=value, **self._advantages(steps, value, next_value, *steps["decays"]))
 
-    def _targets(self, steps: Batch, rows: int) -> Batch:
+    def _rollout_targets(self, steps: Batch, rows: int) -> Batch:
         numbers = sum(leaf.numel() for leaf in named_leaves(steps["observation"]).values())
         if self._compiles_assessment and self.updaters[0].compiles() and numbers <= _NUMBERS_IN_ONE_KERNEL:
             decays = to_tensor(np.array([self.gamma, self.gae_lambda], np.float32), self.device)
@@ -156,5 +156,5 @@ class OnPolicyAgent(RolloutAgent):
         advantages = self._advantages(steps, value, next_value, self.gamma, self.gae_lambda)
         return Batch(log_prob=log_prob, value=value, **advantages)
 
-    def _neutral(self, rollout: Batch) -> Batch:
+    def _neutral_targets(self, rollout: Batch) -> Batch:
         return Batch(advantage=torch.zeros_like(rollout["advantage"]), value_target=rollout["value"])

@@ -24,7 +24,7 @@ _OUTCOME = ("reward", "terminated", "truncated", "valid", "next_observation", "n
 
 
 class RolloutAgent(GradientAgent):
-    """Collects `n_steps`, and yields them as one batch, with the fields of `_targets` in place of their outcomes.
+    """Collects `n_steps`, and yields them as one batch, with `_rollout_targets` in place of their outcomes.
 
     The batch has the same number of rows on every rank, so that all make equally many updates.
     """
@@ -44,12 +44,12 @@ class RolloutAgent(GradientAgent):
         super().__init__(env, **kwargs)
         if (sequence_length or 0) > n_steps:
             raise SettingError(f"sequence_length, {sequence_length}, must not exceed n_steps, {n_steps}.")
-        self.cycle_steps, self._sequence_length = n_steps, sequence_length
+        self.cycle_steps, self.__sequence_length = n_steps, sequence_length
         self.memory = Memory()
 
     def after_build(self) -> None:
         super().after_build()
-        self._require_carried_state(sequence_length=self._sequence_length)
+        self._require_carried_state(sequence_length=self.__sequence_length)
         # Learning from whole episodes also needs the earlier steps of those that end in this rollout.
         earlier = (self.facts.time_limit or STEPS_WITHOUT_LIMIT) if self.memory_lasts else 0
         self.reserve_memory((self.cycle_steps + earlier) * self.n_envs)
@@ -85,7 +85,7 @@ class RolloutAgent(GradientAgent):
             steps = self.for_learning(steps)
             steps = steps if self.carried_states is None else sequences.as_single_steps(steps)
             with torch.no_grad():
-                found = self._targets(steps, len(usable))
+                found = self._rollout_targets(steps, len(usable))
             rollout = Batch({name: field for name, field in steps.items() if name not in _OUTCOME}, **found)
             yield self._fill(rollout, usable)
 
@@ -93,11 +93,11 @@ class RolloutAgent(GradientAgent):
         """Which of the memory's steps, oldest first, to learn from."""
         return steps["valid"] if "valid" in steps else np.ones(len(steps["action"]), bool)
 
-    def _targets(self, steps: Batch, rows: int) -> Batch:
+    def _rollout_targets(self, steps: Batch, rows: int) -> Batch:
         """What the loss needs to know of each step's future."""
         raise NotImplementedError
 
-    def _neutral(self, rollout: Batch) -> Batch:
+    def _neutral_targets(self, rollout: Batch) -> Batch:
         """Targets from which nothing is learned."""
         raise NotImplementedError
 
@@ -129,9 +129,9 @@ class RolloutAgent(GradientAgent):
     def _fill(self, rollout: Batch, usable: np.ndarray) -> Batch:
         """`n_steps * n_envs` rows, among which each usable one is equally likely and as evenly present as can be."""
         if not usable.any():  # this rank only keeps the others company
-            rollout, usable = Batch(rollout, **self._neutral(rollout)), ~usable
+            rollout, usable = Batch(rollout, **self._neutral_targets(rollout)), ~usable
         if self.carried_states is not None:
-            length = self._sequence_length or min(sequences.DEFAULT_LENGTH, self.cycle_steps)
+            length = self.__sequence_length or min(sequences.DEFAULT_LENGTH, self.cycle_steps)
             wanted = -(-self.cycle_steps // length) * self.n_envs
             return sequences.as_chunks(rollout, usable.reshape(-1, self.n_envs), length, wanted, self.rng)
         size, (rows,) = self.cycle_steps * self.n_envs, usable.nonzero()

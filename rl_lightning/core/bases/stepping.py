@@ -8,6 +8,7 @@ import torch
 
 from rl_lightning.batch import Batch, Mask, Observation, as_arrays
 from rl_lightning.core.collect import Collector
+from rl_lightning.memory import Memory
 from rl_lightning.networks import NetworkPolicy, SDEHead
 from rl_lightning.networks.models import Features
 from rl_lightning.networks.policy import in_evaluation_mode
@@ -48,8 +49,7 @@ class CarriedStates:
         def select(observation: Observation, action_mask: Mask) -> np.ndarray:
             state = np.where(collector.lengths[:, None] == 0, np.float32(0), self._state)
             fields.update({CARRIED: state, EPISODE_STEP: collector.lengths.copy()})
-            parts = np.split(state, [each.state_offset for each in self.networks[1:]], 1)
-            states, actor = dict(zip(self.networks, parts, strict=True)), policy.network.features
+            states, actor = self._split(state), policy.network.features
             vars(policy)["recall"] = before = states.get(actor)
             action = select_action(observation, action_mask)
             moved = {} if policy.recall is before else {actor: policy.recall}  # a warm-up leaves the policy out
@@ -58,6 +58,18 @@ class CarriedStates:
             return action
 
         return select, lambda step: remember(Batch(step, **fields))
+
+    def _split(self, state: np.ndarray) -> dict[Features, np.ndarray]:
+        parts = np.split(state, [each.state_offset for each in self.networks[1:]], 1)
+        return dict(zip(self.networks, parts, strict=True))
+
+    def renew(self, memory: Memory, policy: NetworkPolicy) -> None:
+        """Give the steps of a memory that has overwritten none the states that the present weights lead to."""
+        state = np.zeros((memory.n_envs, self.size), np.float32)
+        for slots in np.arange(memory.filled).reshape(-1, memory.n_envs):
+            step = memory.read(slots)
+            memory.field(CARRIED)[slots] = state = state * (step[EPISODE_STEP][:, None] > 0)
+            state = np.concatenate(list(_advance(self._split(state), policy, step["observation"]).values()), 1)
 
     def state_dict(self) -> State:
         return {"state": self._state}

@@ -131,6 +131,17 @@ class Transitions:
     def __len__(self) -> int:
         return len(self._action)
 
+    def in_columns(self, n: int, from_starts: bool) -> np.ndarray:
+        """All steps by number, as `n` stretches of one length, [time, n]. The last wraps round to fill up.
+
+        With `from_starts`, each begins where an episode does, so that they overlap.
+        """
+        first = np.arange(n) * (length := -(-len(self) // n))
+        if from_starts:
+            first = self.first_step[self._episode[np.arange(n) * len(self) // n]]
+            length = np.diff([*first, len(self)]).max()
+        return (np.arange(length)[:, None] + first) % len(self)
+
     def read(self, steps: np.ndarray, outcomes: bool = True) -> Batch:
         """Some steps by number: `observation`, `action`, any `action_mask`, and with `outcomes` all that followed."""
         episode = self._episode[steps]
