@@ -7,7 +7,7 @@ model:
   class_path: rl_lightning.DDPG
   init_args:
     env: FetchPush-v4
-    memory: {hindsight: true, relay: [0, 1, 2], relay_distance: 0.07, n_steps: 2}
+    memory: {hindsight: true, relay: [0, 1, 2], relay_distance: 0.06}
     total_timesteps: 150_000
     epoch_timesteps: 10_000
     eval_episodes: 20
@@ -17,18 +17,20 @@ model:
     normalize_observations: true
     clip_obs: 5
     min_obs_std: 0.01
-    net_arch: [128, 128, 128]
+    net_arch: [192, 192, 192]
     layer_norm: true
+    learning_rate: [1.0e-3, 2.0e-5]
     gamma: 0.98
     reward_range: [-1, 0]
-    action_l2: 0.5
+    action_l2: 1.0
     learning_starts: 500
     train_freq: 50
-    gradient_steps: 60
+    gradient_steps: 50
     tau: 0.05
-    target_update_interval: 20
+    target_update_interval: 10
     action_noise:
       class_path: rl_lightning.GaussianNoise
       init_args: {sigma: 0.2}
     exploration_initial_eps: 0.2
-    exploration_final_eps: 0.2
+    exploration_final_eps: 0.1
+    exploration_fraction: 0.5

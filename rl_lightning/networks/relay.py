@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rl_lightning.batch import Tree, named_leaves
 from rl_lightning.errors import SettingError
+from rl_lightning.networks.moments import Standardizer
 from rl_lightning.networks.observations import Observations
 from rl_lightning.networks.preprocessing import Preprocessor
 
@@ -15,7 +16,10 @@ RELAYED = "/relayed"  # an optional entry of an observation, [batch]: whether it
 
 
 class RelayPreprocessor(Preprocessor):
-    """Makes `desired_goal` twice as wide: the object's goal, then the gripper's. The one not pursued is zero."""
+    """Makes `desired_goal` twice as wide: the way from the object to its goal, then that from the gripper to its own.
+
+    The one that is not pursued is zero. The paper gives the goals themselves.
+    """
 
     gripper: Tensor
 
@@ -43,9 +47,11 @@ class RelayPreprocessor(Preprocessor):
 
     def forward(self, observation: Tree[Tensor]) -> Tree[Tensor]:
         given, prepared = named_leaves(observation), named_leaves(super().forward(observation))
-        if RELAYED not in given:
-            return prepared | {DESIRED: torch.cat([prepared[DESIRED], torch.zeros_like(prepared[DESIRED])], -1)}
-        # The gripper goes where no real goal lies, so its goal is standardised as its position is.
-        inputs = given[OBSERVED].float().index_copy(-1, self.gripper, given[DESIRED].float())
-        own, relayed = self.steps[self.keys.index(OBSERVED)](inputs)[:, self.gripper], given[RELAYED][:, None]
-        return prepared | {DESIRED: torch.cat([prepared[DESIRED] * ~relayed, own * relayed], -1)}
+        goal, standardizer = given[DESIRED].float(), self.steps[self.keys.index(OBSERVED)].standardizer
+        relayed = given[RELAYED][:, None] if RELAYED in given else torch.zeros_like(goal, dtype=torch.bool)
+        ways = torch.stack(
+            [(goal - given[ACHIEVED]) * ~relayed, (goal - given[OBSERVED][:, self.gripper]) * relayed], 1
+        )
+        if isinstance(standardizer, Standardizer):  # in units of the gripper's own deviation
+            ways = (ways * standardizer.scale[self.gripper]).clamp(-standardizer.clip, standardizer.clip)
+        return prepared | {DESIRED: ways.flatten(1).float()}

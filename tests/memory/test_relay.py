@@ -89,14 +89,14 @@ def test_exploration_heads_for_a_distant_object_half_of_the_time():
     assert (seen["desired_goal"] == 200).all()
 
 
-def test_the_goal_that_is_not_pursued_is_zero_and_acting_pursues_the_real_one():
+def test_the_network_sees_the_way_to_the_goal_that_it_pursues_which_in_acting_is_the_real_one():
     agent = rl.SAC(Line, memory={"hindsight": True, "relay": [1]}, normalize_observations=True, net_arch=[4])
-    seen = {"observation": [[0.0, 1], [0, 5]], "achieved_goal": [[0.0], [0]], "desired_goal": [[9.0], [11]]}
+    seen = {"observation": [[0.0, 1], [0, 5]], "achieved_goal": [[5.0], [1]], "desired_goal": [[9.0], [11]]}
     agent.policy.preprocess.update({key: np.array(entry) for key, entry in seen.items()}, lambda sums: sums)
     seen = {key: torch.tensor(entry) for key, entry in seen.items()}
-    assert_same(agent.policy.preprocess(seen)["desired_goal"], torch.tensor([[-1.0, 0], [1, 0]]), 1e-6)
+    assert_same(agent.policy.preprocess(seen)["desired_goal"], torch.tensor([[2.0, 0], [5, 0]]), 1e-6)
     prepared = agent.policy.preprocess(seen | {RELAYED: torch.tensor([False, True])})
-    assert_same(prepared["desired_goal"], torch.tensor([[-1.0, 0], [0, 4]]), 1e-6)
+    assert_same(prepared["desired_goal"], torch.tensor([[2.0, 0], [0, 3]]), 1e-6)
 
 
 @pytest.mark.parametrize(
