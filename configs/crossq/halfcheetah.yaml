@@ -9,5 +9,5 @@ model:
     total_timesteps: 100_000
     epoch_timesteps: 10_000
     eval_episodes: 5
-    learning_starts: 5000
+    learning_starts: 10_000
     net_arch: [256, 256]
