@@ -19,7 +19,7 @@ def run(options: list[str]) -> None:
         "would be exact, the speed, and which agents fit. The status is 1 if there is a problem.",
     )
     add, as_yaml = parser.add_argument, config_files.inline
-    add("env", nargs="?", type=_env, help="an id, MODULE:ID, or the import path of a class or function")
+    add("env", nargs="?", type=environment_named, help="an id, MODULE:ID, or the import path of a class or function")
     add("-c", "--config", help="take the environment and its settings from a preset or a YAML file")
     add("--env_kwargs", type=as_yaml, help="arguments for making it, such as '{length: 10}'")
     add("--wrappers", type=as_yaml, help="a list, innermost first, such as '[gymnasium.wrappers.FlattenObservation]'")
@@ -41,7 +41,7 @@ def run(options: list[str]) -> None:
         sys.exit(1)
 
 
-def _env(text: str) -> Any:
+def environment_named(text: str) -> Any:
     if text.endswith(".py"):
         raise SettingError(f"Name the environment in {text}, as {Path(text).stem}.CLASS or {Path(text).stem}:ID.")
     if re.fullmatch(r"\w+(\.\w+)+", text):

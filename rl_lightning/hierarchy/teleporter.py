@@ -15,6 +15,8 @@ from rl_lightning.core.collect import Collector
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import scheduled
 from rl_lightning.hierarchy import protocol
+from rl_lightning.hierarchy.evidence import MOST_PLANES, Evidence
+from rl_lightning.hierarchy.graph import CausalGraph, plane_names
 from rl_lightning.hierarchy.policy import HierarchicalPolicy, arrivals, seen_by, values_of, with_target
 from rl_lightning.hierarchy.tiers import Decisions, Tier
 from rl_lightning.hierarchy.value_map import value_map
@@ -22,9 +24,10 @@ from rl_lightning.memory import ReplayMemory
 from rl_lightning.networks.encoders import EncoderFactory, build_encoder, is_recurrent
 from rl_lightning.networks.grids import CellValues, CenteredView, board_shape
 from rl_lightning.networks.models import Features, Network
-from rl_lightning.settings import Count, EnvChoice, Fraction, Positive, Settings, Widths
+from rl_lightning.settings import Count, EnvChoice, Fraction, FractionSchedule, Positive, Settings, Widths
 
 _ARRIVED, _NOT_ARRIVED = -0.05, -0.15  # what a decision costs
+_DIGEST_TIMESTEPS = 2048
 
 
 class Teleporter(OffPolicyAgent):
@@ -65,6 +68,7 @@ class Teleporter(OffPolicyAgent):
         final_temperature: Positive = 0.02,
         abandon_probability: Fraction = 0.05,
         abandon_decay_timesteps: Count | None = None,
+        graph_probability: FractionSchedule = 0.0,
         tier_network: EncoderFactory | None = None,
         tier_net_arch: Widths | None = None,
         **kwargs: Any,
@@ -84,6 +88,8 @@ class Teleporter(OffPolicyAgent):
             final_temperature: The last one.
             abandon_probability: Of giving a target up, after each step.
             abandon_decay_timesteps: In training it falls along a line that reaches 0 here, but stops at a quarter.
+            graph_probability: That the causal graph chooses a target in training, in place of the top tier. A number,
+                or [start, end] over the budget.
             tier_network: The tiers' encoder, as network is the mover's. Default: weights that all cells share.
             tier_net_arch: Widths of the hidden layers that follow tier_network. Default: none.
         """
@@ -113,12 +119,15 @@ class Teleporter(OffPolicyAgent):
         self.target_update_interval = target_update_interval
         self.epsilon, self.exploration_fraction = (exploration_initial_eps, exploration_final_eps), exploration_fraction
         self.log_temperature = (float(np.log(initial_temperature)), float(np.log(final_temperature)))
-        self.temperature_fraction = temperature_fraction
+        self.temperature_fraction, self.graph_probability = temperature_fraction, graph_probability
         self.abandon_probability, self.abandon_decay_timesteps = abandon_probability, abandon_decay_timesteps
         self.encoder_choices["tier_network"], self.tier_net_arch = tier_network, tier_net_arch or []
 
     def build(self) -> None:
-        _, *sides = board_shape(self.observation_space, type(self).__name__)
+        planes, *sides = shape = board_shape(self.observation_space, type(self).__name__)
+        self.evidence = Evidence(shape) if planes <= MOST_PLANES else None
+        if self.evidence is None and np.any(self.graph_probability):
+            raise SettingError(f"graph_probability needs boards of at most {MOST_PLANES} planes, not {planes}.")
         cells = np.ones(sides, bool) if self.saved_structure is not None else protocol.target_cells(self.source, sides)
         mover = self._network("network", self._inputs(with_plane=True), self.net_arch, self.actions.discrete.width)
         tiers = [self.make_tier_network(with_plane=tier > 0) for tier in range(len(self.tier_patience))]
@@ -187,12 +196,17 @@ class Teleporter(OffPolicyAgent):
         targets = self.decisions.cell
         for tier, undecided in enumerate(targets < 0):
             self.decisions.begin(tier, undecided, boards)
+        if self.evidence and (probability := scheduled(self.graph_probability, self.progress)):
+            rows = np.flatnonzero((targets[0] < 0) & (self.rng.random(len(boards)) < probability))
+            if len(rows):
+                targets[0, rows] = self.evidence.propose(boards[rows], self.policy.cells.numpy(force=True), self.rng)
         self.policy.decide(boards, targets, temperature, self.rng)
         return self.policy.move(boards, targets, action_mask, epsilon, self.rng)
 
     def remember(self, step: Batch) -> None:
         decisions, targets, valid = self.decisions, self.decisions.cell, step.get("valid", True)
         decisions.wait(step.reward)
+        self._gather_evidence(step.take(np.flatnonzero(valid)) if "valid" in step else step)
         # `next_observation` is the board after the move, also where the game has restarted since.
         arrived, over = arrivals(step.next_observation, targets), step.terminated | step.truncated
         ended = self.policy.ended(arrived | over | ~np.asarray(valid), self.rng, self.abandon_factor)
@@ -217,6 +231,12 @@ class Teleporter(OffPolicyAgent):
         self.record("train/mover/return", (arrived[-1] & valid).sum(), episode_over.sum())
         targets[ended] = -1
 
+    def _gather_evidence(self, step: Batch) -> None:
+        if self.evidence and len(step.action):
+            self.evidence.observe(step.observation, step.action, step.next_observation)
+            if self.num_timesteps % _DIGEST_TIMESTEPS < self.n_envs * self.run.ranks.size:
+                self.evidence.digest()
+
     def burst_batches(self) -> Iterator[Batch]:
         before = (self.num_timesteps // self.timesteps_per_cycle - 1) * self.cycle_updates
         for turn in range(before, before + self.cycle_updates):
@@ -234,8 +254,11 @@ class Teleporter(OffPolicyAgent):
             if self.run.collector:
                 board, cells = only_leaf(self.run.collector.observation)[:1], self.policy.cells.numpy(force=True)
                 values = np.where(cells, values_of(self.policy.tiers[0], board)[0], np.nan)
-                figure = value_map(board[0], values, (self.facts.layout or {}).get("planes"))
-                logger.experiment.add_figure(f"train/{self.tiers[0].name}/values", figure, self.num_timesteps, False)
+                names = plane_names(self.facts.layout, board.shape[1])
+                figures = {f"train/{self.tiers[0].name}/values": value_map(board[0], values, names)}
+                figures |= {"train/causal_graph": CausalGraph(self.evidence, names).draw()} if self.evidence else {}
+                for tag, figure in figures.items():
+                    logger.experiment.add_figure(tag, figure, self.num_timesteps, False)
 
 
 class MetaTeleporter(Teleporter):

@@ -8,13 +8,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def value_map(board: np.ndarray, values: np.ndarray, names: list[str] | None) -> "Figure":
+def value_map(board: np.ndarray, values: np.ndarray, names: list[str]) -> "Figure":
     """A Matplotlib figure of `values` [cells], each labelled with its objects. Cells with NaN stay blank."""
     from matplotlib.figure import Figure  # slow to import
 
-    planes, height, width = board.shape
-    names = names if names and len(names) == planes else ["player", *map(str, range(1, planes))]
-    values = values.reshape(height, width)
+    values = values.reshape(board.shape[1:])
     figure = Figure((5.6, 4.6), dpi=80)
     axes = figure.add_axes((0.06, 0.06, 0.92, 0.9))
     figure.colorbar(axes.imshow(values, cmap="YlGn"), label="Value of the cell as a target")

@@ -47,6 +47,41 @@ class CenteredView(nn.Module):
         return others.gather(2, in_view.unsqueeze(1).expand(-1, others.shape[1], -1)).flatten(1)
 
 
+class ValueIteration(nn.Module):
+    """Plans the way to the cell that the last plane shows, as a value iteration network does (Tamar et al., 2016).
+
+    It learns how much each cell discounts a way, from what the cell holds and which objects are left. Its features are
+    the values around the player, beside the planes there.
+    """
+
+    @checked
+    def __init__(self, observation_space: spaces.Space, iterations: Count | None = None, size: Count = 3) -> None:
+        """
+        Args:
+            observation_space: The space of the preprocessed observation.
+            iterations: The longest way that it can find. Default: the board's height and width together.
+            size: The side of the view around the player, an odd number.
+        """
+        super().__init__()
+        planes, height, width = board_shape(observation_space, "ValueIteration")
+        self.iterations = iterations or height + width
+        self.content, self.context = nn.Linear(planes, 16), nn.Linear(planes, 16, bias=False)
+        self.discount = nn.Linear(16, 1)
+        self.view = CenteredView(spaces.Box(0, 1, (planes + 1, height, width)), size)
+
+    def forward(self, board: Tensor) -> Tensor:
+        cells = self.content(board.movedim(1, -1)) + self.context(board.amax((2, 3)))[:, None, None]
+        discounts, values = torch.sigmoid(4 * self.discount(cells.relu())[..., 0].float() + 2), board[:, -1].float()
+        for _ in range(self.iterations):
+            padded = F.pad(values, (1, 1, 1, 1))
+            across, along = (
+                padded[:, 1:-1, :-2].maximum(padded[:, 1:-1, 2:]),
+                padded[:, :-2, 1:-1].maximum(padded[:, 2:, 1:-1]),
+            )
+            values = values.maximum(discounts * across.maximum(along))
+        return self.view(torch.cat([board, values[:, None].to(board.dtype)], 1))
+
+
 class CellValues(nn.Module):
     """One value for each cell, [batch, height · width], from what the cell holds, where it is, and the whole board.
 

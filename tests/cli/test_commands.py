@@ -300,6 +300,7 @@ def test_every_preset_starts_and_opens_without_trust(name, tmp_path, monkeypatch
     for task, module in {
         "lunarlander": "Box2D",
         "minigrid": "minigrid",
+        "doorkey": "minigrid",
         "pong": "ale_py",
         "halfcheetah": "mujoco",
     }.items():

@@ -95,7 +95,7 @@ def test_tensorboard_has_each_tier_and_the_value_map():
         tags = EventAccumulator(logger.log_dir).Reload().Tags()
         wanted = {f"train/{tier}/{name}" for tier in tiers for name in ("arrival", "steps", "return")}
         assert wanted | {f"loss/{name}" for name in (*tiers, "mover")} <= set(tags["scalars"])
-        assert tags["images"] == [f"train/{tiers[0]}/values"]
+        assert tags["images"] == [f"train/{tiers[0]}/values", "train/causal_graph"]
     assert {"loss/editor", "train/success_unedited", "train/success_edited"} <= set(tags["scalars"])
 
 

@@ -1,6 +1,7 @@
 """Causal hierarchies and their baselines, each scored by its best.ckpt on 200 fresh, unedited boards."""
 
 import argparse
+import itertools
 import math
 import statistics
 import time
@@ -81,6 +82,24 @@ def game(runs: Runs) -> bool:
     return speed >= 200_000
 
 
+def graphs(runs: Runs) -> bool:
+    from rl_lightning.hierarchy import causal_graph
+
+    def chain(*gems: int) -> set:
+        return {(f"gem_{cause}", f"gem_{effect}") for cause, effect in itertools.pairwise(gems)}
+
+    truths = {"diamonds1": chain(1, 2, 3, 4), "diamonds2": chain(1, 2, 3) | chain(4, 5, 6)}
+    truths |= {"diamonds3": chain(1, 3, 4) | chain(2, 3, 5), "diamonds4": chain(1, 2, 3, 4)}
+    truths |= {"strict5": chain(1, 2, 3, 4, 5), "doors-and-key": {("yellow_key", "yellow_door")}}
+    rows = []
+    for level, failure in [(level, 0) for level in truths] + [(level, 0.1) for level in list(truths)[:-1]]:
+        env, start = gym.make("rl_lightning/Puzzle-v0", level=level, failure_probability=failure), time.process_time()
+        right = sum(causal_graph(env, seed=seed).edges == truths[level] for seed in SEEDS)
+        rows.append([level, failure, right, f"{(time.process_time() - start) / len(SEEDS):.1f}"])
+    print_table(["Level", "failure_probability", "Seeds with exactly the true edges", "CPU s"], rows)
+    return all(row[2] == len(SEEDS) for row in rows)
+
+
 def diamonds(runs: Runs) -> bool:
     from rl_lightning.cli.report.plots import learning_curves
 
@@ -118,7 +137,7 @@ def lights(runs: Runs) -> bool:
     return True
 
 
-PARTS = {part.__name__: part for part in (game, diamonds, levels, edits, maze, lights)}
+PARTS = {part.__name__: part for part in (game, graphs, diamonds, levels, edits, maze, lights)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

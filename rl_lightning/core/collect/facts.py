@@ -8,7 +8,7 @@ from gymnasium.vector import VectorEnv
 from rl_lightning.core.collect import native
 from rl_lightning.core.collect.device_vector import DeviceVectorEnv
 from rl_lightning.envs.tensor import TensorEnv
-from rl_lightning.envs.wrappers import first_copy, layers
+from rl_lightning.envs.wrappers import first_copy, layers, wrapper_attr
 
 _ADDED_BY_MAKE = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
@@ -28,7 +28,7 @@ def time_limit(env: gym.Env | VectorEnv) -> int | None:
 
 def _layout(env: gym.Env | VectorEnv) -> dict[str, list[str]] | None:
     """The environment's `layout`, if that is a dictionary of lists of names."""
-    layout = getattr(getattr(env, "unwrapped", None), "layout", None)
+    layout = wrapper_attr(env, "layout")
     named = isinstance(layout, dict) and all(
         isinstance(names, list) and all(isinstance(name, str) for name in names) for names in layout.values()
     )
