@@ -31,6 +31,7 @@ MOVED = {f"core.{name}": [f"core.{folder}.{name}"] for folder, names in _FOLDERS
     "core.video.camera": ["core.output.camera"],
     "core.video.films": ["core.output.video"],
     "core.video.window": ["core.output.window"],
+    "metareasoning.tree_information": ["envs.deliberation.tree_information"],
     "rewards.reward_model": ["rewards.offline_gan"],
 }
 

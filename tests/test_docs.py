@@ -44,6 +44,11 @@ def test_python_examples_train_to_their_budget_and_their_agents_act(block, monke
 @pytest.mark.parametrize("block", blocks("yaml"))
 def test_yaml_examples_train(block, capsys):
     Path("example.yaml").write_text(block)
+    if block.startswith("unknowns:"):
+        main(["metareasoning", "solve", "example.yaml"])
+        said = capsys.readouterr().out
+        assert said in PAGES["decisions.md"].read_text() if "oil" in block else "decide indoors" in said
+        return
     main(["fit", "--config=example.yaml", "--model.total_timesteps=200"])
     assert "Trained for 200 steps" in capsys.readouterr().out
 

@@ -8,6 +8,7 @@ model:
     env: rl_lightning/Search-v0
     env_kwargs:
       cost: 0.5
-    total_timesteps: 10_240
-    epoch_timesteps: 2560
+    n_envs: 8
+    total_timesteps: 102_400
+    epoch_timesteps: 25_600
     eval_episodes: 50

@@ -10,7 +10,8 @@ from rl_lightning import __version__
 from rl_lightning.cli import presets
 from rl_lightning.errors import Error, SettingError, suggest
 
-_ON_THE_TRAINER, _PLAIN = ("fit", "test", "predict"), ("check", "sweep", "report", "export", "data", "metareasoning")
+_ON_THE_TRAINER = ("fit", "test", "predict")
+_PLAIN = ("check", "sweep", "report", "export", "data", "metareasoning", "causal-graph")
 _HELP = """\
 usage: rl-lightning COMMAND [options]
 
@@ -26,7 +27,8 @@ commands:
   export         Write a policy as ONNX, or for torch.export
   list           Show the presets
   data           Download a data set
-  metareasoning  Write rollout data, fit Q to it, or compare people's clicks with the optimum
+  metareasoning  Solve a decision problem, compare policies on it, or ask which test to make next
+  causal-graph   Find which objects of a grid world must be gone before others
 
 examples:
   rl-lightning check my_module:MyTask-v0
@@ -68,7 +70,7 @@ def main(args: list[str] | None = None) -> None:
         elif command == "list":
             print(presets.table())
         elif command in _PLAIN:
-            _load(command, args is None).run(options)
+            _load(command.replace("-", "_"), args is None).run(options)
         elif command in _ON_THE_TRAINER:
             _load("commands", args is None).run(command, options)
         else:

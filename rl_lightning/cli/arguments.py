@@ -118,6 +118,8 @@ def prepare(command: str, options: list[str]) -> Request:
             path, folder = value if name == "--ckpt_path" else path, value if name == "--run_folder" else folder
             if name == "--model.reward" and re.fullmatch(r"preset:.*|.*\.ckpt", value or ""):
                 value = json.dumps({"class_path": "rl_lightning.FrozenReward", "init_args": {"model": value}})
+            if isinstance(inline, dict) and inline.keys() & {"problem", "unknowns"}:
+                value = yaml.safe_dump(inline, sort_keys=False)  # which quotes the problem's names for the parser
             request.args.append(name if value is None else f"{name}={config_files.tidy(value, name)}")
     for key, entry in added:
         request.appended.setdefault(key, []).append(entry)

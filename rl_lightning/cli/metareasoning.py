@@ -1,7 +1,8 @@
-"""`rl-lightning metareasoning`: rollout data sets, Q regression, and people beside the optimum."""
+"""`rl-lightning metareasoning`: solve a decision problem, compare policies on it, ask for advice, or study rollouts."""
 
 import argparse
 import math
+from importlib import import_module
 
 from rl_lightning.cli.plain_parser import PlainParser
 from rl_lightning.errors import SettingError
@@ -13,6 +14,18 @@ _TREES = {"constant": "312-const", "increasing": "312-inc", "decreasing": "312-d
 def _parser() -> PlainParser:
     parser = PlainParser(prog="rl-lightning metareasoning", description=__doc__.partition(": ")[2])
     commands = parser.add_subparsers(required=True, dest="command")
+    solve = commands.add_parser("solve", help="print a problem's optimum, each test's worth, and the optimal policy")
+    compare = commands.add_parser("compare", help="score the baselines and checkpoints beside the optimum")
+    advise = commands.add_parser("advise", help="name the next test or the decision, given the outcomes so far")
+    for command in (solve, compare, advise):
+        command.add_argument("problem", help="a YAML file, or an id such as rl_lightning/Mouselab-v0")
+        command.add_argument("--env_kwargs", default="{}", help="the environment's settings, such as '{cost: 2}'")
+        command.add_argument("--max_beliefs", type=int, default=5_000_000, help="the solver's limit (%(default)s)")
+    solve.add_argument("--max_lines", type=int, default=60, help="of the policy's tree (%(default)s)")
+    compare.add_argument("--ckpt_path", nargs="+", default=[], help="agents to score as well")
+    compare.add_argument("--episodes", type=int, default=10_000, help="where a value cannot be exact (%(default)s)")
+    advise.add_argument("outcomes", nargs="*", metavar="TEST=OUTCOME", help="one for each test that was made")
+    advise.add_argument("--ckpt_path", help="follow this agent, and not the optimal policy")
     rollouts = commands.add_parser("rollouts", help="write a policy's beliefs, actions and returns-to-go as CSV")
     rollouts.add_argument("--ckpt_path", required=True, help="the agent whose policy plays")
     rollouts.add_argument("--output", default="rollouts.csv", help="a .csv or .csv.gz file (%(default)s)")
@@ -30,13 +43,19 @@ def _parser() -> PlainParser:
         command.add_argument("--condition", help="only these trials of the clicks")
         command.add_argument("--preset", help="the Mouselab tree; default: the agent's, or the condition's")
         command.add_argument("--cost", type=float, help="of a click; default: the agent's, or 1")
+    for command in (compare, advise, rollouts, people):
         command.add_argument("--trust", action="store_true", help="let a checkpoint name code to import and run")
     return parser
 
 
 def run(options: list[str]) -> None:
-    given = _parser().parse_args(options)
-    {"rollouts": _rollouts, "regress": _regress, "people": _people}[given.command](given)
+    given, rest = (parser := _parser()).parse_known_args(options)
+    if given.command == "advise" and not any(word.startswith("--") for word in rest):
+        given.outcomes += rest  # those after an option
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    own = {"rollouts": _rollouts, "regress": _regress, "people": _people}
+    (own.get(given.command) or getattr(import_module("rl_lightning.cli.decisions"), given.command))(given)
 
 
 def _rollouts(given: argparse.Namespace) -> None:

@@ -62,11 +62,24 @@ class Parser(LightningArgumentParser):
 
     def plain(self, config: Namespace) -> settings.Settings:
         """A parsed config as plain values."""
-        return yaml.safe_load(self.dump(config, skip_unset=False, format="yaml"))
+        plain = yaml.safe_load(self.dump(config, skip_unset=False, format="yaml"))
+        for name in ("env_kwargs", "eval_env_kwargs"):
+            if isinstance(parsed := config.get(f"model.init_args.{name}"), dict):
+                plain["model"]["init_args"][name] = _with_text(plain["model"]["init_args"][name], parsed)
+        return plain
 
     def format_help(self, *formatter: HelpFormatter | None) -> str:
         """Without the lists of known subclasses, which run to hundreds of torch's modules."""
         return re.sub(r",\s+known\s+subclasses:[^)]*\)", ")", super().format_help(*formatter))
+
+
+def _with_text(dumped: Any, parsed: Any) -> Any:
+    """Dumping reads untyped text as YAML once more, so that "no" would turn false. This puts the text back."""
+    if isinstance(parsed, dict) and isinstance(dumped, dict):
+        return {key: _with_text(value, parsed.get(key)) for key, value in dumped.items()}
+    if isinstance(parsed, list) and isinstance(dumped, list):
+        return list(map(_with_text, dumped, parsed))
+    return parsed if isinstance(parsed, str) else dumped
 
 
 def parser_of(command: str) -> Parser:

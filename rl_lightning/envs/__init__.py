@@ -7,8 +7,18 @@ import gymnasium as gym
 
 from rl_lightning.envs.bit_flip import BitFlipEnv
 from rl_lightning.envs.compiled import CompiledEnv
-from rl_lightning.envs.deliberation import BanditEnv, CostGridEnv, MouselabEnv, SearchEnv, StoppingEnv
+from rl_lightning.envs.deliberation import (
+    BanditEnv,
+    BeliefEnv,
+    CostGridEnv,
+    DecisionEnv,
+    MouselabEnv,
+    Problem,
+    SearchEnv,
+    StoppingEnv,
+)
 from rl_lightning.envs.loan import LoanEnv
+from rl_lightning.envs.minigrid import MiniGridPlanes
 from rl_lightning.envs.state_machine import StateMachineEnv, Transition
 from rl_lightning.envs.teams import TeamEnv, parallel_env
 from rl_lightning.envs.termination import TerminateWhen
@@ -22,9 +32,18 @@ if TYPE_CHECKING:
     from rl_lightning.envs.tensor_tasks import TensorCartPoleEnv, TensorPendulumEnv
 
 __all__ = ["BitFlipEnv", "LoanEnv", "PassEnv", "PushBoxEnv", "PuzzleEnv", "PuzzleVectorEnv", "SecretRoomEnv"]
-__all__ += ["BanditEnv", "CostGridEnv", "MouselabEnv", "SearchEnv", "StoppingEnv"]
+__all__ += [
+    "BanditEnv",
+    "BeliefEnv",
+    "CostGridEnv",
+    "DecisionEnv",
+    "MouselabEnv",
+    "Problem",
+    "SearchEnv",
+    "StoppingEnv",
+]
 __all__ += ["CompiledEnv", "StateMachineEnv", "TeamEnv", "Transition", "parallel_env"]
-__all__ += ["SelectEntries", "SelectKey", "SuccessFromReward", "TerminateWhen"]
+__all__ += ["MiniGridPlanes", "SelectEntries", "SelectKey", "SuccessFromReward", "TerminateWhen"]
 __all__ += ["TensorCartPoleEnv", "TensorEnv", "TensorPendulumEnv"]
 
 gym.register("rl_lightning/BitFlip-v0", "rl_lightning.envs:BitFlipEnv")
@@ -36,6 +55,7 @@ gym.register("rl_lightning/PushBox-v0", "rl_lightning.envs:PushBoxEnv", max_epis
 gym.register(
     "rl_lightning/Puzzle-v0", "rl_lightning.envs:PuzzleEnv", vector_entry_point="rl_lightning.envs:PuzzleVectorEnv"
 )
+gym.register("rl_lightning/Decision-v0", "rl_lightning.envs:DecisionEnv")
 gym.register("rl_lightning/Mouselab-v0", "rl_lightning.envs:MouselabEnv")
 gym.register("rl_lightning/Bandit-v0", "rl_lightning.envs:BanditEnv")
 gym.register("rl_lightning/Stopping-v0", "rl_lightning.envs:StoppingEnv")

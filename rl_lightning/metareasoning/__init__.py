@@ -2,6 +2,7 @@
 
 from rl_lightning.metareasoning.baselines import BlinkeredPolicy, FullDeliberationPolicy, MetaGreedyPolicy
 from rl_lightning.metareasoning.bmps import BMPS
+from rl_lightning.metareasoning.explanations import advise, policy_tree
 from rl_lightning.metareasoning.information import features
 from rl_lightning.metareasoning.people import compare_people, read_clicks
 from rl_lightning.metareasoning.policies import BMPSPolicy, MaxQPolicy, PreferencePolicy
@@ -12,5 +13,5 @@ from rl_lightning.metareasoning.solver import OptimalExpert, solve
 
 __all__ = ["BMPS", "BMPSPolicy", "LearnedSearch", "MaxQPolicy", "PreferencePolicy", "PriorityPolicy"]
 __all__ += ["BlinkeredPolicy", "FullDeliberationPolicy", "MetaGreedyPolicy", "OptimalExpert"]
-__all__ += ["exact_value", "features", "q_error", "simulate", "solve"]
+__all__ += ["advise", "exact_value", "features", "policy_tree", "q_error", "simulate", "solve"]
 __all__ += ["compare_people", "read_clicks", "read_rollouts", "regress", "write_rollouts"]

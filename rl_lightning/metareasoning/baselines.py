@@ -3,9 +3,8 @@
 import gymnasium as gym
 import numpy as np
 
-from rl_lightning.envs.deliberation.problem import Problem
-from rl_lightning.envs.deliberation.tree import Tree
-from rl_lightning.metareasoning.information import rivals
+from rl_lightning.envs.deliberation.arms import Bandit, rivals
+from rl_lightning.envs.deliberation.problem import Problem, distinct
 from rl_lightning.metareasoning.policies import BMPSPolicy, ScoringPolicy
 
 
@@ -20,14 +19,14 @@ class FullDeliberationPolicy(ScoringPolicy):
     """Makes every allowed computation. It samples arms in turn."""
 
     def scores(self, beliefs: np.ndarray) -> np.ndarray:
-        made = beliefs if isinstance(self.problem, Tree) else beliefs[:, ::2] + beliefs[:, 1::2]
-        return np.pad(1 / (1 + made), ((0, 0), (0, 1)))
+        return np.pad(1 / (1 + self.problem.made(beliefs)), ((0, 0), (0, 1)))
 
 
 class BlinkeredPolicy(ScoringPolicy):
     """Values a computation exactly, as if later ones could only concern the same arm (Hay et al., 2012).
 
-    In a tree, they could only concern descendants of the node that was clicked last.
+    In a tree, they could only concern descendants of the node that was clicked last. In a decision problem,
+    they could only repeat the last test, or be tests that must come after it.
     """
 
     def __init__(self, env: gym.Env | Problem) -> None:
@@ -37,9 +36,8 @@ class BlinkeredPolicy(ScoringPolicy):
     def scores(self, beliefs: np.ndarray) -> np.ndarray:
         problem, scores = self.problem, np.zeros((len(beliefs), self.problem.stop + 1))
         scores[:, -1] = problem.stop_value(beliefs)
-        if isinstance(problem, Tree):
-            for node in range(1, problem.stop):
-                scores[:, node] = self._click(beliefs, node)
+        if not isinstance(problem, Bandit):  # whose arms' values are worth remembering
+            scores[:, :-1] = np.transpose([self._compute(beliefs, action) for action in range(problem.stop)])
             return scores
         alpha, beta, left = beliefs[:, ::2] + 1, beliefs[:, 1::2] + 1, problem.horizon - beliefs.sum(1, keepdims=True)
         cases = np.broadcast_arrays(alpha, beta, left, rivals(problem.worth(alpha, beta)))
@@ -47,15 +45,13 @@ class BlinkeredPolicy(ScoringPolicy):
         scores[:, :-1] = np.reshape(values, alpha.shape)
         return scores
 
-    def _click(self, beliefs: np.ndarray, node: int) -> np.ndarray:
-        tree, hidden = self.problem, beliefs[:, node] == 0
-        values, k = np.full(len(beliefs), -np.inf), tree.sizes[node] - 1
-        after = beliefs[hidden].repeat(k, 0)
-        after[:, node] = np.arange(len(after)) % k + 1
-        best, descendant = tree.stop_value(after), node + 1
-        while len(after) and descendant < tree.stop and tree.depth[descendant] > tree.depth[node]:
-            best, descendant = np.maximum(best, self._click(after, descendant)), descendant + 1
-        values[hidden] = best.reshape(-1, k) @ tree.outcomes[1, node, :k] - tree.cost
+    def _compute(self, beliefs: np.ndarray, action: int) -> np.ndarray:
+        problem, values = self.problem, np.full(len(beliefs), -np.inf)
+        if (legal := problem.computable(beliefs)[:, action]).any():
+            rows, chances, after = problem.successors(beliefs[legal], np.full(legal.sum(), action))
+            after, where = distinct(after)
+            later = [problem.stop_value(after), *(self._compute(after, each) for each in problem.follow_ups(action))]
+            values[legal] = np.bincount(rows, chances * np.max(later, 0)[where]) - problem.costs[action]
         return values
 
     def _sample(self, alpha: int, beta: int, left: int, rival: float) -> float:

@@ -17,20 +17,33 @@ from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect import Collector, EnvSource, Episode
 from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.envs.deliberation.arms import Bandit, Stopping
+from rl_lightning.envs.deliberation.decision import Decision
 from rl_lightning.envs.deliberation.env import BeliefEnv, belief_env
 from rl_lightning.envs.deliberation.problem import Problem
 from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.metareasoning import simulation
-from rl_lightning.metareasoning.policies import INFORMATION, PATH, THETA, LinearPolicy
+from rl_lightning.metareasoning.policies import INFORMATION, PATH, THETA, TWO_STEPS, LinearPolicy
 from rl_lightning.settings import Count, EnvChoice, Fraction, Unsaved, Whole
 from rl_lightning.state import State
 
 _FIRST_INSTANCE_SEED = 2**32  # above those of evaluations
-_PROBLEMS: dict[str, type[Problem]] = {kind.__name__: kind for kind in (Tree, Bandit, Stopping)}
+_PROBLEMS: dict[str, type[Problem]] = {kind.__name__: kind for kind in (Tree, Bandit, Stopping, Decision)}
 _CANDIDATES_PER_EPOCH = 10
 _MEAN_PARENT_RANK = 8
 _EXACT_BELIEFS = 1_000_000
+_TWO_STEP_COMPUTATIONS = 12  # the feature's time grows with their square
+
+
+def _record(problem: Problem) -> State:
+    """One of the library's problems as plain data."""
+    kind, own = type(problem).__name__, type(problem) in _PROBLEMS.values()
+    fields = {name: _plain(value) for name, value in dataclasses.asdict(problem).items()} if own else {}  # type: ignore[call-overload]
+    return {"kind": kind if own else f"{type(problem).__module__}.{kind}", "fields": fields}
+
+
+def _plain(value: Any) -> Any:
+    return tuple(map(_plain, value)) if isinstance(value, tuple) else value
 
 
 class BMPS(Agent):
@@ -59,6 +72,7 @@ class BMPS(Agent):
         epsilon: Fraction = 0.0,
         policy_class: Literal["bmps", "preference"] = "bmps",
         path_features: bool = False,
+        two_steps: bool | None = None,
         total_timesteps: Count | None = None,
         eval_episodes: Whole = 10_000,
         **kwargs: Any,
@@ -76,6 +90,8 @@ class BMPS(Agent):
             epsilon: The probability of a random action in those episodes.
             policy_class: The paper's four weights, or a preference policy's.
             path_features: A preference policy also weighs a node's depth, and the best path through it.
+            two_steps: Also weigh what a computation gains if one more may follow. Not in the paper. By default it
+                does so for a problem of your own with up to 12 tests.
             total_timesteps: The budget in episodes, in place of n_candidates.
             eval_episodes: Episodes in each evaluation; 0 turns evaluation off.
         """
@@ -92,18 +108,26 @@ class BMPS(Agent):
         self.n_instances, self._counts_candidates = n_instances, not total_timesteps
         self.rescored_candidates, self.rescoring_instances = rescored_candidates, rescoring_instances
         self.objective, self.epsilon = objective, epsilon
-        self.policy_class, self.path_features = policy_class, path_features
+        self.policy_class, self.path_features, self.two_steps = policy_class, path_features, two_steps
         self._own_evaluation = kwargs.get("eval_env") is None
         self.candidates: list[tuple[dict[str, float], float]] = []  # each one's point in the search space, and score
 
     def build(self) -> None:
-        if self.saved_structure and any(isinstance(each, Unsaved) for each in (self.source.env, self.source.kwargs)):
-            problem = _PROBLEMS[self.saved_structure["kind"]](**self.saved_structure["fields"])
+        saved = self.saved_structure or {}
+        unsaved = any(isinstance(each, Unsaved) for each in (self.source.env, self.source.kwargs))
+        if saved.get("kind") in _PROBLEMS and (unsaved or saved.get("source") == self._source):
+            problem = _PROBLEMS[saved["kind"]](**saved["fields"])  # a problem's file may have moved or changed since
         else:
             problem = self.simulator.problem
         preference, weights = self.policy_class == "preference", {"cost": 1.0, "voi_myopic": 1.0, "stop_value": 1.0}
-        self.policy = LinearPolicy(problem, weights, self.epsilon, temperature=1e-9 * preference)
         self.bounds = dict.fromkeys(INFORMATION, (0.0, 1.0))
+        if self.two_steps is None:
+            small = problem.stop <= _TWO_STEP_COMPUTATIONS and self.objective != "q_error"
+            self.two_steps = saved.get("two_steps", small and not isinstance(problem, Tree | Bandit))
+        if self.two_steps:  # beside which the weights of perfect information can be very small
+            self.bounds |= {"vpi_action": (0.003, 1.0), "vpi_full": (0.003, 1.0), TWO_STEPS: (0.0, 1.0)}
+            weights[TWO_STEPS] = 0.0
+        self.policy = LinearPolicy(problem, weights, self.epsilon, temperature=1e-9 * preference)
         if preference:
             self.bounds |= {"stop_bias": (-100.0, 100.0), "stop_scale": (-1.0, 1.0)}
             self.bounds |= dict(zip(PATH, [(-10.0, 10.0), (-1.0, 1.0), (-1.0, 1.0)] * self.path_features, strict=False))
@@ -119,8 +143,9 @@ class BMPS(Agent):
 
     def weights_at(self, point: dict[str, float]) -> dict[str, float]:
         """A point's policy, whose weights of information are divided by their sum."""
-        total = sum(point[name] for name in INFORMATION)
-        shares = {name: point[name] / total if total else 1 / 3 for name in INFORMATION}
+        names = [name for name in (*INFORMATION, TWO_STEPS) if name in point]
+        total = sum(point[name] for name in names)
+        shares = {name: point[name] / total if total else 1 / len(names) for name in names}
         return point | shares | ({"stop_value": 1.0} if self.policy_class == "bmps" else {})
 
     def propose(self) -> dict[str, float]:
@@ -130,8 +155,8 @@ class BMPS(Agent):
             return self._nearby(np.random.default_rng([self.run.seed, len(self.candidates)]))
         import optuna  # slow to import
 
-        # Good weights of the cost lie near 1, so that range is searched on a logarithmic scale.
-        space = {n: optuna.distributions.FloatDistribution(*ends, log=n == "cost") for n, ends in self.bounds.items()}
+        # Good weights of the cost lie near 1. A range that is above 0 is searched on a logarithmic scale.
+        space = {n: optuna.distributions.FloatDistribution(a, b, log=a > 0) for n, (a, b) in self.bounds.items()}
         verbosity, seed = optuna.logging.get_verbosity(), (self.run.seed + len(self.candidates)) % 2**32
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
@@ -156,11 +181,11 @@ class BMPS(Agent):
 
         Returns jump where a choice changes, so the best weights can lie on a ridge that a smooth model misses.
         """
-        ends = {name: np.log(each) if name == "cost" else np.array(each) for name, each in self.bounds.items()}
-        (low, high), is_log = np.array(list(ends.values())).T, np.array([name == "cost" for name in ends])
+        ends = {name: np.log(each) if each[0] > 0 else np.array(each) for name, each in self.bounds.items()}
+        (low, high), is_log = np.array(list(ends.values())).T, np.array([a > 0 for a, _ in self.bounds.values()])
         ranked = self._ranked()
         point = ranked[(rng.geometric(1 / _MEAN_PARENT_RANK) - 1) % len(ranked)]
-        place = np.array([np.log(point[name]) if name == "cost" else point[name] for name in ends])
+        place = np.array([np.log(point[name]) if log else point[name] for name, log in zip(ends, is_log, strict=True)])
         moving = rng.permutation(len(ends)) < rng.integers(1, 4)
         place += moving * (high - low) * 0.4 * 20 ** -rng.random() * rng.standard_normal(len(ends))
         place = place.clip(low, high)
@@ -180,7 +205,8 @@ class BMPS(Agent):
         policy.weights = self.weights_at(point)
         if self.objective == "exact_return":
             with suppress(simulation.TooManyBeliefs):
-                value = simulation.exact_value(self.simulator, policy, max_beliefs=_EXACT_BELIEFS)
+                starts = self.simulator.start_beliefs
+                value = simulation.follow(policy.problem, policy, starts, _EXACT_BELIEFS, self.run.ranks).value
                 return {"return": value, "score": value}
         rng = np.random.default_rng([self.run.seed, self.run.ranks.rank]) if self.epsilon else None
         played = simulation.play(policy.problem, policy, *instances, rng, keep_steps=errors)
@@ -237,12 +263,16 @@ class BMPS(Agent):
             played = simulation.play(env.problem, simulation.policy_for(env, self), *env.instances(episodes, seed), rng)
         return [Episode(0, *each, None) for each in zip(played.returns.tolist(), played.lengths.tolist(), strict=True)]
 
+    @property
+    def _source(self) -> str:
+        return repr((self.source.env, self.source.kwargs))
+
     def structure(self) -> State:
-        return {"kind": type(self.policy.problem).__name__, "fields": dataclasses.asdict(self.policy.problem)}
+        return _record(self.policy.problem) | {"source": self._source, "two_steps": self.two_steps}
 
     def _search(self) -> State:
-        names = ("n_instances", "objective", "epsilon", "policy_class", "path_features")
-        return {"environment": self.structure(), **{name: getattr(self, name) for name in names}}
+        names = ("n_instances", "objective", "epsilon", "policy_class", "path_features", "two_steps")
+        return {"environment": _record(self.simulator.problem), **{name: getattr(self, name) for name in names}}
 
     def check_fit(self, trainer: Trainer) -> None:
         super().check_fit(trainer)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import gymnasium as gym
 import numpy as np
@@ -14,9 +14,9 @@ from rl_lightning.batch import Mask, Observation, Rng, only_leaf
 from rl_lightning.envs.deliberation.env import belief_env
 from rl_lightning.envs.deliberation.problem import Problem
 from rl_lightning.envs.deliberation.tree import Tree
+from rl_lightning.envs.deliberation.tree_information import best_paths
 from rl_lightning.errors import SettingError, suggest
-from rl_lightning.metareasoning.information import information
-from rl_lightning.metareasoning.tree_information import best_paths
+from rl_lightning.metareasoning.information import two_step_gains
 from rl_lightning.networks import Policy
 from rl_lightning.networks.heads import epsilon_random
 from rl_lightning.settings import Fraction, NonNegative, checked
@@ -24,6 +24,7 @@ from rl_lightning.settings import Fraction, NonNegative, checked
 TIE = 1e-9
 INFORMATION, PATH = ("voi_myopic", "vpi_action", "vpi_full"), ("depth", "path_mean", "path_std")
 THETA = ("cost", *INFORMATION, "stop_value")
+TWO_STEPS = "voi_two_steps"
 _WEIGHTS = (*THETA, *PATH, "stop_bias", "stop_scale")
 
 
@@ -48,6 +49,9 @@ class ScoringPolicy(Policy):
         """[batch, actions]. Those of illegal actions are ignored."""
         raise NotImplementedError
 
+    def exportable(self) -> NoReturn:
+        raise self._not_exportable()
+
     def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
         beliefs = only_leaf(observation)
         legal = self.problem.legal(beliefs) if action_mask is None else action_mask
@@ -69,21 +73,22 @@ class LinearPolicy(ScoringPolicy):
     ) -> None:
         super().__init__(env)
         self.epsilon, self.temperature = epsilon, temperature
-        self.register_host_buffer("vector", torch.zeros(len(_WEIGHTS), dtype=torch.float64))
+        self._names = (*_WEIGHTS, TWO_STEPS) if TWO_STEPS in weights else _WEIGHTS
+        self.register_host_buffer("vector", torch.zeros(len(self._names), dtype=torch.float64))
         self.weights = weights
 
     @property
     def weights(self) -> dict[str, float]:
         """By feature. That of `cost` multiplies −cost."""
-        return dict(zip(_WEIGHTS, self.vector.tolist(), strict=True))
+        return dict(zip(self._names, self.vector.tolist(), strict=True))
 
     @weights.setter
     def weights(self, weights: dict[str, float]) -> None:
-        for name in weights.keys() - _WEIGHTS:
-            raise SettingError(f"There is no weight {name!r} among {', '.join(_WEIGHTS)}.{suggest(name, _WEIGHTS)}")
+        for name in weights.keys() - (names := self._names):
+            raise SettingError(f"There is no weight {name!r} among {', '.join(names)}.{suggest(name, names)}")
         if any(weights.get(name) for name in PATH) and not isinstance(self.problem, Tree):
             raise SettingError(f"Only a tree has the features {', '.join(PATH)}.")
-        numbers = [checks.number(name, weights.get(name, float(name == "stop_scale"))) for name in _WEIGHTS]
+        numbers = [checks.number(name, weights.get(name, float(name == "stop_scale"))) for name in names]
         self.vector.copy_(torch.tensor(numbers, dtype=torch.float64))
 
     def on(self, env: gym.Env | Problem) -> Self:
@@ -95,9 +100,11 @@ class LinearPolicy(ScoringPolicy):
     def scores(self, beliefs: np.ndarray) -> np.ndarray:
         weights, problem = self.weights, self.problem
         stop_value, scores = problem.stop_value(beliefs), np.empty((len(beliefs), problem.stop + 1))
-        gains = information(problem, beliefs).reshape(-1, 3) @ [weights[name] for name in INFORMATION]
-        shared = weights["stop_value"] * stop_value - weights["cost"] * problem.cost
-        scores[:, :-1] = gains.reshape(len(beliefs), -1) + shared[:, None]
+        gains = problem.information(beliefs).reshape(-1, 3) @ [weights[name] for name in INFORMATION]
+        rest = weights["stop_value"] * stop_value[:, None] - weights["cost"] * problem.costs
+        scores[:, :-1] = gains.reshape(len(beliefs), -1) + rest
+        if weights.get(TWO_STEPS):
+            scores[:, :-1] += weights[TWO_STEPS] * two_step_gains(problem, beliefs)
         if any(weights[name] for name in PATH):
             scores[:, :-1] += best_paths(problem, beliefs) @ [weights[name] for name in PATH]
         scores[:, -1] = weights["stop_bias"] + weights["stop_scale"] * stop_value

@@ -14,11 +14,10 @@ from rich.progress import track
 from rl_lightning import checks
 from rl_lightning.batch import Batch
 from rl_lightning.envs.deliberation.env import BeliefEnv, belief_env
-from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
+from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief, distinct
 from rl_lightning.errors import SettingError
 from rl_lightning.files import FilePath, check_output, replacing
 from rl_lightning.metareasoning import simulation
-from rl_lightning.metareasoning.information import information
 from rl_lightning.metareasoning.policies import INFORMATION
 from rl_lightning.metareasoning.rollout_files import FORMAT_VERSION, read_rollouts
 
@@ -44,7 +43,7 @@ def write_rollouts(
 
     Args:
         output: A .csv or .csv.gz file, by its path or fsspec URL.
-        env: A Mouselab, Bandit or Stopping environment.
+        env: A Decision, Mouselab, Bandit or Stopping environment.
         policy: A policy, an agent, a checkpoint's path or a function of the observation.
         instances: Instance i is that of `env.reset(seed=seed + i)`.
         pairs: Instead, start from each different (belief, action), with hidden rewards drawn anew for every episode.
@@ -86,8 +85,8 @@ def _starts(env: BeliefEnv, pairs: Sequence[tuple[WrittenBelief, int]]) -> tuple
 def _table(problem: Problem, origin: dict[str, np.ndarray], steps: Batch) -> "pd.DataFrame":
     import pandas as pd  # slow to import
 
-    beliefs, where = simulation.distinct(steps.belief)
-    gains = np.pad(information(problem, beliefs), ((0, 0), (0, 1), (0, 0)))[where, steps.action]
+    beliefs, where = distinct(steps.belief)
+    gains = np.pad(problem.information(beliefs), ((0, 0), (0, 1), (0, 0)))[where, steps.action]
     columns = {
         "step": steps.step,
         "belief": np.array([problem.encode(belief) for belief in beliefs], object)[where],
@@ -96,8 +95,9 @@ def _table(problem: Problem, origin: dict[str, np.ndarray], steps: Batch) -> "pd
         "is_stop": (steps.action == problem.stop).astype(int),
         "stop_value": problem.stop_value(beliefs)[where],
         **dict(zip(INFORMATION, gains.T, strict=True)),
+        "cost": problem.costs.take(steps.action, mode="clip"),  # a stop's is not charged
     }
-    return pd.DataFrame({"format_version": FORMAT_VERSION, **origin, **columns, "cost": problem.cost}).round(12)
+    return pd.DataFrame({"format_version": FORMAT_VERSION, **origin, **columns}).round(12)
 
 
 def regress(rollouts: "_Path | pd.DataFrame") -> dict[str, Any]:

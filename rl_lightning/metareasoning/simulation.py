@@ -14,11 +14,12 @@ from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect import EnvFacts
 from rl_lightning.core.data.experts import expert_policy
 from rl_lightning.envs.deliberation.env import belief_env
-from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
+from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief, distinct
 from rl_lightning.errors import SettingError
 from rl_lightning.metareasoning.policies import MaxQPolicy, ScoringPolicy
 from rl_lightning.networks import Policy
 from rl_lightning.networks.carrying_policy import CarryingPolicy
+from rl_lightning.ranks import Ranks
 
 PolicyLike = Policy | Agent | str | os.PathLike[str] | Callable[..., ArrayLike]
 MAX_BELIEFS = 5_000_000
@@ -54,7 +55,7 @@ def play(
     keep_steps: bool = False,
 ) -> Played:
     """An episode from each belief, on its instance. Without `rng`, the policy is deterministic."""
-    payoffs, lengths, kept = np.zeros(len(beliefs)), np.zeros(len(beliefs), np.int64), []
+    returns, lengths, kept = np.zeros(len(beliefs)), np.zeros(len(beliefs), np.int64), []
     for start in range(0, len(beliefs), AT_ONCE):
         now, time = beliefs[start : start + AT_ONCE], 0
         running = start + np.arange(len(now))
@@ -62,17 +63,18 @@ def play(
             given = first_actions is not None and not time
             action = first_actions[running] if given else policy.choose(now, problem.legal(now), rng)  # type: ignore[index]
             if keep_steps:
-                kept.append(Batch(episode=running, step=np.full(len(now), time), belief=now, action=action))
+                step = Batch(episode=running, step=np.full(len(now), time), belief=now, action=action)
+                kept.append(Batch(**step, return_to_go=-returns[running]))  # the whole return is added below
             stops, time = action == problem.stop, time + 1
-            ended = running[stops]
-            payoffs[ended], lengths[ended] = problem.payoff(now[stops], instances[ended]), time
-            running = running[~stops]
-            now = problem.compute(now[~stops], action[~stops], instances[running])
+            ended, running, action = running[stops], running[~stops], action[~stops]
+            returns[ended] += problem.payoff(now[stops], instances[ended])
+            returns[running] -= problem.costs[action]
+            lengths[ended], now = time, problem.compute(now[~stops], action, instances[running])
     steps = Batch.join(kept) if kept else Batch()
     if kept:
         steps = steps.take(np.argsort(steps.episode, kind="stable"))
-        steps["return_to_go"] = payoffs[steps.episode] - problem.cost * (lengths[steps.episode] - 1 - steps.step)
-    return Played(payoffs - problem.cost * (lengths - 1), lengths, steps)
+        steps["return_to_go"] += returns[steps.episode]
+    return Played(returns, lengths, steps)
 
 
 def squared_errors(policy: ScoringPolicy, played: Played) -> np.ndarray:
@@ -113,30 +115,40 @@ def q_error(
     return {"sum": total, "mean": total / int(played.lengths.sum())}
 
 
-def distinct(beliefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The different rows, and where each row is among them."""
-    small = np.ascontiguousarray(beliefs, np.min_scalar_type(beliefs.max(initial=0)))
-    _, first, where = np.unique(small.view(f"V{small.strides[0]}").ravel(), return_index=True, return_inverse=True)
-    return beliefs[first], where
-
-
 def exact_value(
     env: gym.Env, policy: PolicyLike, revealed: WrittenBelief | None = None, max_beliefs: int = MAX_BELIEFS
 ) -> float:
     """The expected return of a deterministic policy, from the environment's start beliefs or from `revealed`."""
     env = belief_env(env)
-    problem, policy = env.problem, policy_for(env, policy)
-    beliefs, value, seen = env.start_beliefs if revealed is None else problem.belief(revealed)[None], 0.0, 1
+    beliefs = env.start_beliefs if revealed is None else env.problem.belief(revealed)[None]
+    return follow(env.problem, policy_for(env, policy), beliefs, max_beliefs).value
+
+
+class Followed(NamedTuple):
+    """A policy's expected return, and how often it makes each computation on average."""
+
+    value: float
+    made: np.ndarray
+
+
+def follow(
+    problem: Problem, policy: Policy, beliefs: np.ndarray, max_beliefs: int = MAX_BELIEFS, ranks: Ranks | None = None
+) -> Followed:
+    """Every outcome of a deterministic policy, from equally likely beliefs. The ranks share out its choices."""
     chance: np.ndarray = np.full(len(beliefs), 1 / len(beliefs))
+    value, made, seen = 0.0, np.zeros(problem.stop), 1
     while True:
-        shares = np.array_split(beliefs, -(-len(beliefs) // AT_ONCE))
-        action = np.concatenate([policy.choose(share, problem.legal(share), None) for share in shares])
-        continues = action != problem.stop
-        value += chance[~continues] @ problem.stop_value(beliefs[~continues]) - problem.cost * chance[continues].sum()
-        if not continues.any():
-            return float(value)
-        beliefs, action = beliefs[continues], action[continues]
-        chances = chance[continues, None] * problem.chances(beliefs, action)
+        own = ranks.share_of(len(beliefs)) if ranks else range(len(beliefs))
+        shares = (beliefs[start : min(start + AT_ONCE, own.stop)] for start in own[::AT_ONCE])
+        chosen = [policy.choose(share, problem.legal(share), None) for share in shares]
+        action = np.concatenate([each for some in ranks.gather(chosen) for each in some] if ranks else chosen)
+        stops = action == problem.stop
+        value += chance[stops] @ problem.stop_value(beliefs[stops])
+        made += np.bincount(action[~stops], chance[~stops], problem.stop)
+        if stops.all():
+            return Followed(float(value - made @ problem.costs), made)
+        beliefs, action = beliefs[~stops], action[~stops]
+        chances = chance[~stops, None] * problem.chances(beliefs, action)
         if (seen := seen + int(np.count_nonzero(chances))) > max_beliefs:
             raise TooManyBeliefs(f"The policy reaches over {max_beliefs:,} beliefs. Use simulate or raise max_beliefs.")
         rows, outcomes = chances.nonzero()

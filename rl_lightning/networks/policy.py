@@ -129,8 +129,15 @@ class Policy(nn.Module):
     def exportable(self) -> nn.Module:
         """A module in plain torch: `(observation, action_mask, *carried)` to deterministic actions, and the carried."""
         if type(self).forward is nn.Module.forward:
-            raise SettingError(f"A {type(self).__name__} does not act in torch, so it cannot be exported. Use `load`.")
+            raise self._not_exportable()
         return self
+
+    def _not_exportable(self) -> SettingError:
+        return SettingError(
+            f"A {type(self).__name__} does not choose by one pass through a network, so it cannot be exported. "
+            "Serve it with `rl_lightning.load(CHECKPOINT).act`, or have a network imitate it and export that: "
+            "`rl-lightning fit --model DAgger --model.env ENV --model.expert CHECKPOINT`."
+        )
 
     def carried(self) -> dict[str, np.ndarray]:
         """What an exported policy hands from each step to the next, as it is for one episode at its start."""

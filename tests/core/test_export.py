@@ -112,7 +112,7 @@ def test_refusals_lose_nothing():
         (make("PPO"), "kept.onnx", {}, "exists"),
         (make("PPO"), "policy.h5", {}, ".onnx or .pt2"),
         (make("SAC"), "policy.onnx", {"action_mask": True}, "discrete"),
-        (make("BMPS"), "kept.onnx", {"overwrite": True}, "cannot be exported"),
+        (make("BMPS"), "kept.onnx", {"overwrite": True}, "cannot be exported.* DAgger"),
     ):
         with pytest.raises(rl.SettingError, match=message):
             rl.export(agent, output, **options)

@@ -102,3 +102,8 @@ def test_a_sweep_knows_what_it_has_run(release, capsys):
     main(SWEEP)
     assert "Trials: 1 finished" in capsys.readouterr().out
     assert not list(Path().glob("**/output.log"))
+
+
+def test_a_decision_problem_keeps_its_meaning():
+    env = rl.envs.DecisionEnv(Path(__file__).parent / "v2/problem.yaml")
+    assert rl.metareasoning.solve(env).value == pytest.approx(6.576525)

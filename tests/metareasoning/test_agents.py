@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import rl_lightning as rl
 from rl_lightning import metareasoning as meta
@@ -149,3 +150,27 @@ def test_the_learned_priority_is_the_posterior_mean():
     )
     assert agent.data == pytest.approx(np.array([[0, 2, -4.02], [-5, 1, -4.01]]))
     assert agent.policy.weights.tolist() == pytest.approx(np.linalg.solve([[26, -5], [-5, 6]], [21.05, -12.05]))
+
+
+def test_the_learned_search_finds_a_weight_that_the_regression_misses():
+    settings = {"env_kwargs": {"cost": 0.5, "env_kwargs": {"cheap_border": True}}}
+    settings |= {"n_envs": 4, "total_timesteps": 10_000, "eval_episodes": 0}
+    found, fitted = (fit(rl.LearnedSearch(SearchEnv, n_weights=n, **settings)).evaluate(30)["return"] for n in (6, 0))
+    assert found > fitted + 10
+
+
+@pytest.mark.parametrize("ending", ["pt2", "onnx"])
+def test_an_exported_search_expands_the_same_nodes(ending):
+    agent = rl.LearnedSearch(SearchEnv, env_kwargs={"env_kwargs": {"costs": COSTS}})
+    agent.policy.weights[1] = -1
+    run = pytest.importorskip("onnxruntime").InferenceSession if ending == "onnx" else torch.export.load
+    names, env = list(rl.export(agent, f"p.{ending}", action_mask=True)), agent.source.make()
+    exported, (observation, info), over = run(f"p.{ending}"), env.reset(seed=0), False
+    while not over:
+        inputs = [each[None] for each in (*observation.values(), info["action_mask"] > 0)]
+        if ending == "onnx":
+            action = exported.run(None, dict(zip(names, inputs, strict=True)))[0]
+        else:
+            action = exported.module()(*map(torch.from_numpy, inputs))
+        assert action[0] == agent.act(observation, action_mask=info["action_mask"])
+        observation, _, over, _, info = env.step(int(action[0]))

@@ -11,6 +11,7 @@ from benchmarks.common import print_table, python, report
 from benchmarks.runs import Runs, add_parts, best, listed, run_parts
 
 SEEDS, FIRST_EPISODE_SEED = (1, 2, 3), 10_000
+SEARCH_WEIGHTS = (0, -1, -1.5, -2, -2.5, -3, -3.5, -4, -5, -6, -8, -12)
 CONSTANT_HIGH_OPTIMUM = 34.611256  # the part `speed` checks it
 
 
@@ -144,20 +145,64 @@ def search(runs: Runs) -> bool:
         played = record(policy, SearchEnv, env_kwargs=kwargs, episodes=200, seed=FIRST_EPISODE_SEED)
         return {"return": float(played.reward.sum() / 200)}
 
-    rows = []
+    rows, passed = [], True
     for kwargs in ({"cost": c, "env_kwargs": {"cheap_border": b}} for b in (False, True) for c in (0.05, 0.5)):
-        fixed = [mean_return(PriorityPolicy(SearchEnv(), weight), kwargs)["return"] for weight in (0, -1, -6)]
+        fixed = {w: mean_return(PriorityPolicy(SearchEnv(), w), kwargs)["return"] for w in SEARCH_WEIGHTS}
         each = [
             runs("learned-search/grid", s, lambda cli, k=kwargs: mean_return(cli.model, k), env_kwargs=kwargs)
             for s in SEEDS
         ]
-        names = ["Cheap border" if kwargs["env_kwargs"]["cheap_border"] else "Plain", kwargs["cost"]]
-        rows.append([*names, *(f"{value:.1f}" for value in fixed), listed(each, "return", 1)])
-    print_table(["Grid", "Cost", "Uniform-cost", "A*", "Aggressive", "Learned, by seed"], rows)
+        names, w = (
+            ["Cheap border" if kwargs["env_kwargs"]["cheap_border"] else "Plain", kwargs["cost"]],
+            max(fixed, key=fixed.get),
+        )
+        rows.append(
+            [*names, f"{fixed[0]:.1f}", f"{fixed[-1]:.1f}", f"{fixed[w]:.1f} (w = {w})", listed(each, "return", 1)]
+        )
+        passed &= np.median([run["return"] for run in each]) >= fixed[w] - 1
+    print_table(["Grid", "Cost", "Uniform-cost", "A*", "The best fixed weight", "Learned, by seed"], rows)
+    return passed
+
+
+def decisions(runs: Runs) -> bool:
+    """As shares of what the optimum gains over deciding at once."""
+    from rl_lightning import metareasoning as meta
+    from rl_lightning.envs import DecisionEnv
+
+    rows, passed = [], True
+    for name in ("hiring", "takeover", "gearbox"):
+        env = DecisionEnv(name)
+        at_once, optimum = env.problem.stop_value(env.start_beliefs)[0], meta.solve(env).value
+        each = [runs(f"bmps/{name}", seed, exact) for seed in SEEDS]
+        values = [meta.exact_value(env, kind(env)) for kind in (meta.MetaGreedyPolicy, meta.BlinkeredPolicy)]
+        greedy, blinkered, *found = (
+            100 * (np.array([*values, *(run["value"] for run in each)]) - at_once) / (optimum - at_once)
+        )
+        scores = ", ".join(f"{share:.1f}" for share in found)
+        rows.append(
+            [
+                f"`bmps/{name}`",
+                env.problem.stop,
+                f"{greedy:.1f}",
+                f"{blinkered:.1f}",
+                scores,
+                listed(each, "cpu_seconds", 0),
+            ]
+        )
+        passed &= greedy < 85 and np.median(found) >= 95 and max(run["cpu_seconds"] for run in each) < 120
+    print_table(["Preset", "Tests", "Meta-greedy", "Blinkered", "BMPS, by seed", "CPU s"], rows)
+    return passed
+
+
+def stopping(runs: Runs) -> bool:
+    from rl_lightning.metareasoning import exact_value
+
+    cases = [({"cost": cost}, 1) for cost in np.logspace(-4, -1, 7).round(7).tolist()]
+    _with_baselines(runs, "bmps/stopping", cases, lambda env, p, i: {"value": exact_value(env, p)})
     return True
 
 
-PARTS = {part.__name__: part for part in (speed, trees, bandit, binary, people, search)}
+PARTS = {part.__name__: part for part in (speed, decisions, trees, bandit, binary, stopping, people, search)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

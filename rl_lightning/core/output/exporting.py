@@ -72,10 +72,10 @@ def export(
         The inputs in their order, each with its dtype and shape.
     """
     path = check_output(output, (".onnx", ".pt2"), overwrite)
+    agent.policy.exportable()  # or it says why not
     if as_onnx := path.suffix.lower() == ".onnx":
         require_extra("onnxscript", "onnx", "ONNX")
     masked = agent.saw_action_masks if action_mask is None else action_mask
-    agent.policy.exportable()  # or it says why not, before anything is copied
     policy = copy.deepcopy(agent.policy).cpu().requires_grad_(False)
     module, examples = _Flat(policy, masked).eval(), _examples(policy, masked)
     arguments = tuple(map(torch.from_numpy, examples.values()))

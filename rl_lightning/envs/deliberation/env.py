@@ -9,6 +9,8 @@ from gymnasium import spaces
 
 from rl_lightning import checks, settings
 from rl_lightning.envs.deliberation.arms import Bandit, Stopping
+from rl_lightning.envs.deliberation.decision import Decision
+from rl_lightning.envs.deliberation.descriptions import read_problem
 from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief
 from rl_lightning.envs.deliberation.tree import Tree, make_tree
 from rl_lightning.envs.interface import Choice, Options, ResetResult, StepResult
@@ -26,7 +28,10 @@ class BeliefEnv(TextEnv):
     """
 
     def __init__(
-        self, problem: Problem, start_beliefs: Sequence[WrittenBelief] | None, render_mode: TextMode | None
+        self,
+        problem: Problem,
+        start_beliefs: Sequence[WrittenBelief] | None = None,
+        render_mode: TextMode | None = None,
     ) -> None:
         super().__init__(render_mode)
         self.problem = problem
@@ -55,17 +60,17 @@ class BeliefEnv(TextEnv):
         return self._seen()
 
     def step(self, action: Choice) -> StepResult[np.ndarray]:
-        problem, reward = self.problem, -self.problem.cost
+        problem = self.problem
         if np.ndim(action) or action not in range(problem.stop + 1):
             raise checks.refuse("The action", action, f"a whole number from 0 to {problem.stop}")
-        if stops := bool(action == problem.stop):
-            reward = float(problem.payoff(self._belief, self._instance)[0])
-        elif problem.computable(self._belief)[0, int(action)]:
-            self._belief = problem.compute(self._belief, np.array([int(action)]), self._instance)
-        else:
+        stops = bool(action == problem.stop)
+        reward = problem.payoff(self._belief, self._instance)[0] if stops else -problem.costs[int(action)]
+        if not problem.legal(self._belief)[0, int(action)]:
             self._wasted += 1
+        elif not stops:
+            self._belief = problem.compute(self._belief, np.array([int(action)]), self._instance)
         observation, info = self._seen()
-        return observation, reward, stops, self._wasted >= MOST_MASKED_ACTIONS, info
+        return observation, float(reward), stops, self._wasted >= MOST_MASKED_ACTIONS, info
 
     def _seen(self) -> ResetResult[np.ndarray]:
         self.show()
@@ -147,8 +152,33 @@ class StoppingEnv(BeliefEnv):
         super().__init__(Stopping(cost, 1, max_samples), start_beliefs, render_mode)
 
 
+class DecisionEnv(BeliefEnv):
+    """Action i makes the problem's i-th test. The last action takes the decision with the best expected payoff."""
+
+    problem: Decision
+
+    @settings.checked
+    def __init__(
+        self, problem: Any = None, start_beliefs: Sequence[Any] | None = None, render_mode: TextMode | None = None
+    ) -> None:
+        """
+        Args:
+            problem: A mapping with `unknowns`, `tests` and `decisions`, the path of a YAML file, or an example's name.
+            start_beliefs: Each episode starts from one of these: mappings from a test to its outcome or outcomes.
+            render_mode: "ansi" or "human".
+        """
+        if problem is None:
+            raise SettingError("Decision-v0 needs problem=, a mapping or the path of a YAML file.", "problem")
+        super().__init__(read_problem(problem), start_beliefs, render_mode)
+
+    def step(self, action: Choice) -> StepResult[np.ndarray]:
+        observation, reward, stops, truncated, info = super().step(action)
+        named = {"decision": self.problem.decision_name(observation)} if stops else {}
+        return observation, reward, stops, truncated, info | named
+
+
 def belief_env(env: gym.Env | gym.vector.VectorEnv) -> BeliefEnv:
     """The environment inside any wrappers. Refuses other kinds."""
     if not isinstance(found := getattr(env, "unwrapped", env), BeliefEnv):
-        raise SettingError(f"This needs a Mouselab, Bandit or Stopping environment of rl_lightning, not {env!r:.100}.")
+        raise SettingError(f"This needs a Decision, Mouselab, Bandit or Stopping environment, not {env!r:.100}.")
     return found

@@ -1,5 +1,6 @@
 """The Mouselab tree: each node hides a reward, a click shows it, and stopping walks the best path."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -89,6 +90,7 @@ class Tree(Problem):
     The root has no reward and cannot be clicked.
     """
 
+    cost: float
     branching: tuple[int, ...]
     priors: tuple[Prior, ...]
     true_payoff: bool = False
@@ -96,6 +98,7 @@ class Tree(Problem):
     def __post_init__(self) -> None:
         nodes, sizes_by_depth = len(self.depth), np.array([1, *(len(prior) + 1 for prior in self.priors)])
         vars(self).update(sizes=sizes_by_depth[self.depth], stop=nodes, horizon=nodes - 1, n_draws=nodes)
+        vars(self).update(costs=np.full(nodes, self.cost))
 
     @cached_property
     def depth(self) -> np.ndarray:
@@ -154,13 +157,32 @@ class Tree(Problem):
     def chances(self, beliefs: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return self.outcomes[1, actions]
 
-    def draw_of(self, beliefs: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return actions
+    def made(self, beliefs: np.ndarray) -> np.ndarray:
+        return np.minimum(beliefs, 1)
 
     def after(self, beliefs: np.ndarray, actions: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
         beliefs = beliefs.copy()
         beliefs[np.arange(len(beliefs)), actions] = outcomes + 1
         return beliefs
+
+    def information(self, beliefs: np.ndarray) -> np.ndarray:
+        from rl_lightning.envs.deliberation.tree_information import tree_information  # it needs numba
+
+        return tree_information(self, beliefs)
+
+    def follow_ups(self, action: int) -> list[int]:
+        """The node's descendants."""
+        return list(itertools.takewhile(lambda n: self.depth[n] > self.depth[action], range(action + 1, self.stop)))
+
+    def computation_name(self, action: int) -> str:
+        return f"node{action}"
+
+    def outcome_names(self, action: int) -> list[str]:
+        return [_number(value) for value in self.outcomes[0, action, : self.sizes[action] - 1]]
+
+    def decision_name(self, belief: np.ndarray) -> str:
+        path = self.paths[(self.paths @ self.means(belief[None])[0]).argmax()]
+        return f"walk to node{np.flatnonzero(path)[-1]}"
 
     def revealed(self, belief: np.ndarray) -> dict[int, float]:
         """A belief as a mapping from node to reward."""

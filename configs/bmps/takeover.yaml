@@ -1,0 +1,10 @@
+# BMPS decides which parts of a firm to audit before buying it.
+threads: 1
+trainer:
+  accelerator: cpu
+model:
+  class_path: rl_lightning.BMPS
+  init_args:
+    env: rl_lightning/Decision-v0
+    env_kwargs:
+      problem: takeover
