@@ -115,7 +115,9 @@ def test_minigrid_as_planes():
         assert (planes["wall"] == (grid.grid.encode()[..., 0].T == 2)).all()
         seen |= {name for name in names if planes[name].any()}
     assert {"yellow_locked_door", "yellow_open_door", "yellow_carried_key"} <= seen
-    assert causal_graph(MiniGridPlanes(gym.make("MiniGrid-DoorKey-6x6-v0")), steps=4000).edges == {("key", "locked_door")}
+    assert causal_graph(MiniGridPlanes(gym.make("MiniGrid-DoorKey-6x6-v0")), steps=4000).edges == {
+        ("key", "locked_door")
+    }
     with pytest.raises(rl.SettingError, match="not among"):
         MiniGridPlanes(env.env, objects=["wall"]).reset()
 

@@ -6,14 +6,15 @@ shape. A click changes one branch, and the others matter only through their best
 
 import functools
 import math
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 from numba.typed import Dict
 
-from rl_lightning.envs.deliberation.tree import Tree
 from rl_lightning.kernels import allocating, copy_entries, kernel
 
+Tree: TypeAlias = Any  # that of tree.py, which imports this module
 _SUMMARY = numba.float64[:, ::1]
 _MOST_REMEMBERED = 30_000
 
