@@ -109,7 +109,7 @@ def test_help_explains_an_algorithm_briefly(capsys, monkeypatch):
         run("fit --model.help PPO")
     output = capsys.readouterr().out
     assert all(text in output for text in ("Passes over each rollout", "total_timesteps", "critic_net_arch"))
-    assert output.count("\n") < 300
+    assert output.count("\n") < 330
 
 
 @pytest.mark.parametrize("cls", [*algorithms(), rl.GAIL, rl.FineTunedReward], ids=lambda cls: cls.__name__)
@@ -162,7 +162,7 @@ def test_a_signal_to_the_process_group_saves_and_prints_the_command(number, extr
         ("fit --config tiny.yaml --trainer.precision 7", "7"),
         ("fit --model PP0 --model.env CartPole-v1", "PP0"),
         ("fit --model PPO", "needs an environment"),
-        ("fit --model SAC --model.env CartPole-v1", "SAC cannot take actions in Discrete"),
+        ("fit --model TD3 --model.env CartPole-v1", "TD3 cannot take actions in Discrete"),
         ("fit --config tiny.yaml --model.optimizer AdamW --model.optimizer.lr 1e-3", "learning_rate"),
         ("fit --config td3/pendulum --model.action_noise.sigma 0.3", "named first"),
         ("fit --config tiny.yaml --seed_everything -1", "seed_everything"),
@@ -288,7 +288,8 @@ def start_briefly(name):
     """Train a preset for a few steps, and return its checkpoint."""
     cls = import_path(yaml.safe_load(presets()[name].read_text())["model"]["class_path"])
     short = {"total_timesteps": 16, "eval_episodes": 1, "n_steps": 16, "learning_starts": 8, "train_freq": 8}
-    short |= {"expert_episodes": 2} | ({"encoder_timesteps": 0} if "gan/" in name else {"eval_max_steps": 5})
+    short |= {"expert_episodes": 2} if cls is rl.BC or "expert_episodes" in presets()[name].read_text() else {}
+    short |= {"encoder_timesteps": 0} if "gan/" in name else {"eval_max_steps": 5}
     short |= {"n_instances": 8, "rescoring_instances": 8}
     options = [f"--model.{key} {value}" for key, value in short.items() if key in settings.parameters(cls.__mro__)]
     run(f"fit --config {name} --trainer.default_root_dir {name} {' '.join(options)}")

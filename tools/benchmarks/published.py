@@ -33,7 +33,7 @@ TASKS = {
     "sac/halfcheetah": Task("HalfCheetah", 4500, 6156, episodes=20),
     "crossq/halfcheetah": Task("HalfCheetah", 6000, 8112, episodes=20),
     "tqc/hopper": Task("Hopper", 2000, 3601, (1,), episodes=20),
-    "sac/mountaincar-sde": Task("MountainCarContinuous", 90),
+    "sac/mountaincar-sde": Task("MountainCarContinuous", 90, 94.7),
     "pqn/minatar-breakout": Task("MinAtar Breakout, 5M steps", 15),
     "qrdqn/minatar-breakout": Task("MinAtar Breakout, 1M steps", 12),
     "dqn/minatar-breakout": Task("MinAtar Breakout, 1M steps", None, 9),
