@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.batch import Batch
+from rl_lightning.core.bases.gradient_agent import GradientAgent
 from rl_lightning.core.bases.learned_reward import LearnedReward
-from rl_lightning.core.bases.rollout_agent import RolloutAgent
+from rl_lightning.core.bases.rollout_cycle import RolloutCycle
 from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.core.data.sources import DemonstrationSource
 from rl_lightning.core.update.objective import Clipping
@@ -40,7 +41,7 @@ class OnlineReward(LearnedReward):
     subtracted from every step, which shifts all returns alike and leaves no reward after the end.
     """
 
-    agent: RolloutAgent
+    agent: GradientAgent
 
     def __init__(
         self,
@@ -123,7 +124,7 @@ class OnlineReward(LearnedReward):
 
     def build(self) -> nn.Module:
         agent = self.agent
-        if not isinstance(agent, RolloutAgent):
+        if not isinstance(getattr(agent, "_rollouts", None), RolloutCycle):
             raise SettingError(
                 f"{type(self).__name__} needs an on-policy agent, such as PPO: it changes as it learns, so "
                 f"{type(agent).__name__} would replay outdated rewards. A FrozenReward works with every agent."

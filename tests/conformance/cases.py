@@ -6,6 +6,7 @@ from functools import partial
 
 import lightning as L
 import numpy as np
+import pytest
 import torch
 
 import rl_lightning as rl
@@ -173,6 +174,12 @@ LONGEST_CYCLE = 2 * 20  # of whole episodes: two environments, and the toy task'
 def having(capability):
     """The names of the cases that have a capability, to parametrise a test with."""
     return [name for name, case in CASES.items() if getattr(case, capability)]
+
+
+def sampled(names):
+    """For a costly test: cases that take much the same paths as another run only with --full."""
+    alike = {"A2C", "DDPG", "TD3", "DictBC", "BoltzmannQ", "Tabular", "MetaTeleporter", "QLearning", "Hindsight"}
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in alike)) for name in names]
 
 
 def make(name, seed=0, **overrides):

@@ -15,7 +15,7 @@ from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, IterableDataset
 
 import rl_lightning as rl
-from tests.conformance.cases import BUDGET, CASES, EPOCH, LONGEST_CYCLE, cycle_ends, having, make, stored
+from tests.conformance.cases import BUDGET, CASES, EPOCH, LONGEST_CYCLE, cycle_ends, having, make, sampled, stored
 from tests.helpers import assert_same, fit, saved, weights
 
 
@@ -75,6 +75,7 @@ def test_bare_trainer_stops_at_the_budget_without_warnings(name):
     assert rl.load(trainer.checkpoint_callback.best_model_path, trust=True).num_timesteps == agent.num_timesteps
 
 
+@pytest.mark.parametrize("name", sampled(CASES))
 def test_checkpoint_cadence_and_each_file_resumes_exactly(name):
     saver = ModelCheckpoint("kept", every_n_train_steps=4, save_top_k=-1, save_last=True)
     agent = fit(make(name), callbacks=[saver])
@@ -122,6 +123,7 @@ def test_max_time(name):
     assert 0 < agent.num_timesteps < 10**9
 
 
+@pytest.mark.parametrize("name", sampled(CASES))
 def test_only_the_seed_decides_the_result(name):
     plain = weights(fit(make(name)))
     busy = LambdaCallback(on_train_batch_end=lambda _, agent, *args: agent.evaluate(1, deterministic=False))

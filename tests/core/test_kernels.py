@@ -159,7 +159,7 @@ def test_a_rollouts_advantages_are_the_same_in_one_kernel_and_follow_a_changed_d
         agent.update.start()
         first = next(agent.experience())
         agent.gamma, agent.gae_lambda = 0.5, 0.25
-        return [dict(first), dict(next(agent.experience()))], agent._assessment is not None
+        return [dict(first), dict(next(agent.experience()))], agent._rollouts.compiled is not None
 
     (eager, _), (compiled, in_a_kernel) = rollouts(False), rollouts(True)
     assert in_a_kernel

@@ -1,6 +1,8 @@
 """The base of policy-gradient agents, which learn from the advantages of fresh rollouts."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import ExitStack
 from operator import itemgetter
 from typing import Any, ClassVar
 
@@ -12,20 +14,22 @@ from torch import Tensor
 from rl_lightning import settings
 from rl_lightning.batch import Batch, Tree, map_leaves, named_leaves, to_tensor
 from rl_lightning.core.bases.gradient_agent import GradientAgent, Trained
-from rl_lightning.core.bases.rollout_agent import ROWS_AT_ONCE, RolloutAgent
+from rl_lightning.core.bases.rollout_cycle import ROWS_AT_ONCE, RolloutCycle, valid_steps
+from rl_lightning.core.collect import Collector
 from rl_lightning.core.update.optimizers import Optimization, OptimizerFactory
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import generalized_advantage, value_loss
+from rl_lightning.memory import Memory
 from rl_lightning.networks import SDEHead, StateDependentGaussianHead
 from rl_lightning.networks.heads import GaussianHead, Head, head_for
 from rl_lightning.networks.models import Network
-from rl_lightning.settings import EnvChoice, Number, Whole
+from rl_lightning.settings import Count, EnvChoice, Number, Whole
 
 # Of a rollout's observations. Up to this, one kernel that values every next observation is quicker than picking some.
 _NUMBERS_IN_ONE_KERNEL = 2**14
 
 
-class OnPolicyAgent(RolloutAgent):
+class OnPolicyAgent(GradientAgent):
     """Collects `n_steps`, then learns from them once.
 
     The batch has `observation`, `action`, `log_prob`, `value`, `advantage` and `value_target`, and with masks
@@ -36,6 +40,7 @@ class OnPolicyAgent(RolloutAgent):
     default_activation = "tanh"
     default_optimizer: ClassVar[OptimizerFactory] = staticmethod(functools.partial(torch.optim.Adam, eps=1e-5))
 
+    memory_lasts = False
     gae_lambda = 1.0
     n_epochs = 1
     batch_size = 0  # the whole rollout
@@ -47,6 +52,8 @@ class OnPolicyAgent(RolloutAgent):
         self,
         env: EnvChoice | None = None,
         *,
+        n_steps: Count = 128,
+        sequence_length: Count | None = None,
         ortho_init: bool = True,
         log_std_init: Number = 0.0,
         squash_output: bool = False,
@@ -56,6 +63,8 @@ class OnPolicyAgent(RolloutAgent):
     ) -> None:
         """
         Args:
+            n_steps: Steps of the vector environment in each rollout.
+            sequence_length: Steps that the gradient of a GRU or LSTM passes through. Default: 16, or n_steps if less.
             ortho_init: Initialise the library's own layers orthogonally.
             log_std_init: The first log-deviation of continuous actions, which span [-1, 1].
             squash_output: Pass their mean through tanh, as a cloned policy does.
@@ -63,6 +72,8 @@ class OnPolicyAgent(RolloutAgent):
             critic_warmup_timesteps: Environment steps in which only the critic learns, as a cloned start needs.
         """
         super().__init__(env, **kwargs)
+        self.cycle_steps, self.memory = n_steps, Memory()
+        self._rollouts = RolloutCycle(self, n_steps, sequence_length, self._assess_eagerly)
         self.ortho_init, self.log_std_init, self.__state_dependent_std = ortho_init, log_std_init, state_dependent_std
         self.squash_output, self.critic_warmup_timesteps = squash_output, critic_warmup_timesteps
 
@@ -91,12 +102,29 @@ class OnPolicyAgent(RolloutAgent):
 
     def after_build(self) -> None:
         super().after_build()
+        self._rollouts.after_build()
         if self.critic_warmup_timesteps:
             if self.critic is None:
                 raise SettingError("critic_warmup_timesteps needs a critic. Leave it out, or set baseline.")
             alone = self.critic.layers if self.share_features_extractor else self.critic
             trained, every = (alone, self.critic_optimization), self.total_timesteps / self.critic_warmup_timesteps
             self.warm_critic = self.make_updater("value", self._critic_loss, trained, every=every)
+
+    def start_run(self, collector: Collector, opened: ExitStack) -> None:
+        super().start_run(collector, opened)
+        self._rollouts.start_run(opened)
+
+    def experience(self) -> Iterator[Batch]:
+        choose = None if type(self).usable is OnPolicyAgent.usable else self.usable
+        return self._rollouts.collect(self._rollout_targets, self._neutral_targets, choose)
+
+    def usable(self, steps: Batch) -> np.ndarray:
+        """Which of the memory's steps, oldest first, to learn from."""
+        return valid_steps(steps)
+
+    def minibatches(self, rollout: Batch, batch_size: int) -> Iterator[Batch]:
+        """One pass over a rollout, in random order. Sequences stay whole."""
+        return self._rollouts.minibatches(rollout, batch_size)
 
     def _critic_loss(self, batch: Batch) -> Tensor:
         return value_loss(self.evaluate_actions(batch)[2], batch.value_target)
@@ -140,10 +168,10 @@ class OnPolicyAgent(RolloutAgent):
 
     def _rollout_targets(self, steps: Batch, rows: int) -> Batch:
         numbers = sum(leaf.numel() for leaf in named_leaves(steps["observation"]).values())
-        if self._compiles_assessment and self.updaters[0].compiles() and numbers <= _NUMBERS_IN_ONE_KERNEL:
+        if self._rollouts.compiles and numbers <= _NUMBERS_IN_ONE_KERNEL:
             decays = to_tensor(np.array([self.gamma, self.gae_lambda], np.float32), self.device)
-            return self._assess(Batch(steps, decays=decays))
-        log_prob, value = itemgetter("log_prob", "value")(self._assess_in_parts(steps, rows))
+            return self._rollouts.assess(Batch(steps, decays=decays))
+        log_prob, value = itemgetter("log_prob", "value")(self._rollouts.assess_in_parts(steps, rows))
         # Within an episode, the next value is that of the next row. The others take a pass of their own.
         next_value = value.roll(-self.n_envs)
         if self.critic is not None:

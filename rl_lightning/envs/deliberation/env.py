@@ -159,7 +159,10 @@ class DecisionEnv(BeliefEnv):
 
     @settings.checked
     def __init__(
-        self, problem: Any = None, start_beliefs: Sequence[Any] | None = None, render_mode: TextMode | None = None
+        self,
+        problem: Any = "wildcatter",
+        start_beliefs: Sequence[Any] | None = None,
+        render_mode: TextMode | None = None,
     ) -> None:
         """
         Args:
@@ -167,8 +170,6 @@ class DecisionEnv(BeliefEnv):
             start_beliefs: Each episode starts from one of these: mappings from a test to its outcome or outcomes.
             render_mode: "ansi" or "human".
         """
-        if problem is None:
-            raise SettingError("Decision-v0 needs problem=, a mapping or the path of a YAML file.", "problem")
         super().__init__(read_problem(problem), start_beliefs, render_mode)
 
     def step(self, action: Choice) -> StepResult[np.ndarray]:
