@@ -132,7 +132,7 @@ class LearnedSearch(Agent):
 
     def explore(self, observation: Observation, action_mask: Mask) -> np.ndarray:
         searches, untried = self.searches, self._moments[:, 0] < _FIRST_TRIES
-        for env in (env for env, rows in enumerate(searches.rows) if not rows):
+        for env in (env for env, rows in enumerate(searches.rows) if not rows and len(self.candidates) > 1):
             draws = untried + self.rng.random(len(untried)) if untried.any() else self.rng.normal(*self._estimates())
             searches.candidates[env] = int(draws.argmax())
         return _expand_first(observation, action_mask, self.candidates[searches.candidates], self.rng)

@@ -16,12 +16,13 @@ from benchmarks.common import keep, print_table, python, report
 from benchmarks.presets import FIRST_EPISODE_SEED
 
 WINDOW = "--model.network={class_path: rl_lightning.networks.Recurrent, init_args: {history: 8}}"
+PICK = ("--model.env=FetchPickAndPlace-v4", "--model.total_timesteps=250_000")
 
 
 @dataclass
 class Task:
     panel: str  # of the figure
-    bar: float | None  # None for a control
+    bar: float | None  # None for a control, or a preset on a task that it was not tuned for
     published: float | None = None  # at the same number of steps; docs/results.md names the sources
     seeds: tuple[int, ...] = (1, 2, 3)
     episodes: int = 100
@@ -35,6 +36,12 @@ TASKS = {
     "tqc/hopper": Task("Hopper", 2000, 3601, (1,), episodes=20),
     "sac/mountaincar-sde": Task("MountainCarContinuous", 90, 94.7),
     "pqn/minatar-breakout": Task("MinAtar Breakout, 5M steps", 15),
+    **{
+        f"pqn/minatar-breakout {game}": Task(
+            f"MinAtar {game}, 5M steps", None, seeds=(1,), options=(f"--model.env=MinAtar/{game}-v1",)
+        )
+        for game in ("Asterix", "Freeway", "SpaceInvaders")
+    },
     "qrdqn/minatar-breakout": Task("MinAtar Breakout, 1M steps", 12),
     "dqn/minatar-breakout": Task("MinAtar Breakout, 1M steps", None, 9),
     "ppo/repeat-first": Task("RepeatFirstEasy", 0.9),
@@ -44,6 +51,7 @@ TASKS = {
     "dqn/repeat-previous": Task("RepeatPreviousEasy", 0.9),
     "ddpg/fetchpush-relay": Task("FetchPush", 0.9, seeds=(1,), metric="success"),
     "ddpg/fetchpick-demos": Task("FetchPickAndPlace", 0.9, seeds=(1,), metric="success"),
+    "ddpg/fetchpush-relay PickAndPlace": Task("FetchPickAndPlace", None, seeds=(1,), metric="success", options=PICK),
     "pqn/pong": Task("Pong", 15, seeds=(1,), episodes=20),
 }
 

@@ -22,10 +22,12 @@ import pathlib, sys, torch
 from tests.conformance.cases import CASES, make
 from tests.helpers import fit, saved, weights
 folder, side, compile = pathlib.Path(sys.argv[1]), sys.argv[2], sys.argv[3] == "True"
+as_released = {"LearnedSearch": {"n_weights": 0}} if side == "now" else {}  # where a default has changed the method
 for name in (name for name in sys.argv[4:] or CASES if not compile or hasattr(make(name), "updaters")):
     if side == "release":
         saved(fit(make(name, compile=compile), max_epochs=1), folder / f"{name}.ckpt")
-    resumed, whole = fit(make(name, 1, compile=compile), folder / f"{name}.ckpt"), fit(make(name, compile=compile))
+    settings = {"compile": compile, **as_released.get(name, {})}
+    resumed, whole = fit(make(name, 1, **settings), folder / f"{name}.ckpt"), fit(make(name, **settings))
     torch.save({"resumed": weights(resumed), "whole": weights(whole)}, folder / f"{name}.{side}")
 """
 
