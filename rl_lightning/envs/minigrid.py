@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from rl_lightning import checks
 from rl_lightning.envs.interface import Info
+from rl_lightning.envs.wrappers import with_success
 from rl_lightning.errors import SettingError
 
 _HEADINGS = ("right", "down", "left", "up")
@@ -76,6 +77,4 @@ class MiniGridPlanes(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
         return planes.reshape(-1, env.height, env.width)
 
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, Info]:
-        observation, reward, terminated, truncated, info = super().step(action)
-        ending = {"is_success": bool(terminated and float(reward) > 0)} if terminated or truncated else {}
-        return observation, reward, terminated, truncated, info | ending
+        return with_success(*super().step(action))

@@ -127,7 +127,13 @@ class SuccessFromReward(gym.Wrapper[ObsType, ActType, ObsType, ActType], gym.uti
         gym.Wrapper.__init__(self, env)
 
     def step(self, action: ActType) -> tuple[ObsType, SupportsFloat, bool, bool, Info]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated or truncated:
-            info = {**info, "is_success": bool(terminated and float(reward) > 0)}
-        return observation, reward, terminated, truncated, info
+        return with_success(*self.env.step(action))
+
+
+def with_success(
+    observation: ObsType, reward: SupportsFloat, terminated: bool, truncated: bool, info: Info
+) -> tuple[ObsType, SupportsFloat, bool, bool, Info]:
+    """A step's results. At an episode's end, `info["is_success"]` says whether it terminated with a reward."""
+    if terminated or truncated:
+        info = {**info, "is_success": bool(terminated and float(reward) > 0)}
+    return observation, reward, terminated, truncated, info

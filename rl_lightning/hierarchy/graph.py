@@ -131,9 +131,10 @@ class CausalGraph:
         axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.7, max(len(columns), 1) - 0.3), ylim=(rows + 0.2, -0.7))
         axes.set_axis_off()
         labels, box = {}, {"boxstyle": "round,pad=0.4", "facecolor": "#e8f0fa", "edgecolor": "#456"}
+        doubtful = {name for name, _ in self._never()}
         for x, column in enumerate(columns):
             for y, name in enumerate(reversed(column)):
-                outline = {"linestyle": "--" if name in dict(self._never().keys()) else "-"}
+                outline = {"linestyle": "--" if name in doubtful else "-"}
                 labels[name] = axes.text(x, y, name, ha="center", va="center", bbox=box | outline, parse_math=False)
         styles: dict[str, dict] = {
             "unknown": {"linestyle": "--", "color": "#aaa", "connectionstyle": "arc3,rad=0.3"},

@@ -36,11 +36,10 @@ def features(env: gym.Env, revealed: WrittenBelief, click: int | str) -> Feature
 
 def two_step_gains(problem: Problem, beliefs: np.ndarray) -> np.ndarray:
     """[batch, computations]: the expected rise of U if one more computation may follow, less the cost of that one."""
-    beliefs, where = distinct(beliefs)
-    gains, (rows, actions) = np.zeros((len(beliefs), problem.stop)), problem.computable(beliefs).nonzero()
-    if len(rows):
-        pairs, chances, later = problem.successors(beliefs[rows], actions)
+
+    def with_one_more(later: np.ndarray) -> np.ndarray:
         further = np.where(problem.computable(later), problem.myopic_gains(later) - problem.costs, 0).max(1, initial=0)
-        values = np.bincount(pairs, chances * (problem.stop_value(later) + further))
-        gains[rows, actions] = values - problem.stop_value(beliefs)[rows]
-    return gains[where]
+        return problem.stop_value(later) + further
+
+    beliefs, where = distinct(beliefs)
+    return problem.expected_rise(beliefs, with_one_more)[where]

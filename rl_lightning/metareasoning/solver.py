@@ -50,13 +50,8 @@ class Solution(ScoringPolicy):
         return max(self.value - float(Values(problem, self._limit, action)(problem.belief({})[None])[0]), 0.0)
 
     def scores(self, beliefs: np.ndarray) -> np.ndarray:
-        problem, q = self.problem, np.full((len(beliefs), self.problem.stop + 1), -np.inf)
-        q[:, -1] = problem.stop_value(beliefs)
-        rows, actions = problem.computable(beliefs).nonzero()
-        if len(rows):
-            pairs, chances, later = problem.successors(beliefs[rows], actions)
-            q[rows, actions] = np.bincount(pairs, chances * self.values(later)) - problem.costs[actions]
-        return q
+        problem = self.problem
+        return np.column_stack([problem.expected(beliefs, self.values) - problem.costs, problem.stop_value(beliefs)])
 
     def q(self, revealed: WrittenBelief) -> dict[int, float]:
         """The optimal value of each legal action. `revealed` is as for `features`."""

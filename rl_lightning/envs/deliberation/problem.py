@@ -1,7 +1,7 @@
 """The rules of a decision problem over beliefs, for batches. The environments and the simulator both follow them."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -51,11 +51,7 @@ class Problem:
 
     def myopic_gains(self, beliefs: np.ndarray) -> np.ndarray:
         """[batch, stop]: the expected rise of U from each legal computation."""
-        gains = np.zeros((len(beliefs), self.stop))
-        rows, actions = self.computable(beliefs).nonzero()
-        pairs, chances, later = self.successors(beliefs[rows], actions)
-        gains[rows, actions] = np.bincount(pairs, chances * self.stop_value(later)) - self.stop_value(beliefs)[rows]
-        return gains
+        return self.expected_rise(beliefs, self.stop_value)
 
     def information(self, beliefs: np.ndarray) -> np.ndarray:
         """[batch, stop, 3]: the expected rise of U from a computation, from knowing all that it bears on, and all.
@@ -122,6 +118,20 @@ class Problem:
         chances = self.chances(beliefs, actions)
         rows, outcomes = chances.nonzero()
         return rows, chances[rows, outcomes], self.after(beliefs[rows], actions[rows], outcomes)
+
+    def expected(self, beliefs: np.ndarray, value: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """[batch, stop]: the expected `value` of the belief after each computation, or −∞ where that is illegal."""
+        means = np.full((len(beliefs), self.stop), -np.inf)
+        rows, actions = self.computable(beliefs).nonzero()
+        if len(rows):
+            pairs, chances, later = self.successors(beliefs[rows], actions)
+            means[rows, actions] = np.bincount(pairs, chances * value(later))
+        return means
+
+    def expected_rise(self, beliefs: np.ndarray, value: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The same, less the present U; and 0 where the computation is illegal."""
+        means = self.expected(beliefs, value)
+        return np.where(means == -np.inf, 0, means - self.stop_value(beliefs)[:, None])
 
     def action_named(self, name: object) -> int:
         return _index("test", name, [self.computation_name(action) for action in range(self.stop)])
