@@ -74,7 +74,8 @@ class CMAE(TabularAgent):
             inverse_temperature: Of that softmax.
             level_penalty: Taken off a space's logit for each level.
             goal_candidates: Stored transitions drawn to choose a goal among. None takes all.
-            exploration_learning_rate: Of the exploration tables. Paths of over 300 steps need a higher one.
+            exploration_learning_rate: Of the exploration tables. Paths of over 300 steps need a higher one. At 0 no
+                goal is sought, and the team walks at random until it succeeds.
             mixing_episodes: Episodes over which acting shifts from the exploration tables to the target tables.
                 None acts on the exploration tables alone.
             repeat_probability: Where actions tie, an agent repeats its last one this often. Not in the paper.
@@ -160,7 +161,7 @@ class CMAE(TabularAgent):
         if self.num_episodes % self.space_episodes < len(batch.time) - np.count_nonzero(batch.time):
             self.selection.choose(self.memory, stream)
         candidates = self.memory.sample(self.goal_candidates or self.buffer_size, stream, replace=False)
-        if len(candidates):
+        if len(candidates) and self.exploration_learning_rate:
             slot, action = self.counters.rarest(self.selection.chosen, self.memory.steps, candidates, stream)
             self.train_exploration(self.memory.steps.key[slot], action)
 

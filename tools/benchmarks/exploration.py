@@ -1,4 +1,4 @@
-"""Trains CMAE and its baselines on the three sparse tasks, by their commands, and scores each last.ckpt."""
+"""Trains CMAE and its baselines on the three tasks, by their commands, and scores each last.ckpt."""
 
 import argparse
 import json
@@ -13,7 +13,9 @@ from pathlib import Path
 from benchmarks.common import keep, median_and_range, print_table, python, report
 
 TASKS = {"pass": "Pass", "secret-room": "Secret-Room", "push-box": "Push-Box"}
-PUBLISHED = {"pass": 2.8, "secret-room": 2.5, "push-box": 2.45}  # millions of steps, read from the authors' poster
+# From the authors' poster: the millions of steps at which the mean success reaches 1, and the dense tasks' budgets.
+PUBLISHED = {"pass": 2.8, "secret-room": 2.5, "push-box": 2.45}
+DENSE_STEPS = {"pass": 15_000_000, "secret-room": 10_000_000, "push-box": 10_000_000}
 EPISODES, FIRST_EPISODE_SEED = 10, 10_000
 LEAST_SPEED, MOST_MB = 25_000, 900
 
@@ -25,19 +27,25 @@ class Method:
     settings: tuple[str, ...] = ()
     seeds: range = range(1, 11)
     timed: bool = False  # each run has a process of its own, whose time and memory are reported
+    tasks: tuple[str, ...] = tuple(TASKS)
 
 
 REPEATING = ("repeat_probability=0.8", "total_timesteps=1_000_000", "epoch_timesteps=50_000")
+DENSE = ("env_kwargs.dense=true", "epoch_timesteps=1_000_000")
 GENERAL = ("compile=false", "total_timesteps=500_000")
 METHODS = {
     "cmae": Method("CMAE", "cmae", timed=True),
     "repeat": Method("CMAE, repeating", "cmae", REPEATING),
+    "walk": Method("Random walk, repeating", "cmae", (*REPEATING, "exploration_learning_rate=0")),
+    "strict": Method("CMAE, strict", "cmae", ("env_kwargs.strict=true",), tasks=("secret-room",)),
+    "dense": Method("CMAE", "cmae", DENSE, range(1, 4)),
+    "dense-bonus": Method("Q-learning, count bonus", "q-learning", (*DENSE, "count_bonus=0.05"), range(1, 4)),
     "plain": Method("Q-learning", "q-learning", seeds=range(1, 4)),
     "bonus": Method("Q-learning, count bonus", "q-learning", ("count_bonus=0.05",), range(1, 4)),
     "general": Method("CMAE, `compile=false`", "cmae", GENERAL, range(1, 2), timed=True),
     "general-4": Method("CMAE, `compile=false`, `n_envs=4`", "cmae", (*GENERAL, "n_envs=4"), range(1, 2), timed=True),
 }
-COMPARED = ("cmae", "repeat", "plain", "bonus")
+COMPARED = ("cmae", "repeat", "walk", "plain", "bonus")
 
 
 def train_and_score(preset: str, seed: int, options: list[str]) -> dict:
@@ -72,7 +80,8 @@ def train_each(preset: str, seeds: list[int], options: list[str]) -> None:
 
 def measure(name: str, task: str, seeds: list[int], settings: list[str]) -> Iterator[dict]:
     method = METHODS[name]
-    options = [f"--model.{setting}" for setting in (*method.settings, *settings)]
+    budget = [f"total_timesteps={DENSE_STEPS[task]}"] if name.startswith("dense") else []
+    options = [f"--model.{setting}" for setting in (*method.settings, *budget, *settings)]
     for together in [[seed] for seed in seeds] if method.timed else [seeds]:
         start, arguments = time.time(), (f"{method.algorithm}/{task}", together, options)
         child = python("-c", f"from {__name__} import *; train_each{arguments}")
@@ -89,22 +98,35 @@ def speed(run: dict) -> float:
     return run["steps"] / run["cpu_seconds"]
 
 
+def mean_reaches_one(runs: list[dict]) -> float | None:
+    """The first evaluation at which every run succeeds in every episode, which is the poster's measure."""
+    evaluations = zip(*(each["curve"] for each in runs), strict=True)
+    return next((max(step for step, _ in each) for each in evaluations if all(won == 1 for _, won in each)), None)
+
+
 def print_results(groups: dict[tuple[str, str], list[dict]]) -> None:
     def millions(steps: float | None) -> str:
         return "–" if steps in (None, math.inf) else f"{steps / 1e6:.2f}"
 
-    learning, cost = [], []
+    learning, dense, cost = [], [], []
     for (method, task), runs in groups.items():
         names, firsts = [METHODS[method].label, TASKS[task]], [each["solved_at"] for each in runs]
         median = millions(statistics.median(first or math.inf for first in firsts))
         counts = [f"{count} of {len(runs)}" for count in (sum(map(bool, firsts)), solved(runs))]
-        if method in COMPARED:
-            learning.append([*names, *counts, median, " ".join(map(millions, firsts))])
+        if method in (*COMPARED, "strict"):
+            learning.append(
+                [*names, *counts, millions(mean_reaches_one(runs)), median, " ".join(map(millions, firsts))]
+            )
+        if method.startswith("dense"):
+            dense.append([*names, millions(runs[0]["steps"]), ", ".join(f"{each['last_return']:.2f}" for each in runs)])
         if METHODS[method].timed:
             speeds, seconds = [speed(each) / 1000 for each in runs], [each["wall_seconds"] for each in runs]
             peak = f"{max(each['peak_mb'] for each in runs):.0f}"
             cost.append([*names, median_and_range(speeds, 0), median_and_range(seconds, 0), peak])
-    print_table(["Method", "Task", "Solved", "`last.ckpt` solves it", "Median, M steps", "By seed"], learning)
+    steps = ["Mean reaches 1, M steps", "First solved: median", "By seed"]
+    print_table(["Method", "Task", "Solved", "`last.ckpt` solves it", *steps], learning)
+    print()
+    print_table(["Method", "Dense task", "M steps", "Return by seed"], dense)
     print()
     print_table(["Method", "Task", "Thousand steps per CPU s", "Whole command, s", "Peak MB"], cost)
 
@@ -137,7 +159,7 @@ def run(options: argparse.Namespace) -> bool:
     earlier = [json.loads(line) for line in file.read_text().splitlines()] if options.reuse and file.exists() else []
     python("-c", f"from {__name__} import *; fill_the_kernel_cache()")
     for method in options.methods:
-        for task in options.tasks:
+        for task in (task for task in options.tasks if task in METHODS[method].tasks):
             seeds, group = options.seeds or METHODS[method].seeds, [method, task, options.set]
             runs = {each["seed"]: each for each in earlier if [each["method"], each["task"], each["set"]] == group}
             if missing := [seed for seed in seeds if seed not in runs]:
