@@ -1,4 +1,4 @@
-# [never trained to the end] A teleporter on MiniGrid-DoorKey-8x8-v0, seen whole (extra minigrid).
+# A teleporter on MiniGrid-DoorKey-8x8-v0, seen whole (extra minigrid).
 threads: 1
 monitor: eval/success
 trainer:
@@ -12,7 +12,7 @@ model:
         init_args:
           objects: [wall, goal, key, door]
     n_envs: 32
-    total_timesteps: 256_000
+    total_timesteps: 409_600
     epoch_timesteps: 25_600
     eval_episodes: 20
     eval_deterministic: false

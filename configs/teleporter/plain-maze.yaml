@@ -1,4 +1,4 @@
-# [never trained to the end] A mover that plans its way fetches two keys in a maze.
+# A mover and a teleporter that both plan fetch two keys in a maze.
 threads: 1
 monitor: eval/success
 trainer:
@@ -19,5 +19,9 @@ model:
       class_path: rl_lightning.networks.ValueIteration
       init_args:
         iterations: 30
+    tier_iterations: 30
+    tier_delay: 1
+    gamma: 0.98
+    abandon_probability: 0.02
     learning_rate: [1.5e-3, 1.0e-4]
     graph_probability: [0.7, 0.0]

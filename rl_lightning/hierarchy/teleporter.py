@@ -71,6 +71,7 @@ class Teleporter(OffPolicyAgent):
         graph_probability: FractionSchedule = 0.0,
         tier_network: EncoderFactory | None = None,
         tier_net_arch: Widths | None = None,
+        tier_iterations: Count | None = None,
         **kwargs: Any,
     ) -> None:
         """
@@ -92,6 +93,7 @@ class Teleporter(OffPolicyAgent):
                 or [start, end] over the budget.
             tier_network: The tiers' encoder, as network is the mover's. Default: weights that all cells share.
             tier_net_arch: Widths of the hidden layers that follow tier_network. Default: none.
+            tier_iterations: The default tiers also plan ways of up to this many steps, to see which cells are in reach.
         """
         # The fixed settings are spelt out, since the parser reads this call to learn which ones not to offer.
         super().__init__(
@@ -115,6 +117,9 @@ class Teleporter(OffPolicyAgent):
                 raise SettingError(f"{type(self).__name__} cannot take {name}: {reason}.")
         if tier_net_arch is not None and tier_network is None:
             raise SettingError("tier_net_arch follows a tier_network, such as rl_lightning.networks.CNN.")
+        if tier_iterations is not None and tier_network is not None:
+            raise SettingError("tier_iterations is for the default tiers. Leave it or tier_network out.")
+        self.tier_iterations = tier_iterations or 0
         self.mover_gamma, self.tier_batch_size, self.tier_delay = mover_gamma, tier_batch_size, tier_delay
         self.target_update_interval = target_update_interval
         self.epsilon, self.exploration_fraction = (exploration_initial_eps, exploration_final_eps), exploration_fraction
@@ -154,7 +159,7 @@ class Teleporter(OffPolicyAgent):
         """A network with one value for each cell."""
         space = self._inputs(with_plane)
         if self.encoder_choices["tier_network"] is None:
-            return CellValues(space)
+            return CellValues(space, iterations=self.tier_iterations)
         return self._network("tier_network", space, self.tier_net_arch, space.shape[1] * space.shape[2])
 
     def make_tier(self, name: str, network: nn.Module, every: int, among_targets: bool) -> Tier:
@@ -175,7 +180,8 @@ class Teleporter(OffPolicyAgent):
         self.memory.reserve(capacity, self.n_envs)  # the mover's boards have one more plane, and are no stacked frames
 
     def policy_settings(self) -> Settings:
-        return super().policy_settings() | {name: self.hparams.get(name) for name in ("tier_network", "tier_net_arch")}
+        own = "tier_network", "tier_net_arch", "tier_iterations"
+        return super().policy_settings() | {name: self.hparams.get(name) for name in own}
 
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
         for learner in self.learners:

@@ -47,11 +47,34 @@ class CenteredView(nn.Module):
         return others.gather(2, in_view.unsqueeze(1).expand(-1, others.shape[1], -1)).flatten(1)
 
 
-class ValueIteration(nn.Module):
-    """Plans the way to the cell that the last plane shows, as a value iteration network does (Tamar et al., 2016).
+class Nearness(nn.Module):
+    """How near each cell is to the one that a plane shows, from 0 to 1, by value iteration (Tamar et al., 2016).
 
-    It learns how much each cell discounts a way, from what the cell holds and which objects are left. Its features are
-    the values around the player, beside the planes there.
+    It learns how much each cell discounts a way, from what the cell holds and which objects are left.
+    """
+
+    def __init__(self, planes: int, source: int, iterations: int) -> None:
+        super().__init__()
+        self.source, self.iterations = source, iterations
+        self.content, self.context = nn.Linear(planes, 16), nn.Linear(planes, 16, bias=False)
+        self.discount = nn.Linear(16, 1)
+
+    def forward(self, board: Tensor) -> Tensor:
+        cells = self.content(board.movedim(1, -1)) + self.context(board.amax((2, 3)))[:, None, None]
+        discounts = torch.sigmoid(4 * self.discount(cells.relu())[..., 0].float() + 2)
+        values = board[:, self.source].float()
+        for _ in range(self.iterations):
+            padded = F.pad(values, (1, 1, 1, 1))
+            across = padded[:, 1:-1, :-2].maximum(padded[:, 1:-1, 2:])
+            along = padded[:, :-2, 1:-1].maximum(padded[:, 2:, 1:-1])
+            values = values.maximum(discounts * across.maximum(along))
+        return values.to(board.dtype)
+
+
+class ValueIteration(nn.Module):
+    """Plans the way to the cell that the last plane shows.
+
+    Its features are the `Nearness` to that cell around the player, beside the planes there.
     """
 
     @checked
@@ -64,40 +87,35 @@ class ValueIteration(nn.Module):
         """
         super().__init__()
         planes, height, width = board_shape(observation_space, "ValueIteration")
-        self.iterations = iterations or height + width
-        self.content, self.context = nn.Linear(planes, 16), nn.Linear(planes, 16, bias=False)
-        self.discount = nn.Linear(16, 1)
+        self.nearness = Nearness(planes, -1, iterations or height + width)
         self.view = CenteredView(spaces.Box(0, 1, (planes + 1, height, width)), size)
 
     def forward(self, board: Tensor) -> Tensor:
-        cells = self.content(board.movedim(1, -1)) + self.context(board.amax((2, 3)))[:, None, None]
-        discounts, values = torch.sigmoid(4 * self.discount(cells.relu())[..., 0].float() + 2), board[:, -1].float()
-        for _ in range(self.iterations):
-            padded = F.pad(values, (1, 1, 1, 1))
-            across, along = (
-                padded[:, 1:-1, :-2].maximum(padded[:, 1:-1, 2:]),
-                padded[:, :-2, 1:-1].maximum(padded[:, 2:, 1:-1]),
-            )
-            values = values.maximum(discounts * across.maximum(along))
-        return self.view(torch.cat([board, values[:, None].to(board.dtype)], 1))
+        return self.view(torch.cat([board, self.nearness(board)[:, None]], 1))
 
 
 class CellValues(nn.Module):
     """One value for each cell, [batch, height · width], from what the cell holds, where it is, and the whole board.
 
-    The cells share their weights, so that what is learned of an object holds wherever it lies.
+    The cells share their weights, so that what is learned of an object holds wherever it lies. With `iterations`, a
+    cell also holds its `Nearness` to the player, which tells whether a way to it is open.
     """
 
-    def __init__(self, observation_space: spaces.Space, context_width: int = 64, cell_width: int = 32) -> None:
+    def __init__(
+        self, observation_space: spaces.Space, context_width: int = 64, cell_width: int = 32, iterations: int = 0
+    ) -> None:
         super().__init__()
         planes, height, width = board_shape(observation_space, "CellValues")
         self.context = mlp(planes * (height * width + 1), [context_width], cell_width + 1)
-        self.content = nn.Linear(planes, cell_width, bias=False)
+        self.content = nn.Linear(planes + bool(iterations), cell_width, bias=False)
         self.position = nn.Parameter(0.1 * torch.randn(height * width, cell_width))
         self.value = nn.Linear(cell_width, 1, bias=False)
+        self.nearness = Nearness(planes, 0, iterations) if iterations else None
 
     def forward(self, board: Tensor) -> Tensor:
         planes = board.flatten(2)
         context = self.context(torch.cat([planes.flatten(1), planes.amax(2)], 1))  # with which objects are left
+        if self.nearness is not None:
+            planes = torch.cat([planes, self.nearness(board).flatten(1)[:, None]], 1)
         cells = self.content(planes.transpose(1, 2)) + self.position + context[:, None, 1:]
         return self.value(cells.relu()).squeeze(-1).float() + context[:, :1].float()
