@@ -11,6 +11,7 @@ import rl_lightning as rl
 from rl_lightning.cli import main
 from rl_lightning.envs import MiniGridPlanes
 from rl_lightning.hierarchy import CausalGraph, causal_graph
+from rl_lightning.networks.grids import CellValues
 from tests.helpers import assert_same, fit, saved, weights
 from tests.hierarchy.test_agents import PUZZLE, SMALL, Coin
 
@@ -98,9 +99,37 @@ def test_value_iteration_goes_round_a_wall():
     with torch.no_grad():
         for parameter in network.parameters():
             parameter.zero_()
-        network.content.weight[0, 1], network.discount.weight[0, 0] = 1, -10
+        network.nearness.content.weight[0, 1], network.nearness.discount.weight[0, 0] = 1, -10
         values, step = network(board).view(3, 3, 3)[-1], torch.sigmoid(torch.tensor(2.0)).item()
     assert values[:, 1].tolist() == pytest.approx([step**6, step**5, step**4])
+
+
+def test_a_tier_that_plans_learns_whether_a_wall_cuts_the_goal_off():
+    def boards(rng, n):
+        planes, (wall, player, goal) = torch.zeros(n, 3, 1, 12), np.argsort(rng.random((12, n)), 0)[:3]
+        planes[range(n), 0, 0, player] = planes[range(n), 1, 0, wall] = planes[range(n), 2, 0, goal] = 1
+        return planes, goal, torch.tensor((player < wall) == (goal < wall)).float()
+
+    def error(iterations):
+        torch.manual_seed(0)
+        network, rng = CellValues(gym.spaces.Box(0, 1, (3, 1, 12)), iterations=iterations), np.random.default_rng(0)
+        optimizer = torch.optim.Adam(network.parameters(), 0.01)
+        for _ in range(100):
+            planes, goal, reachable = boards(rng, 32)
+            optimizer.zero_grad()
+            (network(planes)[range(32), goal] - reachable).square().mean().backward()
+            optimizer.step()
+        planes, goal, reachable = boards(rng, 500)
+        return ((network(planes)[range(500), goal] > 0.5) != reachable).float().mean()
+
+    assert error(11) < error(0) / 2
+
+
+def test_tier_iterations_are_kept_and_need_the_default_tiers():
+    agent = saved(fit(rl.Teleporter(PUZZLE, **SMALL, tier_iterations=3)))
+    assert rl.load(agent).policy.tiers[0].nearness.iterations == 3
+    with pytest.raises(rl.SettingError, match="default tiers"):
+        rl.Teleporter(PUZZLE, tier_iterations=3, tier_network=rl.networks.MLP)
 
 
 def test_minigrid_as_planes():

@@ -1,3 +1,6 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,6 +10,8 @@ import rl_lightning as rl
 from rl_lightning import metareasoning as meta
 from rl_lightning.envs import BanditEnv, MouselabEnv, SearchEnv
 from rl_lightning.metareasoning.policies import THETA
+from rl_lightning.metareasoning.simulation import follow
+from rl_lightning.ranks import Ranks
 from tests.helpers import fit, saved
 
 MOUSELAB, SMALL = "rl_lightning/Mouselab-v0", {"preset": "small", "cost": 0.1}
@@ -67,6 +72,31 @@ def test_the_exact_objective_keeps_the_best_and_doubts_a_sample(monkeypatch):
     for point, bound in fit(rl.BMPS(MOUSELAB, **settings)).candidates:
         exact = meta.exact_value(env, meta.MaxQPolicy(env, [agent.weights_at(point)[name] for name in THETA]))
         assert exact - 1 < bound < exact
+
+
+def test_ranks_share_the_choices_of_an_exact_value():
+    env, together, table = MouselabEnv(**SMALL), threading.Barrier(3, timeout=60), [None] * 3
+
+    class Threads(Ranks):
+        def gather(self, value):
+            table[self.rank] = value
+            together.wait()
+            values = list(table)
+            together.wait()
+            return values
+
+    def value_and_choices(ranks):
+        policy, counts = meta.MetaGreedyPolicy(env), []
+        choose = policy.choose
+        policy.choose = lambda beliefs, *rest: counts.append(len(beliefs)) or choose(beliefs, *rest)
+        return follow(policy.problem, policy, env.start_beliefs, ranks=ranks).value, sum(counts)
+
+    value, choices = value_and_choices(None)
+    with ThreadPoolExecutor(3) as pool:
+        values, shares = zip(*pool.map(value_and_choices, [Threads(rank, 3) for rank in range(3)]), strict=True)
+    assert values == (value,) * 3
+    assert sum(shares) == choices
+    assert min(shares) > 0
 
 
 def test_q_error_as_the_objective():

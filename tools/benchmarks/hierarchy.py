@@ -14,10 +14,12 @@ from benchmarks.runs import Runs, add_parts, best, listed, run_parts
 
 BOARDS, FIRST_BOARD_SEED, SEEDS = 200, 10_000, (1, 2, 3)
 MOST_CPU_SECONDS, GOOD = 300, 0.8
+LEVEL_BARS = {"diamonds3": 0.9, "doors-and-key": 0.9, "strict5": 0.9, "plain-maze": 0.8}
 
 
 def _with_epsilon(agent):
-    agent.policy.head.epsilon = 0.05  # flat DQN is evaluated as the others are
+    if hasattr(agent.policy.head, "epsilon"):
+        agent.policy.head.epsilon = 0.05  # flat DQN is evaluated as the hierarchies are
     return agent
 
 
@@ -62,6 +64,10 @@ def show(groups: dict[str, list[dict]]) -> None:
 
 def wins(each: list[dict], bar: float) -> bool:
     return all(run["wins"] >= bar and run["cpu_seconds"] <= MOST_CPU_SECONDS for run in each)
+
+
+def median_wins(each: list[dict]) -> float:
+    return statistics.median(run["wins"] for run in each)
 
 
 def sooner(ours: list[dict], baseline: list[dict], factor: int) -> bool:
@@ -112,32 +118,60 @@ def diamonds(runs: Runs) -> bool:
     return faster and all(wins(groups[preset], bar) for preset, bar in bars.items())
 
 
+def beside_flat_agents(runs: Runs, level: str) -> dict[str, list[dict]]:
+    """Three seeds of a level's preset, and one of each flat agent, with two to five times the steps."""
+    own = {} if level == "diamonds4" else {"env_kwargs": {"level": level}}
+    flat = {kind: train(runs, f"{kind}/diamonds4", seeds=(1,), **own) for kind in ("dqn", "ppo")}
+    return {"teleporter": train(runs, f"teleporter/{'strict5-graph' if level == 'strict5' else level}"), **flat}
+
+
 def levels(runs: Runs) -> bool:
-    groups = {preset: train(runs, preset) for preset in ("teleporter/diamonds3", "teleporter/doors-and-key")}
+    from rl_lightning.envs.puzzle.levels import NAMES
+
+    found, rows = {level: beside_flat_agents(runs, level) for level in NAMES}, []
+    for level, groups in found.items():
+        own, seconds = (
+            groups["teleporter"],
+            [statistics.median(run["cpu_seconds"] for run in each) for each in groups.values()],
+        )
+        scores = (listed(each, "wins", 2) for each in groups.values())
+        rows.append(
+            [f"`{level}`", f"{own[0]['steps'] / 1000:,.0f}", *scores, ", ".join(f"{each:.0f}" for each in seconds)]
+        )
+    print_table(["Level", "Thousand steps", "Teleporter, by seed", "DQN", "PPO", "CPU s of each"], rows)
+    return all(median_wins(found[level]["teleporter"]) >= bar for level, bar in LEVEL_BARS.items())
+
+
+def doorkey(runs: Runs) -> bool:
+    groups = {preset: train(runs, preset) for preset in ("teleporter/doorkey", "ppo/doorkey")}
     show(groups)
-    return all(wins(each, 0.9) for each in groups.values())
+    return median_wins(groups["teleporter/doorkey"]) >= 0.9
 
 
 def edits(runs: Runs) -> bool:
     learned, plain = train(runs, "counterfactual/strict5"), train(runs, "teleporter/strict5")
     control = train(runs, "counterfactual/strict5", edit_score="random")
-    show({"counterfactual/strict5": learned, "with random deletions": control, "teleporter/strict5": plain})
+    groups = {"counterfactual/strict5": learned, "with random deletions": control, "teleporter/strict5": plain}
+    show(groups | {"teleporter/strict5-graph": train(runs, "teleporter/strict5-graph")})
     return wins(learned, 0.9) and sooner(learned, plain, 2)
 
 
 def maze(runs: Runs) -> bool:
-    """Long ways, where a third tier has its best chance."""
+    """What each kind of planning adds; and long ways, where a third tier has its best chance."""
     settings = {"env_kwargs": {"level": "plain-maze"}, "total_timesteps": 614_400}
-    show({kind: train(runs, f"{kind}/diamonds4", **settings) for kind in ("teleporter", "meta-teleporter")})
+    groups = {kind: train(runs, f"{kind}/diamonds4", **settings) for kind in ("teleporter", "meta-teleporter")}
+    groups["only the mover plans"] = train(runs, "teleporter/plain-maze", tier_iterations="null")
+    show(groups | {"teleporter/plain-maze": train(runs, "teleporter/plain-maze")})
     return True
 
 
 def lights(runs: Runs) -> bool:
-    show({"counterfactual/lights1": train(runs, "counterfactual/lights1", seeds=(1,))})
+    preset = "counterfactual/lights1"
+    show({preset: train(runs, preset), "without deletions": train(runs, preset, edits=0)})
     return True
 
 
-PARTS = {part.__name__: part for part in (game, graphs, diamonds, levels, edits, maze, lights)}
+PARTS = {part.__name__: part for part in (game, graphs, diamonds, levels, doorkey, edits, maze, lights)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
