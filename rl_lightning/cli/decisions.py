@@ -25,6 +25,8 @@ _FIRST_EPISODE_SEED = 1_000_000
 def _environment(given: argparse.Namespace) -> BeliefEnv:
     kwargs = checks.mapping("--env_kwargs", config_files.inline(given.env_kwargs, "--env_kwargs"))
     if not given.problem.rpartition("-v")[2].isdigit():
+        if "problem" in kwargs:
+            raise SettingError(f"The problem is given twice: as {given.problem}, and in --env_kwargs.")
         return belief_env(EnvSource(DecisionEnv, {"problem": given.problem, **kwargs}).make())
     return belief_env(EnvSource(given.problem, kwargs).make())
 

@@ -116,6 +116,8 @@ def causal_graph(env: Any, agent: Agent | None = None, steps: int = 50_000, seed
         facts, shape = EnvFacts.of(env), board_shape(env.observation_space, "causal_graph")
         if not isinstance(env.action_space, spaces.Discrete) or shape[0] > MOST_PLANES:
             raise SettingError(f"causal_graph needs Discrete actions, and at most {MOST_PLANES} planes.")
+        if (names := (facts.layout or {}).get("planes")) and names != plane_names(facts.layout, shape[0]):
+            raise SettingError(f"layout must give each of the {shape[0]} planes a name of its own, not {names!r:.200}.")
         if mover is not None:
             require_same_spaces(mover, facts, "the environment")
         _experiment(

@@ -1,5 +1,6 @@
 """Which kinds of object must be gone before another can be taken or passed, with the evidence for each pair."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 _CHANCE = 1e-4  # a run of failures that is less likely than this is no accident
 _FEWEST_FAILURES, _HOPELESS_TRIES = 5, 20
+_RELIABLE = 2 / 3  # of the tries should succeed once every cause is gone
 _VERDICTS = ("independent", "unknown", "cause")
 
 
@@ -21,7 +23,7 @@ class Finding(NamedTuple):
     `present` leaves out the tries at which another suspect was on the board too.
     """
 
-    verdict: Literal["cause", "implied", "independent", "unknown"]
+    verdict: Literal["cause", "implied", "independent", "apart", "unknown"]
     way: Way
     present: tuple[int, int]
     gone: tuple[int, int]
@@ -49,7 +51,10 @@ def _finding(evidence: Evidence, cause: int, effect: int, way: Way, removable: i
 
 
 class CausalGraph:
-    """`evidence` has a `Finding` for each (cause, effect) pair of plane names. `print` shows it as text."""
+    """`evidence` has a `Finding` for each (cause, effect) pair of plane names. `print` shows it as text.
+
+    `unexplained` has the successes and tries of each (object, way) that often fails although all its causes are gone.
+    """
 
     def __init__(self, evidence: Evidence, names: Sequence[str]) -> None:
         import networkx as nx  # slow to import
@@ -57,10 +62,19 @@ class CausalGraph:
         kinds = list(kinds_in(evidence.objects))
         removable = sum(1 << kind for kind in kinds if evidence.attempts[kind, "taken"].harmless)
         self.objects, self.evidence = [names[kind] for kind in kinds], dict[tuple[str, str], Finding]()
+        contexts = {context for attempts in evidence.attempts.values() for context in attempts.tries}
+        beside = {kind: functools.reduce(int.__or__, (c for c in contexts if c >> kind & 1), 0) for kind in kinds}
         for cause, effect in itertools.permutations(kinds, 2):
             findings = [_finding(evidence, cause, effect, way, removable) for way in WAYS]
             strongest = max(findings, key=lambda each: (_VERDICTS.index(each.verdict), each.present[0] + each.gone[0]))
+            if beside[cause] and beside[effect] and not beside[cause] >> effect & 1:  # as two states of one door are
+                strongest = strongest._replace(verdict="apart")
             self.evidence[names[cause], names[effect]] = strongest
+        self.unexplained: dict[tuple[str, Way], tuple[int, int]] = {}
+        for kind, way in itertools.product(kinds, WAYS):
+            successes, tries = (attempts := evidence.attempts[kind, way]).among(attempts.harmless)
+            if successes and tries >= _HOPELESS_TRIES and successes < _RELIABLE * tries:
+                self.unexplained[names[kind], way] = successes, tries
         graph = nx.DiGraph(self._pairs("cause"))
         for pair in sorted(self._pairs("cause") + self._pairs("unknown")):
             rest = nx.restricted_view(graph, [], [pair])
@@ -99,6 +113,9 @@ class CausalGraph:
         graph.add_edges_from((*pair, self.evidence[pair]._asdict()) for pair in self._pairs("cause"))
         return graph
 
+    def __repr__(self) -> str:
+        return f"<CausalGraph with the edges {sorted(self.edges)}>"
+
     def __str__(self) -> str:
         lines = []
         for cause, effect in self._pairs("cause"):
@@ -108,12 +125,14 @@ class CausalGraph:
                 f"and in {gone[0]:,} of {gone[1]:,} once it was gone"
             )
         lines = lines or ["No object was found to wait for another."]
+        for (name, way), (successes, tries) in self.unexplained.items():
+            lines.append(f"Unexplained: {name} was {way} in only {successes:,} of {tries:,} tries, with no cause left")
         for effect in self.objects:
             if causes := [cause for cause, other in self._open_questions() if other == effect]:
                 lines.append(f"Unknown: whether {effect} waits for {', '.join(causes)}")
         for way in WAYS:
             if names := [name for name, each in self._never() if each == way]:
-                lines.append(f"Unknown: what it would take for {', '.join(names)} to be {way}")
+                lines.append(f"Never {way}, and seldom tried with all else gone: {', '.join(names)}")
         return "\n".join(lines)
 
     def draw(self) -> "Figure":

@@ -47,4 +47,5 @@ def require_players(boards: np.ndarray) -> None:
     """Refuse boards whose first plane is not the player's."""
     counts = np.count_nonzero(boards[:, 0], (1, 2))
     if (counts != 1).any():
-        raise SettingError(f"The first plane must show the player in one cell, but {counts[counts != 1][0]} are set.")
+        found = f"but {counts[counts != 1][0]} are set. The axes are [planes, height, width]"
+        raise SettingError(f"The first plane must show the player in one cell, {found}.")

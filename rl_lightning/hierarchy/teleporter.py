@@ -179,6 +179,12 @@ class Teleporter(OffPolicyAgent):
     def reserve_memory(self, capacity: int) -> None:
         self.memory.reserve(capacity, self.n_envs)  # the mover's boards have one more plane, and are no stacked frames
 
+    @property
+    def graph(self) -> CausalGraph | None:
+        """The causal graph that this rank's training steps show, unless the boards have too many planes for one."""
+        names = plane_names(self.facts.layout, board_shape(self.observation_space, type(self).__name__)[0])
+        return CausalGraph(self.evidence, names) if self.evidence else None
+
     def policy_settings(self) -> Settings:
         own = "tier_network", "tier_net_arch", "tier_iterations"
         return super().policy_settings() | {name: self.hparams.get(name) for name in own}
@@ -262,7 +268,7 @@ class Teleporter(OffPolicyAgent):
                 values = np.where(cells, values_of(self.policy.tiers[0], board)[0], np.nan)
                 names = plane_names(self.facts.layout, board.shape[1])
                 figures = {f"train/{self.tiers[0].name}/values": value_map(board[0], values, names)}
-                figures |= {"train/causal_graph": CausalGraph(self.evidence, names).draw()} if self.evidence else {}
+                figures |= {"train/causal_graph": graph.draw()} if (graph := self.graph) else {}
                 for tag, figure in figures.items():
                     logger.experiment.add_figure(tag, figure, self.num_timesteps, False)
 

@@ -92,8 +92,9 @@ class LinearPolicy(ScoringPolicy):
         self.vector.copy_(torch.tensor(numbers, dtype=torch.float64))
 
     def on(self, env: gym.Env | Problem) -> Self:
-        """The same weights for another tree or cost."""
+        """The same weights for another problem or cost."""
         moved = copy.copy(self)
+        moved.layout = None
         LinearPolicy.__init__(moved, env, self.weights, self.epsilon, self.temperature)
         return moved
 

@@ -12,11 +12,12 @@ from rl_lightning import checks
 from rl_lightning.batch import Batch, Rng
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.collect import EnvFacts
-from rl_lightning.core.data.experts import expert_policy
+from rl_lightning.core.data.experts import expert_policy, loaded
+from rl_lightning.envs.deliberation.decision import Decision
 from rl_lightning.envs.deliberation.env import belief_env
 from rl_lightning.envs.deliberation.problem import Problem, WrittenBelief, distinct
 from rl_lightning.errors import SettingError
-from rl_lightning.metareasoning.policies import MaxQPolicy, ScoringPolicy
+from rl_lightning.metareasoning.policies import LinearPolicy, MaxQPolicy, ScoringPolicy
 from rl_lightning.networks import Policy
 from rl_lightning.networks.carrying_policy import CarryingPolicy
 from rl_lightning.ranks import Ranks
@@ -39,7 +40,14 @@ class Played(NamedTuple):
 
 
 def policy_for(env: gym.Env, given: PolicyLike) -> Policy:
-    policy = expert_policy(given, EnvFacts(env.observation_space, env.action_space))
+    """A decision problem may have been edited since a policy was made for it. Only weights carry over to it."""
+    given, problem = loaded(given), belief_env(env).problem
+    policy = getattr(given, "policy", given)
+    if isinstance(problem, Decision) and isinstance(policy, ScoringPolicy) and policy.problem != problem:
+        if not isinstance(policy, LinearPolicy):
+            raise SettingError(f"This {type(policy).__name__} was made for another problem. Make one for this one.")
+        given = policy.on(env)
+    policy = expert_policy(given, EnvFacts.of(env))
     if policy.history is not None or isinstance(policy, CarryingPolicy):
         raise SettingError("A belief holds all that was seen, so recurrent policies cannot be simulated. Use evaluate.")
     return policy

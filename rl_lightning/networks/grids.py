@@ -14,7 +14,10 @@ from rl_lightning.settings import Count, checked
 def board_shape(space: spaces.Space, user: str) -> tuple[int, int, int]:
     """Planes, height and width."""
     if not isinstance(space, spaces.Box | spaces.MultiBinary) or len(space.shape) != 3:
-        raise SettingError(f"{user} needs observations of [planes, height, width], the player first, not {space}.")
+        hint = " The wrapper rl_lightning.envs.MiniGridPlanes makes them." * ("mission" in getattr(space, "spaces", ()))
+        raise SettingError(
+            f"{user} needs observations of [planes, height, width], the player first, not {space}.{hint}"
+        )
     planes, height, width = space.shape
     return planes, height, width
 

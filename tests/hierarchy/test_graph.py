@@ -10,7 +10,7 @@ import torch
 import rl_lightning as rl
 from rl_lightning.cli import main
 from rl_lightning.envs import MiniGridPlanes
-from rl_lightning.hierarchy import CausalGraph, causal_graph
+from rl_lightning.hierarchy import causal_graph
 from rl_lightning.networks.grids import CellValues
 from tests.helpers import assert_same, fit, saved, weights
 from tests.hierarchy.test_agents import PUZZLE, SMALL, Coin
@@ -60,9 +60,20 @@ def test_an_implied_edge_is_left_out_and_an_untested_one_is_unknown():
     assert len(causal_graph(gym.make(PUZZLE, level="strict5"), steps=1).unknown) == 7 * 6
 
 
+def test_failures_that_no_object_explains_are_reported():
+    assert not causal_graph(gym.make(PUZZLE, level="diamonds4", failure_probability=0.1), steps=2000).unexplained
+    graph = causal_graph(gym.make(PUZZLE, level="P.1\n..G\n", failure_probability=0.7), steps=2000)
+    successes, tries = graph.unexplained["gem_1", "taken"]
+    assert successes / tries == pytest.approx(0.3, abs=0.1)
+    assert "Unexplained: gem_1 was taken in only" in str(graph)
+
+
 def test_what_it_cannot_work_on_is_refused():
     with pytest.raises(rl.SettingError, match="planes"):
         causal_graph("CartPole-v1")
+    (env := Blind()).layout = {"planes": ["player", "gem"]}
+    with pytest.raises(rl.SettingError, match="a name of its own"):
+        causal_graph(env)
     with pytest.raises(rl.SettingError, match="hierarchy"):
         causal_graph(Coin, rl.DQN(Coin))
     with pytest.raises(rl.SettingError, match="The agent|space"):
@@ -73,7 +84,7 @@ def test_the_graph_leads_training_along_a_chain_and_the_command_finds_it_with_th
     game = {"level": "3.P.1\n2...G\n", "max_steps": 30}
     settings = {"n_envs": 16, "learning_starts": 200, "learning_rate": 3e-3, "batch_size": 32, "eval_episodes": 0}
     agent = fit(rl.Teleporter(PUZZLE, env_kwargs=game, total_timesteps=12_000, graph_probability=1, **settings))
-    assert CausalGraph(agent.evidence, agent.facts.layout["planes"]).edges == chain(1, 2, 3)
+    assert agent.graph.edges == chain(1, 2, 3)
     assert agent.evaluate(20, deterministic=False)["success"] > 0.7
     main(["causal-graph", f"--ckpt_path={saved(agent)}", "--steps=1500", "--output=graph.svg"])
     assert "gem_2 → gem_3: taken in 0 of" in capsys.readouterr().out
@@ -144,9 +155,9 @@ def test_minigrid_as_planes():
         assert (planes["wall"] == (grid.grid.encode()[..., 0].T == 2)).all()
         seen |= {name for name in names if planes[name].any()}
     assert {"yellow_locked_door", "yellow_open_door", "yellow_carried_key"} <= seen
-    assert causal_graph(MiniGridPlanes(gym.make("MiniGrid-DoorKey-6x6-v0")), steps=4000).edges == {
-        ("key", "locked_door")
-    }
+    graph = causal_graph(MiniGridPlanes(gym.make("MiniGrid-DoorKey-6x6-v0")), steps=4000)
+    assert graph.edges == {("key", "locked_door")}
+    assert graph.evidence["locked_door", "open_door"].verdict == "apart"
     with pytest.raises(rl.SettingError, match="not among"):
         MiniGridPlanes(env.env, objects=["wall"]).reset()
 

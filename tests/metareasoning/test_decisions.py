@@ -207,12 +207,57 @@ def test_names_stay_as_they_are_written_in_a_file_and_in_a_config(capsys):
         assert agent.policy.problem == agent.simulator.problem == DecisionEnv("problem.yaml").problem
 
 
+def misspelt(oill="dry"):
+    return 0
+
+
+def failing(oil):
+    return {}[oil]
+
+
+def blind(oil, scale=2):
+    return scale * (oil == 1)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("none: 0.1,", "flat: 0.1,", "line 8: .* none, open, closed, flat, and no row with all"),
+        ("payoff: 0", f"payoff: {__name__}.blind", "line 16: .* same for every value of oil. It was given ..dry"),
+    ],
+)
+def test_what_may_be_a_mistake_gets_a_warning(old, new, message, caplog):
+    DecisionEnv(write(WILDCATTER))
+    assert not caplog.text
+    DecisionEnv(write(WILDCATTER.replace(old, new)))
+    assert re.search(message, caplog.text)
+
+
+def test_weights_carry_over_to_an_edited_problem_and_other_policies_are_refused():
+    agent, solution = fit(rl.BMPS(DECISION, **BRIEF)), meta.solve(DecisionEnv())
+    dear = DecisionEnv(write(WILDCATTER.replace("cost: 10", "cost: 100")))
+    reordered = DecisionEnv(write(WILDCATTER.replace("none: 0.6, open: 0.3", "open: 0.3, none: 0.6")))
+    for given in (agent, saved(agent)):
+        assert [meta.exact_value(env, given) for env in (dear, reordered)] == pytest.approx([20, 22.5])
+    with pytest.raises(rl.SettingError, match="another problem"):
+        meta.exact_value(dear, solution)
+    with pytest.raises(rl.SettingError, match="seismic=none.*seismic=open"):
+        meta.exact_value(reordered, rl.DQN(DECISION))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("wet: 0.3,", "wet: 0.4,", "line 3: unknowns.oil has probabilities that sum to 1.1"),
         ("open: 0.4, closed: 0.5", "open: 0.4, closed: 0.4", "line 11: tests.seismic.outcomes.soaking .* 0.9"),
         ("open: 0.4, closed: 0.5", "opne: 0.4, closed: 0.5", "line 11: .*opne is open in another row"),
+        ("none: 0.1, open: 0.4", "None: 0.1, Open: 0.4", "line 11: .*None is none in another row"),
+        ("none: 0.1,", "onne: 0.1,", "line 11: .*onne is none in another row"),
+        ("payoff: 0", "payoff: [-1,400]", "line 16: .* several numbers"),
+        ("cost: 10", "cost: 5%", "line 7: .* must be a number"),
+        ("payoff: 0", "payoff: a.b:c", "line 16: .* Write a.b.c"),
+        ("payoff: 0", f"payoff: {__name__}.misspelt", "line 16: .* function of oill.* Did you mean oil"),
+        ("payoff: 0", f"payoff: {__name__}.failing", "line 16: .* raises KeyError.'dry'. for .'oil': 'dry'"),
         ("about: oil", "about: oyl", "line 6: tests.seismic.about names 'oyl'.* Did you mean oil"),
         ("      wet: ", "      damp: ", "line 10: tests.seismic.outcomes.damp is not among dry, wet, soaking"),
         ("cost: 10", "cots: 10", "line 7: .* Did you mean cost"),
@@ -261,6 +306,14 @@ def test_mistakes_are_refused_with_their_place(old, new, message):
 def test_outcomes_that_cannot_be(seen, message):
     with pytest.raises(rl.SettingError, match=message):
         meta.advise(DecisionEnv("gearbox"), seen)
+
+
+def test_advice_names_a_missing_test_and_takes_one_problem(capsys):
+    with pytest.raises(rl.SettingError, match="before interview third"):
+        meta.advise(DecisionEnv("hiring"), {"try third": "fair"})
+    with pytest.raises(SystemExit):
+        main(["metareasoning", "advise", "hiring", "--env_kwargs={problem: gearbox}"])
+    assert "given twice" in capsys.readouterr().err
 
 
 def test_a_large_problem_is_refused_at_once_and_compared_without_its_optimum(capsys):

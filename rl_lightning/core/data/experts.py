@@ -49,12 +49,17 @@ class FunctionPolicy(Policy):
         return action
 
 
+def loaded(choice: Any, trusted: bool = False) -> Any:
+    """The agent of a checkpoint's path. Anything else stays as it is."""
+    is_path = isinstance(choice, os.PathLike) or (isinstance(choice, str) and _is_checkpoint(choice))
+    return load(choice, "cpu", trusted, {}) if is_path else choice
+
+
 def expert_policy(choice: Any, facts: EnvFacts, trusted: bool = False) -> Policy:
     """The policy that the setting `expert` names, for an environment with these spaces."""
     if isinstance(choice, Unsaved):
         choice()
-    if isinstance(choice, os.PathLike) or (isinstance(choice, str) and _is_checkpoint(choice)):
-        choice = load(choice, "cpu", trusted, {})
+    choice = loaded(choice, trusted)
     policy = getattr(choice, "policy", choice)
     if isinstance(policy, Policy):
         require_same_spaces(policy, facts, "the environment", "The expert")

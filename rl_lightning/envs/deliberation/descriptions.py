@@ -18,11 +18,12 @@ import yaml
 from rl_lightning import trust, yaml_files
 from rl_lightning.envs.deliberation.decision import Decision, Option, Test, Unknown
 from rl_lightning.envs.deliberation.inference import MOST_STATES, Table
-from rl_lightning.errors import SettingError, suggest
+from rl_lightning.errors import SettingError, suggest, warn
 from rl_lightning.files import FilePath, locate, shown
 
 FORMAT_VERSION = 1
 MOST_ENTRIES = 500  # unknowns, tests, decisions, or outcomes of one test; also all tests' repeats together
+_MOST_COMPARED = 20  # names in a row that is searched for slips
 EXAMPLES = {file.stem: file for file in sorted(Path(__file__).with_name("examples").glob("*.yaml"))}
 Description = FilePath | Mapping[str, Any]
 
@@ -73,11 +74,12 @@ class _Place:
         return found
 
     def number(self, least: float = -math.inf, most: float = math.inf) -> float:
-        """Also from text such as 30% or 1/3."""
+        """Also from text such as 1/3, and a probability from 30%."""
         value, found = self.value, math.nan
         with suppress(ValueError, ArithmeticError):
             if isinstance(value, str):
-                above, _, below = value.replace("\u2212", "-").replace("%", "/100").partition("/")
+                text = value.replace("%", "/100") if most == 1 else value
+                above, _, below = text.replace("\u2212", "-").partition("/")
                 found = float(above) / float(below or 1)
             elif isinstance(value, Real) and not isinstance(value, bool):
                 found = float(value)
@@ -162,7 +164,7 @@ class _Reader:
         names, numbers = {str(key): key for cell in rows for key in cell.value}, []
         if len(names) > MOST_ENTRIES:
             raise place.error(f"may have at most {MOST_ENTRIES} different names.")
-        _refuse_misspelt(list(rows.values()), list(names))
+        _check_spelling(place, list(rows.values()), list(names))
         for cell, row in rows.items():
             chances = [row[name].number(0, 1) if name in row else 0.0 for name in names]
             if abs((total := math.fsum(chances)) - 1) > 1e-6:
@@ -192,7 +194,10 @@ class _Reader:
     def _decision(self, name: str, place: _Place) -> Option:
         fields = place.entries(("payoff", "after"), ("payoff",))
         terms = fields["payoff"].items() or [fields["payoff"]]
-        return Option(name, tuple(table for term in terms for table in self._term(term)), self._after(fields))
+        tables = tuple(table for term in terms for table in self._term(term))
+        if sum(not table.unknowns for table in tables) > 1:
+            raise fields["payoff"].error("has several numbers. Write their sum, without thousands separators.")
+        return Option(name, tables, self._after(fields))
 
     def _term(self, place: _Place) -> Iterator[Table]:
         known, value = list(self.unknowns), place.value
@@ -208,6 +213,8 @@ class _Reader:
             except SettingError as error:
                 raise place.error(f"is no number, table or function. {error}") from None
             yield self._tabulate(function, place)
+        elif isinstance(value, str) and all(word.isidentifier() for word in value.replace(":", ".").split(".")):
+            raise place.error(f"names a function with a colon. Write {value.replace(':', '.'):.80}.")
         else:
             yield Table((), (place.number(),))
 
@@ -216,7 +223,9 @@ class _Reader:
         if not callable(function):
             raise place.error(f"names {place.value}, which is no function.")
         known, parameters = list(self.unknowns), inspect.signature(function).parameters.values()
-        named = [p.name for p in parameters if p.name in known or (p.default is p.empty and "*" not in str(p))]
+        single = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        near = [p.name for p in single if any(_alike(p.name, name) for name in known)]  # a default would hide a slip
+        named = [p.name for p in single if p.name in (*known, *near) or p.default is p.empty]
         for name in (name for name in named if name not in known):
             raise place.error(f"is a function of {name}, which is not among the unknowns.{suggest(name, known)}")
         names = known if any(p.kind is p.VAR_KEYWORD for p in parameters) else named
@@ -224,10 +233,18 @@ class _Reader:
         if math.prod(len(self.values[i]) for i in about) > MOST_STATES:
             raise place.error(f"is a function of unknowns that can take over {MOST_STATES:,} values together.")
         for values in itertools.product(*(self.values[i].values() for i in about)):
-            result = function(**(arguments := dict(zip(names, values, strict=True))))
+            try:
+                result = function(**(arguments := dict(zip(names, values, strict=True))))
+            except Exception as error:
+                raise place.error(f"raises {error!r:.200} for {arguments!r:.200}.") from error
             if not isinstance(result, Real | np.bool_) or not math.isfinite(result):
                 raise place.error(f"must give a number, and gives {result!r:.60} for {arguments}.")
             numbers.append(float(result))
+        table = np.reshape(numbers, [len(self.values[i]) for i in about])
+        for axis, name in enumerate(names):
+            if name in named and table.shape[axis] > 1 and not np.ptp(table, axis).any():
+                given = list(self.values[about[axis]].values())
+                warn(str(place.error(f"gives the same for every value of {name}. It was given {given!r:.200}.")))
         return Table(about, tuple(numbers))
 
 
@@ -239,15 +256,23 @@ def _in_order(places: dict[str, _Place], earlier: Sequence[Sequence[int]], field
         raise places[circle[0]].entries()[field].error(f"makes a circle: {f' {field} '.join(circle)}.") from None
 
 
-def _refuse_misspelt(rows: list[dict[str, _Place]], names: list[str]) -> None:
+def _alike(name: str, other: str) -> bool:
+    """Whether one may be a slip for the other. Names that differ only in their numbers are meant to."""
+    first, second = ("".join(filter(str.isalpha, each.lower())) for each in (name, other))
+    swapped = len(first) <= 4 and sorted(first) == sorted(second)
+    near = swapped or SequenceMatcher(None, first, second).ratio() >= 0.75
+    return name.lower() == other.lower() or (first != second and near)
+
+
+def _check_spelling(place: _Place, rows: list[dict[str, _Place]], names: list[str]) -> None:
     """A row may leave out what cannot happen, so a slip of the pen would otherwise pass for one more outcome."""
     if any(len(row) == len(names) for row in rows):
         return
-    for row, other in itertools.combinations({frozenset(row): row for row in rows if len(row) > 1}.values(), 2):
-        if len(row) == len(other) == len(row.keys() & other) + 1:
-            (name,), (slip,) = row.keys() - other, other.keys() - row
-            first, second = ("".join(filter(str.isalpha, each.lower())) for each in (name, slip))
-            if name.lower() == slip.lower() or (
-                first != second and SequenceMatcher(None, first, second).ratio() >= 0.75
-            ):
+    uncertain = list({frozenset(row): row for row in rows if len(row) > 1}.values())
+    for row, other in itertools.pairwise(uncertain):
+        for name, slip in itertools.product(row, other) if len(row) == len(other) <= _MOST_COMPARED else ():
+            if name not in other and slip not in row and _alike(name, slip):
                 raise other[slip].error(f"is {name} in another row. If they do differ, add `{name}: 0` to this one.")
+    if uncertain:
+        advice = "If none is misspelt, list them all in one row, with 0 for what cannot happen."
+        warn(str(place.error(f"has the names {', '.join(names):.300}, and no row with all of them. {advice}")))

@@ -171,6 +171,7 @@ class DecisionEnv(BeliefEnv):
             render_mode: "ansi" or "human".
         """
         super().__init__(read_problem(problem), start_beliefs, render_mode)
+        self.layout = {"observation": [f"{test.name}={each}" for test in self.problem.tests for each in test.outcomes]}
 
     def step(self, action: Choice) -> StepResult[np.ndarray]:
         observation, reward, stops, truncated, info = super().step(action)

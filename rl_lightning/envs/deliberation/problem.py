@@ -147,7 +147,10 @@ class Problem:
             action, outcome = waiting.pop(legal[[action for action, _ in waiting]].argmax())
             name, actions = self.computation_name(action), np.array([action])
             if not legal[action]:
-                cause = "that often" if self.made(belief)[0, action] else "without the tests that must come before it"
+                made = self.made(belief)[0]
+                missing = (i for i in range(self.stop) if not made[i] and action in self.follow_ups(i)[1:])
+                first = [self.computation_name(i) for i in missing]
+                cause = "that often" if made[action] else f"before {', '.join(first) or 'the tests that it needs'}"
                 raise SettingError(f"The test {name} cannot be made {cause}.")
             if not self.chances(belief, actions)[0, outcome]:
                 shown = self.outcome_names(action)[outcome]
