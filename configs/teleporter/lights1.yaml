@@ -1,4 +1,4 @@
-# A teleporter switches coloured doors to fetch gold.
+# The level with coloured doors, as the control of counterfactual/lights1.
 threads: 1
 monitor: eval/success
 trainer:
@@ -11,13 +11,13 @@ model:
       level: lights1
     vectorization_mode: vector_entry_point
     n_envs: 128
-    total_timesteps: 1_024_000
-    epoch_timesteps: 51_200
+    total_timesteps: 4_096_000
+    epoch_timesteps: 204_800
     eval_episodes: 100
     eval_deterministic: false
+    learning_rate: [1.5e-3, 1.0e-4]
+    gamma: 0.98
     network:
       class_path: rl_lightning.networks.CenteredView
       init_args:
         size: 13
-    learning_rate: [1.5e-3, 1.0e-4]
-    graph_probability: [0.7, 0.0]

@@ -1,4 +1,4 @@
-# A teleporter switches coloured doors, and gets past a rock.
+# The level with coloured doors and a rock.
 threads: 1
 monitor: eval/success
 trainer:
@@ -12,12 +12,12 @@ model:
     vectorization_mode: vector_entry_point
     n_envs: 128
     total_timesteps: 1_024_000
-    epoch_timesteps: 51_200
+    epoch_timesteps: 102_400
     eval_episodes: 100
     eval_deterministic: false
+    learning_rate: [1.5e-3, 1.0e-4]
+    gamma: 0.98
     network:
       class_path: rl_lightning.networks.CenteredView
       init_args:
         size: 13
-    learning_rate: [1.5e-3, 1.0e-4]
-    graph_probability: [0.7, 0.0]

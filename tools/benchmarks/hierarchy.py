@@ -109,7 +109,7 @@ def graphs(runs: Runs) -> bool:
 def diamonds(runs: Runs) -> bool:
     from rl_lightning.cli.report.plots import learning_curves
 
-    bars = {"teleporter/diamonds4": 0.95, "meta-teleporter/diamonds4": 0.85, "dqn/diamonds4": 0}
+    bars = {"teleporter/diamonds4": 0.95, "meta-teleporter/diamonds4": 0.85, "dqn/diamonds4": 0, "ppo/diamonds4": 0}
     groups = {preset: train(runs, preset) for preset in bars}
     show(groups)
     curves = {preset: [run["curve"] for run in each] for preset, each in groups.items()}
@@ -119,7 +119,7 @@ def diamonds(runs: Runs) -> bool:
 
 
 def beside_flat_agents(runs: Runs, level: str) -> dict[str, list[dict]]:
-    """Three seeds of a level's preset, and one of each flat agent, with two to five times the steps."""
+    """Three seeds of a level's preset, and one of each flat agent."""
     own = {} if level == "diamonds4" else {"env_kwargs": {"level": level}}
     flat = {kind: train(runs, f"{kind}/diamonds4", seeds=(1,), **own) for kind in ("dqn", "ppo")}
     return {"teleporter": train(runs, f"teleporter/{'strict5-graph' if level == 'strict5' else level}"), **flat}
@@ -166,8 +166,7 @@ def maze(runs: Runs) -> bool:
 
 
 def lights(runs: Runs) -> bool:
-    preset = "counterfactual/lights1"
-    show({preset: train(runs, preset), "without deletions": train(runs, preset, edits=0)})
+    show({preset: train(runs, preset) for preset in ("counterfactual/lights1", "teleporter/lights1")})
     return True
 
 
