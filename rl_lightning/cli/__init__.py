@@ -1,6 +1,7 @@
 """The `rl-lightning` command. Help and `list` import no torch, so that they answer at once."""
 
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -62,6 +63,8 @@ def main(args: list[str] | None = None) -> None:
     command, *options = (sys.argv[1:] if args is None else args) or ["--help"]
     if os.getcwd() not in sys.path:  # as under `python -m`, so that users can name modules of their own
         sys.path.append(os.getcwd())
+    if args is None and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for what the terminal's encoding lacks
     try:
         if command in ("-h", "--help"):
             print(_HELP)

@@ -16,7 +16,7 @@ from rl_lightning.cli import main
 from rl_lightning.envs import BeliefEnv, DecisionEnv, Problem
 from rl_lightning.envs.deliberation import inference
 from rl_lightning.envs.deliberation.descriptions import EXAMPLES
-from tests.helpers import fit, saved
+from tests.helpers import fit, python, saved
 from tests.metareasoning.test_agents import stepped
 
 DECISION, WILDCATTER = "rl_lightning/Decision-v0", EXAMPLES["wildcatter"].read_text()
@@ -306,6 +306,11 @@ def test_mistakes_are_refused_with_their_place(old, new, message):
 def test_outcomes_that_cannot_be(seen, message):
     with pytest.raises(rl.SettingError, match=message):
         meta.advise(DecisionEnv("gearbox"), seen)
+
+
+def test_the_tree_is_printed_where_the_output_is_ascii():
+    output = python("-m", "rl_lightning", "metareasoning", "solve", "wildcatter", env={"PYTHONIOENCODING": "ascii"})
+    assert "closed (24%): decide drill" in output
 
 
 def test_advice_names_a_missing_test_and_takes_one_problem(capsys):
