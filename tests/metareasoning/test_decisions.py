@@ -215,8 +215,8 @@ def failing(oil):
     return {}[oil]
 
 
-def blind(oil, scale=2):
-    return scale * (oil == 1)
+def blind(oil, oils=2):
+    return oils * (oil == 1)
 
 
 @pytest.mark.parametrize(

@@ -224,7 +224,8 @@ class _Reader:
             raise place.error(f"names {place.value}, which is no function.")
         known, parameters = list(self.unknowns), inspect.signature(function).parameters.values()
         single = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        near = [p.name for p in single if any(_alike(p.name, name) for name in known)]  # a default would hide a slip
+        unused = set(known) - {p.name for p in single}
+        near = [p.name for p in single if any(_alike(p.name, name) for name in unused)]  # a default would hide a slip
         named = [p.name for p in single if p.name in (*known, *near) or p.default is p.empty]
         for name in (name for name in named if name not in known):
             raise place.error(f"is a function of {name}, which is not among the unknowns.{suggest(name, known)}")
