@@ -1,4 +1,4 @@
-# [wins about half] Deleting keys and doors from training boards, on the level with coloured doors.
+# [wins about two in three] Deleting keys and doors from training boards, on the level with coloured doors.
 threads: 1
 monitor: eval/success
 trainer:

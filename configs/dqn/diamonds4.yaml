@@ -1,4 +1,4 @@
-# [wins about half] The flat baseline of the teleporters, with the mover's view.
+# [wins about two in three] A flat baseline of the teleporters, with the mover's view.
 threads: 1
 monitor: eval/success
 trainer:

@@ -1,4 +1,4 @@
-# A teleporter drops rocks on coconuts, and collects the gold.
+# [does not solve its task] A teleporter drops rocks on coconuts, and collects the gold.
 threads: 1
 monitor: eval/success
 trainer:

@@ -1,4 +1,4 @@
-# The level with coloured doors, as the control of counterfactual/lights1.
+# [does not solve its task] The level with coloured doors, as the control of counterfactual/lights1.
 threads: 1
 monitor: eval/success
 trainer:

@@ -1,4 +1,4 @@
-# The level with coloured doors and a rock.
+# [does not solve its task] The level with coloured doors and a rock.
 threads: 1
 monitor: eval/success
 trainer:

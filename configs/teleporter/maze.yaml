@@ -1,4 +1,4 @@
-# A mover and a teleporter that both plan run errands in a maze.
+# [wins about half] A mover and a teleporter that both plan run errands in a maze.
 threads: 1
 monitor: eval/success
 trainer:

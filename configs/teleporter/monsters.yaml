@@ -1,4 +1,4 @@
-# A teleporter collects gold among monsters.
+# [wins about two in three] A teleporter collects gold among monsters.
 threads: 1
 monitor: eval/success
 trainer:

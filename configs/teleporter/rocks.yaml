@@ -1,4 +1,4 @@
-# A teleporter digs its way through falling rocks.
+# [wins about half] A teleporter digs its way through falling rocks.
 threads: 1
 monitor: eval/success
 trainer:

@@ -131,7 +131,7 @@ def levels(runs: Runs) -> bool:
     found, rows = {level: beside_flat_agents(runs, level) for level in NAMES}, []
     for level, groups in found.items():
         seconds = (f"{statistics.median(run['cpu_seconds'] for run in each):.0f}" for each in groups.values())
-        steps, scores = groups["teleporter"][0]["steps"], (listed(each, "wins", 2) for each in groups.values())
+        steps, scores = groups["teleporter"][0]["steps"], (listed(each, "wins") for each in groups.values())
         rows.append([f"`{level}`", f"{steps / 1000:,.0f}", *scores, ", ".join(seconds)])
     print_table(["Level", "Thousand steps", "Teleporter, by seed", "DQN", "PPO", "CPU s of each"], rows)
     return all(median_wins(found[level]["teleporter"]) >= bar for level, bar in LEVEL_BARS.items())
