@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from rl_lightning.agents.crossq import CrossQ
     from rl_lightning.agents.ddpg import DDPG
     from rl_lightning.agents.dqn import DQN
+    from rl_lightning.agents.mappo import MAPPO
     from rl_lightning.agents.noise import ActionNoise, GaussianNoise, OrnsteinUhlenbeckNoise
     from rl_lightning.agents.ppo import PPO
     from rl_lightning.agents.pqn import PQN
+    from rl_lightning.agents.qmix import QMIX
     from rl_lightning.agents.qrdqn import QRDQN
     from rl_lightning.agents.reinforce import REINFORCE
     from rl_lightning.agents.sac import SAC
@@ -39,7 +41,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_GENERAL = ("A2C", "CrossQ", "DDPG", "DQN", "PPO", "PQN", "QRDQN", "REINFORCE", "SAC", "TD3", "TQC")
+_GENERAL = ("A2C", "CrossQ", "DDPG", "DQN", "MAPPO", "PPO", "PQN", "QMIX", "QRDQN", "REINFORCE", "SAC", "TD3", "TQC")
 _ALGORITHMS = {name: f"agents.{name.lower()}" for name in _GENERAL}
 _ALGORITHMS |= dict.fromkeys(("BC", "DAgger"), "imitation") | dict.fromkeys(("CMAE", "QLearning"), "exploration")
 _ALGORITHMS |= dict.fromkeys(("Teleporter", "MetaTeleporter", "Counterfactual"), "hierarchy")
@@ -53,7 +55,7 @@ _HOMES |= dict.fromkeys(("film", "record_video"), "core.output.video") | {"expor
 _HOMES |= {"check_env": "checkup"}
 _HOMES |= {"OffPolicyAgent": "core.bases.off_policy", "OnPolicyAgent": "core.bases.on_policy"}
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "OffPolicyAgent", "OnPolicyAgent"]
-__all__ += ["PQN", "QRDQN", "TQC", "CrossQ"]
+__all__ += ["MAPPO", "PQN", "QMIX", "QRDQN", "TQC", "CrossQ"]
 __all__ += ["BC", "BMPS", "CMAE", "Counterfactual", "DAgger", "LearnedSearch", "MetaTeleporter", "QLearning"]
 __all__ += ["AIRL", "GAIL", "FineTunedReward", "FrozenReward", "MultiLevelGAN", "OfflineGAN", "Teleporter"]
 __all__ += ["ActionNoise", "Demonstrations", "GaussianNoise", "OrnsteinUhlenbeckNoise", "ProgressBar", "ReplayMemory"]

@@ -116,3 +116,9 @@ def uniform(stream: np.ndarray) -> float:
 def below(stream: np.ndarray, n: int) -> int:
     """A draw from 0 to n − 1."""
     return int(uniform(stream) * n)
+
+
+@inlined
+def draw(state: np.ndarray) -> float:
+    """A draw from [0, 1), for the rules of a `CompiledEnv` with chance. It advances the state's last entry."""
+    return uniform(state[-1:].view(np.uint64))

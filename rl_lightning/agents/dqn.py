@@ -90,7 +90,10 @@ class DQN(OffPolicyAgent):
         with self._with_weight_noise():
             super().collect(steps)
         if due := self.run.num_timesteps // self.target_update_interval - before:
-            self.update_target(self.q_target, times=due)
+            self._update_targets(due)
+
+    def _update_targets(self, times: int) -> None:
+        self.update_target(self.q_target, times=times)
 
     def train_on(self, batch: Batch) -> None:
         with self._with_weight_noise():

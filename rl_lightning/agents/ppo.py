@@ -7,7 +7,7 @@ from torch import Tensor
 from rl_lightning import settings
 from rl_lightning.batch import Batch
 from rl_lightning.core.bases.on_policy import OnPolicyAgent
-from rl_lightning.functional import clipped_surrogate_loss, standardize, value_loss
+from rl_lightning.functional import clipped_surrogate_loss, masked_mean, standardize, value_loss
 from rl_lightning.settings import Count, EnvChoice, Fraction, NonNegative, NumberSchedule, Positive, Rate
 
 
@@ -51,18 +51,24 @@ class PPO(OnPolicyAgent):
     def build(self) -> None:
         self.update = self.make_updater("total", self.loss, *self.build_networks())
 
+    def _advantage_of_actions(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        """An advantage for each log-probability, and which of them count, if not all do."""
+        return batch.advantage, None
+
     def loss(self, batch: Batch, clip_range: float, clip_range_vf: float, ent_coef: float) -> dict[str, Tensor]:
         log_prob, entropy, value = self.evaluate_actions(batch)
-        advantage = standardize(batch.advantage) if self.normalize_advantage else batch.advantage
+        advantage, acted = self._advantage_of_actions(batch)
+        advantage = standardize(advantage, acted) if self.normalize_advantage else advantage
         log_ratio = log_prob - batch.log_prob
         ratio = log_ratio.exp()
-        policy_loss = clipped_surrogate_loss(ratio, advantage, clip_range)  # equation 7
+        policy_loss = clipped_surrogate_loss(ratio, advantage, clip_range, acted)  # equation 7
         if self.clip_range_vf is not None:
             value = batch.value + (value - batch.value).clamp(-clip_range_vf, clip_range_vf)
-        critic_loss, entropy = value_loss(value, batch.value_target), entropy.mean()
+        critic_loss, entropy = value_loss(value, batch.value_target), masked_mean(entropy, acted)
         change = ratio.detach() - 1
         loss = policy_loss + self.vf_coef * critic_loss - ent_coef * entropy  # equation 9
-        kl, clipped = (change - log_ratio.detach()).mean(), (change.abs() > clip_range).float().mean()
+        kl = masked_mean(change - log_ratio.detach(), acted)
+        clipped = masked_mean((change.abs() > clip_range).float(), acted)
         logged = {"train/entropy": entropy, "train/approx_kl": kl, "train/clip_fraction": clipped}
         return {"loss": loss, "policy": policy_loss, "value": critic_loss, **logged}
 

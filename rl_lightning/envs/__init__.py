@@ -1,7 +1,7 @@
 """Gymnasium environments and wrappers. Only the tensor ones import torch, and none needs an agent."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from rl_lightning.envs.rooms import PassEnv, SecretRoomEnv
     from rl_lightning.envs.tensor import TensorEnv
     from rl_lightning.envs.tensor_tasks import TensorCartPoleEnv, TensorPendulumEnv
+    from rl_lightning.kernels import draw
 
 __all__ = ["BitFlipEnv", "LoanEnv", "PassEnv", "PushBoxEnv", "PuzzleEnv", "PuzzleVectorEnv", "SecretRoomEnv"]
 __all__ += [
@@ -42,7 +43,7 @@ __all__ += [
     "SearchEnv",
     "StoppingEnv",
 ]
-__all__ += ["CompiledEnv", "StateMachineEnv", "TeamEnv", "Transition", "parallel_env"]
+__all__ += ["CompiledEnv", "StateMachineEnv", "TeamEnv", "Transition", "draw", "parallel_env"]
 __all__ += ["MiniGridPlanes", "SelectEntries", "SelectKey", "SuccessFromReward", "TerminateWhen"]
 __all__ += ["TensorCartPoleEnv", "TensorEnv", "TensorPendulumEnv"]
 
@@ -66,11 +67,11 @@ gym.register("rl_lightning/TensorPendulum-v0", "rl_lightning.envs:TensorPendulum
 
 # These need numba or torch, so they are imported on first use.
 _LAZY: dict[str, tuple[str, ...]] = {"rooms": ("PassEnv", "SecretRoomEnv"), "push_box": ("PushBoxEnv",)}
-_LAZY |= {"puzzle": ("PuzzleEnv", "PuzzleVectorEnv")}
+_LAZY |= {"puzzle": ("PuzzleEnv", "PuzzleVectorEnv"), "grid": ("draw",)}
 _LAZY |= {"tensor": ("TensorEnv",), "tensor_tasks": ("TensorCartPoleEnv", "TensorPendulumEnv")}
 
 
-def __getattr__(name: str) -> type:
+def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)

@@ -6,6 +6,7 @@ import numpy as np
 
 from rl_lightning import checks
 from rl_lightning.envs.compiled import CompiledEnv, Rules
+from rl_lightning.kernels import allocating, draw
 
 DX, DY = (0, 0, -1, 1), (-1, 1, 0, 0)  # up, down, left, right; y grows downwards
 
@@ -23,6 +24,19 @@ _LOOKS = {
     "&": (130, 60, 160),  # both agents
 }
 _PIXELS = 16
+_SLIP, _SLIP_UNIT = 9, 10**12  # the entry of the state that holds `slip`, as a whole number of 1 / unit
+
+
+@allocating
+def slipped(state: np.ndarray, action: np.ndarray) -> tuple[int, int]:
+    """Both agents' moves. Each is one of the three others instead, with the probability that the state holds."""
+    first, second = action[0], action[1]
+    if state[_SLIP]:
+        if draw(state) * _SLIP_UNIT < state[_SLIP]:
+            first = (first + 1 + int(3 * draw(state))) % 4
+        if draw(state) * _SLIP_UNIT < state[_SLIP]:
+            second = (second + 1 + int(3 * draw(state))) % 4
+    return first, second
 
 
 def metadata(*others: str) -> dict[str, int | list[str] | list[list[int]]]:
@@ -34,8 +48,11 @@ def metadata(*others: str) -> dict[str, int | list[str] | list[list[int]]]:
 class GridEnv(CompiledEnv):
     """Two agents with four moves each. A subclass writes `scenery`."""
 
-    def __init__(self, rules: Rules, start: Sequence[int], ranges: Sequence[int], render_mode: str | None) -> None:
-        super().__init__(rules, start, ranges, actions=(4, 4))
+    def __init__(
+        self, rules: Rules, start: Sequence[int], ranges: Sequence[int], render_mode: str | None, slip: float = 0.0
+    ) -> None:
+        start = [*start, *[0] * (_SLIP - len(start)), round(slip * _SLIP_UNIT)]
+        super().__init__(rules, start, ranges, actions=(4, 4), chance=slip > 0)
         self.render_mode = checks.one_of(None, *self.metadata["render_modes"])("render_mode", render_mode)
 
     def scenery(self, x: int, y: int) -> str:

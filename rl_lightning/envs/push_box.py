@@ -3,8 +3,9 @@
 import numpy as np
 
 from rl_lightning import settings
-from rl_lightning.envs.grid import DX, DY, GridEnv, metadata
+from rl_lightning.envs.grid import DX, DY, GridEnv, metadata, slipped
 from rl_lightning.kernels import allocating
+from rl_lightning.settings import Fraction
 
 # The state's entries after both agents' cells. Only the box is observed.
 _BOX_X, _BOX_Y, _DENSE, _FIRST_PUSH, _DISTANCE_PAID = range(4, 9)
@@ -22,7 +23,8 @@ def _at_border(state: np.ndarray) -> bool:
 
 
 @allocating
-def _rules(state: np.ndarray, action: np.ndarray) -> tuple[float, bool, bool]:
+def _rules(state: np.ndarray, chosen: np.ndarray) -> tuple[float, bool, bool]:
+    action = slipped(state, chosen)
     dx, dy, first_push = DX[action[0]], DY[action[0]], state[_FIRST_PUSH]
     pushing = _in_box(state, state[0] + dx, state[1] + dy) and _in_box(state, state[2] + dx, state[3] + dy)
     if pushing and action[0] == action[1] and not _at_border(state):
@@ -50,14 +52,15 @@ class PushBoxEnv(GridEnv):
     metadata = metadata("box_x", "box_y")
 
     @settings.checked
-    def __init__(self, dense: bool = False, render_mode: str | None = None) -> None:
+    def __init__(self, dense: bool = False, render_mode: str | None = None, slip: Fraction = 0.0) -> None:
         """
         Args:
             dense: Also reward 0.1 whenever the box is further than before in the direction of its first move.
             render_mode: "rgb_array" or "ansi".
+            slip: The probability that an agent makes one of its three other moves instead.
         """
         start = (11, 11, 9, 9, _CENTRE, _CENTRE, dense, -1, 0)
-        super().__init__(_rules, start, (_SIZE,) * 6, render_mode)
+        super().__init__(_rules, start, (_SIZE,) * 6, render_mode, slip)
 
     def scenery(self, x: int, y: int) -> str:
         return "B" if _in_box(self.state, x, y) else "g" if {x, y} & {0, _SIZE - 1} else "."

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from rl_lightning import settings
-from rl_lightning.envs.grid import DX, DY, GridEnv, metadata
+from rl_lightning.envs.grid import DX, DY, GridEnv, metadata, slipped
 from rl_lightning.kernels import allocating
+from rl_lightning.settings import Fraction
 
 # The state's entries after both agents' cells. Only the first is observed.
 _DOORS, _DENSE, _DOOR_RADII_ENTERED, _SWITCH_RADII_ENTERED, _LAST_GOAL_ROW = range(4, 9)
@@ -38,7 +39,8 @@ def _pass_switch(x: int, y: int) -> bool:
 
 
 @allocating
-def _pass_rules(state: np.ndarray, action: np.ndarray) -> tuple[float, bool, bool]:
+def _pass_rules(state: np.ndarray, chosen: np.ndarray) -> tuple[float, bool, bool]:
+    action = slipped(state, chosen)
     for i in (0, 2):
         x, y = state[i] + DX[action[i // 2]], state[i + 1] + DY[action[i // 2]]
         if 0 <= x < 30 and 0 <= y < 30 and not _pass_wall(x, y, state[_DOORS]):
@@ -63,14 +65,15 @@ class PassEnv(GridEnv):
     metadata = metadata("door")
 
     @settings.checked
-    def __init__(self, dense: bool = False, render_mode: str | None = None) -> None:
+    def __init__(self, dense: bool = False, render_mode: str | None = None, slip: Fraction = 0.0) -> None:
         """
         Args:
             dense: Reward 3 for success, and 0.1 at each stage of nearing the open door and the far switch.
             render_mode: "rgb_array" or "ansi".
+            slip: The probability that an agent makes one of its three other moves instead.
         """
         start = (4, 4, 3, 3, 0, dense, 0, 0)
-        super().__init__(_pass_rules, start, (30, 30, 30, 30, 2), render_mode)
+        super().__init__(_pass_rules, start, (30, 30, 30, 30, 2), render_mode, slip)
 
     def scenery(self, x: int, y: int) -> str:
         if x == 15:
@@ -94,7 +97,8 @@ def _secret_doors(x1: int, y1: int, x2: int, y2: int) -> int:
 
 
 @allocating
-def _secret_rules(state: np.ndarray, action: np.ndarray) -> tuple[float, bool, bool]:
+def _secret_rules(state: np.ndarray, chosen: np.ndarray) -> tuple[float, bool, bool]:
+    action = slipped(state, chosen)
     for i in (0, 2):
         x, y = state[i] + DX[action[i // 2]], state[i + 1] + DY[action[i // 2]]
         if 0 <= x < 25 and 0 <= y < 25 and not _secret_wall(x, y, state[_DOORS]):
@@ -117,15 +121,18 @@ class SecretRoomEnv(GridEnv):
     metadata = metadata("doors")
 
     @settings.checked
-    def __init__(self, dense: bool = False, strict: bool = False, render_mode: str | None = None) -> None:
+    def __init__(
+        self, dense: bool = False, strict: bool = False, render_mode: str | None = None, slip: Fraction = 0.0
+    ) -> None:
         """
         Args:
             dense: Reward 3 for success, and 0.1 at each stage of agent 1 nearing the open top door and its switch.
             strict: Accept only the top room. The original also accepts the first row of the middle room.
             render_mode: "rgb_array" or "ansi".
+            slip: The probability that an agent makes one of its three other moves instead.
         """
         start = (3, 3, 2, 2, 0, dense, 0, 0, 7 if strict else 9)
-        super().__init__(_secret_rules, start, (25, 25, 25, 25, 8), render_mode)
+        super().__init__(_secret_rules, start, (25, 25, 25, 25, 8), render_mode, slip)
 
     def scenery(self, x: int, y: int) -> str:
         if _secret_wall(x, y, 7):

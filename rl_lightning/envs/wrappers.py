@@ -55,7 +55,9 @@ def layers(env: gym.Env | gym.vector.VectorEnv) -> Iterator[Any]:
 def owner_of(env: gym.Env | gym.vector.VectorEnv, name: str) -> Any:
     """The outermost layer that holds an attribute, or `None`. A wrapper that only forwards it does not hold it."""
     # `vars` comes last, since Python reads an object's attributes more slowly once it has been asked for them.
-    having = [layer for layer in layers(env) if hasattr(type(layer), name) or hasattr(layer, name)]
+    *outer, inner = layers(env)
+    adapted = [inner.adapted] if hasattr(type(inner), "adapted") else []  # a PettingZoo environment
+    having = [layer for layer in (*outer, inner, *adapted) if hasattr(type(layer), name) or hasattr(layer, name)]
     holding = (layer for layer in having[:-1] if hasattr(type(layer), name) or name in vars(layer))
     return next(holding, having[-1] if having else None)
 
@@ -73,7 +75,8 @@ def first_copy(vector: gym.vector.VectorEnv) -> Any:
 
 def name_of(env: gym.Env | gym.vector.VectorEnv) -> str:
     """The task's id, or else its class's name."""
-    return getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
+    inner: Any = env.unwrapped
+    return getattr(inner.spec, "id", None) or type(inner.adapted if hasattr(type(inner), "adapted") else inner).__name__
 
 
 class SelectKey(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):

@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_lightning.envs.compiled import Rules
+from rl_lightning.envs.compiled import SEEDS, Rules
 from rl_lightning.errors import TrainingError
+from rl_lightning.exploration.routes import NO_ROUTE, Route, steer
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, copy_row, find
 from rl_lightning.exploration.updates import Rule, legal, update
 from rl_lightning.kernels import below, copy_entries, inlined, kernel, uniform
 
 NO_ACTION = -1
+_PATIENCE = 2  # a team gives up a goal after this many times the steps of the way there
 
 
 class Behaviour(NamedTuple):
@@ -30,6 +32,7 @@ class Behaviour(NamedTuple):
     mixing: float = 1.0
     epsilon: float = 0.0
     repeat_probability: float = 0.0
+    route: Route = NO_ROUTE  # which overrules the tables, until it has led to its goal
 
 
 class Cycle(NamedTuple):
@@ -95,6 +98,16 @@ def _key(states: np.ndarray, env: int, layout: np.ndarray) -> int:
     return key
 
 
+@kernel
+def _follow_route(team: Behaviour, steps: Steps, i: int, actions: np.ndarray, env: int) -> None:
+    route, time = team.route, steps.time[i]
+    if not len(route.goal):
+        steer(route, team.rule.actions, steps.state, steps.action_mask, i, actions, env)
+    elif time == 0 or not route.arrived[env]:
+        ends = steer(route, team.rule.actions, steps.state, steps.action_mask, i, actions, env)
+        route.arrived[env] = ends or time > _PATIENCE * len(route.states)
+
+
 @inlined
 def _begin_step(cycle: Cycle, i: int, states: np.ndarray, masks: np.ndarray, env: int) -> None:
     """Choose the actions of one environment, and write what is known of step `i` before they are taken."""
@@ -103,8 +116,10 @@ def _begin_step(cycle: Cycle, i: int, states: np.ndarray, masks: np.ndarray, env
     choose(team, steps.key[i], masks, actions, env, stream)
     for variable in range(layout.shape[1]):
         steps.state[i, variable] = states[env, variable] - layout[0, variable]
-    copy_entries(actions, env, steps.action, i)
     copy_entries(masks, env, steps.action_mask, i)
+    if len(team.route.states):
+        _follow_route(team, steps, i, actions, env)
+    copy_entries(actions, env, steps.action, i)
 
 
 @kernel
@@ -134,25 +149,33 @@ def advance(
 
 @kernel
 def play(
-    cycle: Cycle, rules: Rules, start: np.ndarray, limits: tuple[int, int, int], states: np.ndarray, ended: np.ndarray
+    cycle: Cycle,
+    rules: Rules,
+    start: np.ndarray,
+    limits: tuple[int, int, int, bool],
+    states: np.ndarray,
+    ended: np.ndarray,
 ) -> tuple[int, int]:
     """Play whole episodes by an environment's compiled rules, and return the numbers of steps and of ended episodes.
 
-    `limits` are the fewest steps in all, the most, and the time limit. `states` has room for a batch of one state.
-    Each episode's return, length and success go to a row of `ended`.
+    `limits` are the fewest steps in all, the most, the time limit, and whether the rules have chance. `states` has
+    room for a batch of one state. Each episode's return, length and success go to a row of `ended`.
     """
-    (team, steps, layout, actions, _), (fewest, most, time_limit) = cycle, limits
+    (team, steps, layout, actions, stream), (fewest, most, time_limit, chance) = cycle, limits
     state, action, masks = states[0], actions[0], steps.action_mask
     episodes, time, total = 0, 0, 0.0
     for i in range(most):
         if time == 0:
             for entry in range(len(start)):
                 state[entry] = start[entry]
+            if chance:
+                state[-1] = below(stream, SEEDS)
             action[:] = NO_ACTION
+        steps.time[i] = time
         _begin_step(cycle, i, states, masks, 0)
         reward, terminated, success = rules(state, action)
         done = terminated or time + 1 == time_limit
-        steps.time[i], steps.reward[i], steps.next_key[i] = time, reward, _key(states, 0, layout)
+        steps.reward[i], steps.next_key[i] = reward, _key(states, 0, layout)
         steps.terminated[i], steps.success[i] = terminated, done and success
         if not np.isfinite(steps.reward[i]):
             raise TrainingError("The training environment gave a non-finite reward.")

@@ -15,6 +15,8 @@ from rl_lightning.errors import warn
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.counters import Counters
 from rl_lightning.exploration.memory import EpisodeRing
+from rl_lightning.exploration.navigator import TABLES, Navigator
+from rl_lightning.exploration.routes import NO_ROUTE
 from rl_lightning.exploration.selection import Selection, check_spaces
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.successes import best_success, keep_solution
@@ -53,6 +55,7 @@ class CMAE(TabularAgent):
         exploration_learning_rate: Fraction = 0.1,
         mixing_episodes: Count | None = 15_000,
         repeat_probability: Fraction = 0.0,
+        follow_routes: bool = True,
         **kwargs: Any,
     ) -> None:
         """
@@ -79,6 +82,8 @@ class CMAE(TabularAgent):
             mixing_episodes: Episodes over which acting shifts from the exploration tables to the target tables.
                 None acts on the exploration tables alone.
             repeat_probability: Where actions tie, an agent repeats its last one this often. Not in the paper.
+            follow_routes: Where moves turn out to slip, steer back to the stored way to a goal or a success. Not in
+                the paper.
         """
         super().__init__(env, learning_rate=learning_rate, **kwargs)
         self.batch_size, self.target_replay, self.keep_solution = batch_size, target_replay, keep_solution
@@ -88,6 +93,7 @@ class CMAE(TabularAgent):
         self.inverse_temperature, self.level_penalty = inverse_temperature, level_penalty
         self.goal_candidates, self.exploration_learning_rate = goal_candidates, exploration_learning_rate
         self.mixing_episodes, self.repeat_probability = mixing_episodes, repeat_probability
+        self.follow_routes = follow_routes
 
     def build(self) -> None:
         super().build()
@@ -102,6 +108,7 @@ class CMAE(TabularAgent):
         # The best success stays outside the ring, so that a solved task stays solved.
         self.success, self.success_return = Steps.zeros(0, len(ranges), len(action_counts)), -np.inf
         self.goal: State = {}
+        self.navigator = Navigator(self.policy, self.n_envs)
         self._rewarded = self._warned = False
 
     def learn_of(self, variables: Variables) -> None:
@@ -123,9 +130,14 @@ class CMAE(TabularAgent):
 
     def behaviour(self, most_steps: int) -> Behaviour:
         # Nothing is random but ties, and those are wherever neither table has a value.
-        policy = self.policy
+        policy, mixing, route = self.policy, self.mixing, NO_ROUTE
+        if self.navigator.active:
+            route = self.navigator.route(new_stream(self._cycle_seed() + 2**32))
+            mixing = 1.0 if self.navigator.turn == TABLES else mixing
         tables = policy.table.rows, policy.nothing.rows, self.exploration.rows, policy.nothing.rows
-        return Behaviour(*tables, self.exploration_rule, mixing=self.mixing, repeat_probability=self.repeat_probability)
+        return Behaviour(
+            *tables, self.exploration_rule, mixing=mixing, repeat_probability=self.repeat_probability, route=route
+        )
 
     def fewest_steps(self) -> int:
         # Once the target tables act alone, no goal is chosen between episodes, and short ones share a cycle.
@@ -138,6 +150,10 @@ class CMAE(TabularAgent):
         first, end, total = best_success(steps, self.success_return, len(self.success.time))
         if end:
             self.success, self.success_return = steps.take(np.arange(first, end)), total
+        if self.navigator.active:
+            self.navigator.take_in(steps)
+        elif self.follow_routes:
+            self.navigator.look_for_chance(self.memory, self.num_timesteps)
         if self.keep_solution:
             # Independent values drift out of step now and then. Training goes through that, and the policy need not.
             keep_solution(self.policy.kept, self.policy.table, self.policy.action_counts, steps)
@@ -148,22 +164,31 @@ class CMAE(TabularAgent):
 
     # Learning.
 
+    def _cycle_seed(self) -> int:
+        return (self.run.seed << 33) + self.num_timesteps  # the same on every rank
+
     def learn_from(self, batch: Batch) -> None:
-        stream = new_stream((self.run.seed << 33) + self.num_timesteps)  # the same on every rank
+        stream = new_stream(self._cycle_seed())
         if self._rewarded or len(self.policy.table):  # until then, every update would leave zero at zero
             for _ in range(self.n_envs * self.run.ranks.size):
                 self.train_target(stream)
         if self.mixing == 1:
             self.goal.clear()
+            self.navigator.to_goal = NO_ROUTE
             return
         if self.goal:
-            self.record("train/goal_reached", self.goal["key"] in batch.key)
+            self.record("train/goal_reached", self._reached_goal(batch))
         if self.num_episodes % self.space_episodes < len(batch.time) - np.count_nonzero(batch.time):
             self.selection.choose(self.memory, stream)
         candidates = self.memory.sample(self.goal_candidates or self.buffer_size, stream, replace=False)
         if len(candidates) and self.exploration_learning_rate:
             slot, action = self.counters.rarest(self.selection.chosen, self.memory.steps, candidates, stream)
             self.train_exploration(self.memory.steps.key[slot], action)
+
+    def _reached_goal(self, batch: Batch) -> bool:
+        if not len(goal := self.navigator.to_goal.goal):
+            return self.goal["key"] in batch.key
+        return bool((batch.state[:, goal] == self.navigator.to_goal.states[-1, goal]).all(1).any())
 
     def train_target(self, stream: np.ndarray) -> None:
         """Replay the best success from its last step to its first, and make up `batch_size` with uniform draws."""
@@ -181,6 +206,8 @@ class CMAE(TabularAgent):
         rewarded = np.arange(policy.actions.width) == action[:, None]
         self.exploration[key] = self.exploration_learning_rate * rewarded.ravel()  # a terminal update from 0
         learn(self.exploration.reserve(len(path)), policy.nothing.rows, self.exploration_rule, steps, path[1:], False)
+        if self.navigator.active:
+            self.navigator.aim(steps.take(path[::-1]), action, self.counters.spaces[self.selection.chosen])
         state = steps.state[path[0]] + policy.lowest
         self.goal.update(key=int(key), state=state.tolist(), action=action.tolist())
         self.record("train/steps_to_goal", len(path) - 1)
@@ -196,6 +223,7 @@ class CMAE(TabularAgent):
     def gauges(self) -> dict[str, float]:
         k, entropy = self.selection.chosen, self.selection.entropy(self.selection.chosen)
         space = {"train/space": k, "train/space_level": len(self.counters.spaces[k]) - 1}
+        space |= {"train/route_length": len(self.policy.route.states)} if self.navigator.active else {}
         return super().gauges() | space | {"train/space_entropy": entropy, "train/mixing": self.mixing}
 
     def notes(self) -> dict[str, str]:
@@ -216,12 +244,14 @@ class CMAE(TabularAgent):
     def shared_state(self) -> State:
         exploring = {"exploration": self.exploration.state_dict(), "goal": dict(self.goal)}
         found = {"success": self.success._asdict(), "success_return": self.success_return, "rewarded": self._rewarded}
-        return super().shared_state() | exploring | found
+        return super().shared_state() | exploring | found | {"navigator": self.navigator.state_dict()}
 
     def load_shared_state(self, state: State) -> None:
         super().load_shared_state(state)
         if "variables" in vars(self):
             self.selection.start(self.variables)
+        if "navigator" in state:
+            self.navigator.load_state_dict(state["navigator"])
         self.exploration.load_state_dict(state["exploration"])
         self.success = Steps(**{name: array.copy() for name, array in state["success"].items()})
         self.goal, self.success_return, self._rewarded = dict(state["goal"]), state["success_return"], state["rewarded"]

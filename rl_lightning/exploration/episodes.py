@@ -76,7 +76,7 @@ class Player:
             with closing(source.make()) as env:
                 self.metadata, (core, limit) = dict(env.metadata), _compiled_core(env)
             if core is not None and n_envs == 1 and compile is not False:
-                self.rules, self._start, self._time_limit = core.rules, core.start, limit or 0
+                self.rules, self._start, self._limits = core.rules, core.start, (limit or 0, bool(core.has_chance))
                 _as_pointer(self.rules)
         if compile is True and self.rules is None:
             needs = "n_envs=1 and a CompiledEnv without wrappers or a step of its own"
@@ -102,7 +102,7 @@ class Player:
         if self.rules is None or changed or collector.watchers:
             return self._collect(cycle, collector, fewest, most, seed)
         states, ended = np.empty((1, len(self._start)), np.int64), np.empty((fewest, 3))
-        taken, n = _play(cycle, _as_pointer(self.rules), self._start, (fewest, most, self._time_limit), states, ended)
+        taken, n = _play(cycle, _as_pointer(self.rules), self._start, (fewest, most, *self._limits), states, ended)
         collector.finished += [Episode(0, total, int(length), bool(won)) for total, length, won in ended[:n].tolist()]
         return self._steps.take(slice(taken)), taken
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rl_lightning.batch import Mask, Observation, Rng, Tree, map_leaves, named_leaves
 from rl_lightning.errors import SettingError
 from rl_lightning.exploration.acting import NO_ACTION, Behaviour, choose_all
+from rl_lightning.exploration.routes import NO_ROUTE, TIE, Route, steer_all
 from rl_lightning.exploration.table import Table, key_weights
 from rl_lightning.exploration.updates import Rule
 from rl_lightning.kernels import new_stream
@@ -38,7 +39,8 @@ class TablePolicy(Policy):
     """Each agent takes its action of the highest value. Sampling breaks ties at random, and otherwise the first wins.
 
     A state's values are those in `kept` if it has any, and else those in `table`, which is the one that learns. Both
-    are NumPy's, and so stay float64 on the CPU whatever the Trainer's precision and device.
+    are NumPy's, and so stay float64 on the CPU whatever the Trainer's precision and device. A `route` with
+    waypoints acts in place of both.
     """
 
     actions: DiscreteActions
@@ -51,6 +53,7 @@ class TablePolicy(Policy):
         self.action_counts = self.actions.sizes.reshape(-1).copy()  # of each agent
         self.width = len(self.action_counts) * self.actions.width
         self.table, self.kept, self.nothing = (Table(self.width) for _ in range(3))
+        self.route = NO_ROUTE
 
     def states(self, observation: Observation) -> np.ndarray:
         """[batch, variables], from observations in the library's form."""
@@ -75,14 +78,18 @@ class TablePolicy(Policy):
     def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
         keys, nothing = self.keys(observation), self.nothing.rows
         masks = np.zeros((len(keys), 0), bool) if action_mask is None else action_mask.reshape(len(keys), -1)
+        actions = np.full((len(keys), len(self.action_counts)), NO_ACTION)
+        if len(self.route.states):
+            states = (self.states(observation) - self.lowest).astype(np.int32)
+            steer_all(self.route, self.action_counts, states, masks, actions)
+            return actions.reshape(len(keys), *self.actions.sizes.shape)
         stream = np.zeros(0, np.uint64) if rng is None else new_stream(rng.bit_generator.random_raw())
         greedy = Behaviour(self.table.rows, nothing, self.kept.rows, nothing, Rule(self.action_counts, 0.0, 0.0), True)
-        actions = np.full((len(keys), len(self.action_counts)), NO_ACTION)
         choose_all(greedy, keys, masks, actions, stream)
         return actions.reshape(len(keys), *self.actions.sizes.shape)
 
     def exportable(self) -> nn.Module:
-        return Lookup(self)
+        return Steering(self) if len(self.route.states) else Lookup(self)
 
     def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None) -> Tensor:
         """Deterministic actions, from tensors of raw values."""
@@ -97,11 +104,18 @@ class TablePolicy(Policy):
 
     def get_extra_state(self) -> State:
         tables = {"table": self.table, "kept": self.kept}
-        return {name: map_leaves(torch.from_numpy, table.state_dict()) for name, table in tables.items()}
+        arrays = {name: table.state_dict() for name, table in tables.items()}
+        arrays |= {"route": self.route.arrays()} if len(self.route.states) else {}
+        return {name: map_leaves(torch.from_numpy, each) for name, each in arrays.items()}
 
     def set_extra_state(self, state: State) -> None:
         for name, table in (("table", self.table), ("kept", self.kept)):
             table.load_state_dict({key: tensor.numpy(force=True) for key, tensor in state[name].items()})
+        self.route = Route.of({key: tensor.numpy(force=True) for key, tensor in state.get("route", {}).items()})
+
+
+def _variables(observation: Tree[Tensor]) -> Tensor:
+    return torch.cat([entry.reshape(entry.shape[0], -1).long() for entry in named_leaves(observation).values()], 1)
 
 
 class Lookup(nn.Module):
@@ -122,8 +136,7 @@ class Lookup(nn.Module):
         self.lowest, self.weights, self.exists = map(torch.tensor, (policy.lowest, policy.weights, self.actions.exists))
 
     def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None) -> Tensor:
-        entries = [entry.reshape(entry.shape[0], -1).long() for entry in named_leaves(observation).values()]
-        terms = ((torch.cat(entries, 1) - self.lowest) * self.weights).unbind(1)
+        terms = ((_variables(observation) - self.lowest) * self.weights).unbind(1)
         key = sum(terms[1:], terms[0])  # ONNX Runtime's reductions round large integers
         row = torch.zeros_like(key)
         for power in reversed(range(self.halvings)):
@@ -131,3 +144,24 @@ class Lookup(nn.Module):
         values = self.values[torch.where(self.keys[row] == key, row, len(self.keys) - 1)]
         legal = self.exists if action_mask is None else action_mask
         return self.actions.to_env_tensor(values.masked_fill(~legal, -torch.inf).argmax(-1))
+
+
+class Steering(nn.Module):
+    """A policy that follows a route, in torch, for export."""
+
+    def __init__(self, policy: TablePolicy) -> None:
+        super().__init__()
+        route, self.actions = policy.route, policy.actions
+        self.states, self.stored = torch.tensor(route.states + policy.lowest), torch.tensor(route.actions)
+        self.moves, self.weights = map(torch.tensor, route.effects)
+        self.exists = torch.tensor(self.actions.exists)
+
+    def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None) -> Tensor:
+        state, last = _variables(observation).double(), len(self.states) - 1
+        at = last - ((self.states - state[:, None]).square() * self.weights).sum(-1).flip(1).argmin(1)
+        gains = (self.moves * (self.states[(at + 1).clamp(max=last)] - state)[:, None, None]).sum(-1)
+        legal = self.exists if action_mask is None else action_mask
+        gains = gains.masked_fill(~legal.reshape(-1, *self.moves.shape[:2]), -torch.inf)
+        (best, chosen), stored = gains.max(-1), self.stored[at]
+        as_good = gains.gather(-1, stored[..., None])[..., 0] >= best - TIE * best.clamp(min=1)
+        return self.actions.to_env_tensor(torch.where(as_good, stored, chosen).reshape(-1, *self.actions.sizes.shape))

@@ -7,6 +7,8 @@ from rl_lightning.functional.losses import (
     greedy_value,
     lowest_atoms,
     mask_logits,
+    masked_mean,
+    monotonic_mix,
     policy_gradient_loss,
     q_learning_loss,
     quantile_huber_loss,
@@ -29,4 +31,4 @@ __all__ = ["clipped_surrogate_loss", "policy_gradient_loss", "q_learning_loss", 
 __all__ += ["clip_return", "discounted_sum", "generalized_advantage", "greedy_value", "td_target"]
 __all__ += ["Schedule", "mask_logits", "scheduled", "standardize", "weighted_mean"]
 __all__ += ["cloning_loss", "factorized_noise", "lambda_returns", "lowest_atoms", "quantile_huber_loss", "soft_value"]
-__all__ += ["atom_targets"]
+__all__ += ["atom_targets", "masked_mean", "monotonic_mix"]

@@ -20,9 +20,13 @@ def weighted_mean(values: Tensor, weight: Tensor | None = None) -> Tensor:
     return values.mean() if weight is None else (values * weight).mean()
 
 
-def standardize(values: Tensor) -> Tensor:
-    """Zero mean and unit deviation. A lone value is left as it is."""
-    return (values - values.mean()) / (values.std() + 1e-8) if values.numel() > 1 else values
+def standardize(values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Zero mean and unit deviation, over the values whose `mask` is 1. A lone value is left as it is."""
+    if mask is None:
+        return (values - values.mean()) / (values.std() + 1e-8) if values.numel() > 1 else values
+    centred, count = values - masked_mean(values, mask), mask.sum()
+    deviation = ((centred.square() * mask).sum() / (count - 1).clamp(min=1)).sqrt()
+    return torch.where(count > 1, centred / (deviation + 1e-8), values)
 
 
 def mask_logits(logits: Tensor, action_mask: Tensor | None) -> Tensor:
@@ -53,11 +57,13 @@ def policy_gradient_loss(log_prob: Tensor, advantage: Tensor) -> Tensor:
     return -(log_prob * advantage.detach()).mean()
 
 
-def clipped_surrogate_loss(ratio: Tensor, advantage: Tensor, clip_range: float | Tensor) -> Tensor:
-    """−L^CLIP (Schulman et al., 2017, equation 7). `ratio` and `advantage` are [batch]."""
+def clipped_surrogate_loss(
+    ratio: Tensor, advantage: Tensor, clip_range: float | Tensor, mask: Tensor | None = None
+) -> Tensor:
+    """−L^CLIP (Schulman et al., 2017, equation 7), over the entries whose `mask` is 1. All have one shape."""
     same_shape(ratio=ratio, advantage=advantage)
     clipped = torch.clamp(ratio, 1 - clip_range, 1 + clip_range)  # type: ignore[arg-type]
-    return -torch.minimum(ratio * advantage, clipped * advantage).mean()
+    return -masked_mean(torch.minimum(ratio * advantage, clipped * advantage), mask)
 
 
 def value_loss(value: Tensor, target: Tensor) -> Tensor:
@@ -102,3 +108,24 @@ def factorized_noise(inputs: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
     """Noise for a weight [outputs, inputs] and a bias, from normal draws for each (Fortunato et al., 2018)."""
     inputs, outputs = (draws.sign() * draws.abs().sqrt() for draws in (inputs, outputs))
     return outputs[:, None] * inputs, outputs
+
+
+def masked_mean(values: Tensor, mask: Tensor | None) -> Tensor:
+    """The mean of the `values` whose `mask` is 1, such as those of the living agents. It is 0 if there are none.
+
+    >>> masked_mean(torch.tensor([1.0, 3.0, 100.0]), torch.tensor([1.0, 1.0, 0.0]))
+    tensor(2.)
+    """
+    if mask is None:
+        return values.mean()
+    same_shape(values=values, mask=mask)
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+def monotonic_mix(q: Tensor, first: Tensor, bias: Tensor, second: Tensor, value: Tensor) -> Tensor:
+    """Q_tot = |w₂| · ELU(qᵀ|W₁| + b₁) + V, the mixing network of QMIX (Rashid et al., 2018).
+
+    `q` is [batch, agents], `first` [batch, agents, hidden], `bias` and `second` [batch, hidden], and `value` [batch].
+    """
+    hidden = F.elu((q.unsqueeze(-1) * first.abs()).sum(-2) + bias)
+    return (hidden * second.abs()).sum(-1) + value

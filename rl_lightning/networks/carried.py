@@ -50,10 +50,6 @@ class Carrying(CarriesState):
         raise NotImplementedError
 
     def unroll(self, frames: Tree[Tensor], state: Tensor, start: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The features [batch, time, hidden_size] of frames [batch, time, ...], and the state after the last.
-
-        Where `start` [batch, time] is true, the state is set to zero before that frame.
-        """
         features = self.encoder(map_leaves(lambda tensor: tensor.flatten(0, 1), frames))
         features, last = features.unflatten(0, (state.shape[0], -1)).float(), []
         layers = zip(self.from_input, self.from_state, state.chunk(len(self.from_input), 1), strict=True)
@@ -67,11 +63,6 @@ class Carrying(CarriesState):
                 features = torch.stack(outputs, 1)
                 last.append(own)
         return features, torch.cat(last, 1)
-
-    def forward(self, observation: Tree[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
-        """One step: the features [batch, hidden_size], and the next state."""
-        features, state = self.unroll(map_leaves(lambda tensor: tensor.unsqueeze(1), observation), state)
-        return features.squeeze(1), state
 
 
 class GRU(Carrying):

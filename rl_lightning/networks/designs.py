@@ -7,9 +7,8 @@ from gymnasium import spaces
 from torch import nn
 
 from rl_lightning.errors import SettingError
-from rl_lightning.networks.carried import Carrying
 from rl_lightning.networks.carrying_policy import CarryingPolicy
-from rl_lightning.networks.encoders import build_encoder, history_of
+from rl_lightning.networks.encoders import CarriesState, build_encoder, history_of
 from rl_lightning.networks.gaussians import SDEHead
 from rl_lightning.networks.heads import Head, QuantileHead
 from rl_lightning.networks.layers import Dueling, LayerStyle, NoisyDueling, WithInputs
@@ -17,6 +16,14 @@ from rl_lightning.networks.models import Features, LayerFactory, Network, QCriti
 from rl_lightning.networks.policy import NetworkPolicy
 from rl_lightning.networks.preprocessing import Preprocessor
 from rl_lightning.networks.simba import SimBa
+
+
+def require_fitting_memory(encoder: nn.Module, window: int | None) -> None:
+    """Refuse a critic's encoder that needs more of the past than the policy's `window` keeps."""
+    if ((own := history_of(encoder)) or 0) > (window or 0):
+        raise SettingError(f"critic_network's history, {own}, must not exceed network's, {window}.")
+    if window and isinstance(encoder, CarriesState):
+        raise SettingError("network reads a window, so critic_network cannot carry a state. Make both of one kind.")
 
 
 class Design(NamedTuple):
@@ -50,11 +57,7 @@ class Design(NamedTuple):
         if self.shared:
             return policy.network.features.encoder
         encoder = build_encoder(self.network, policy.preprocess.space, "critic_network", self.style.layer_norm)
-        own, window = history_of(encoder), policy.history
-        if (own or 0) > (window or 0):
-            raise SettingError(f"critic_network's history, {own}, must not exceed network's, {window}.")
-        if window and isinstance(encoder, Carrying):
-            raise SettingError("network reads a window, so critic_network cannot carry a state. Make both of one kind.")
+        require_fitting_memory(encoder, policy.history)
         return encoder
 
     def _features(self, policy: NetworkPolicy, encoder: nn.Module) -> Features:

@@ -15,7 +15,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from rl_lightning import checks, parts
-from rl_lightning.batch import map_leaves
+from rl_lightning.batch import Tree, map_leaves
 from rl_lightning.errors import SettingError, suggest
 from rl_lightning.networks.layers import PLAIN, LayerStyle
 from rl_lightning.networks.layouts import Layout
@@ -68,9 +68,22 @@ def build_encoder(choice: Any, space: spaces.Space, name: str = "network", layer
 
 
 class CarriesState(nn.Module):
-    """Marks the encoders of `carried`, which are built from others."""
+    """An encoder that carries a state from step to step, as those of `carried` do. A subclass writes `unroll`."""
 
     hidden_size: int
+    state_size: int
+
+    def unroll(self, frames: Tree[Tensor], state: Tensor, start: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The features [batch, time, hidden_size] of frames [batch, time, ...], and the state after the last.
+
+        Where `start` [batch, time] is true, the state is set to zero before that frame.
+        """
+        raise NotImplementedError
+
+    def forward(self, observation: Tree[Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step: the features [batch, hidden_size], and the next state."""
+        features, state = self.unroll(map_leaves(lambda tensor: tensor.unsqueeze(1), observation), state)
+        return features.squeeze(1), state
 
 
 def history_of(encoder: nn.Module) -> int | None:

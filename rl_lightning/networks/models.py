@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from rl_lightning.batch import Tree, map_leaves
 from rl_lightning.errors import SettingError
 from rl_lightning.networks import sequences
-from rl_lightning.networks.carried import Carrying
-from rl_lightning.networks.encoders import hidden_layers, history_of, output_width
+from rl_lightning.networks.encoders import CarriesState, hidden_layers, history_of, output_width
 from rl_lightning.networks.layers import PLAIN, Dueling, LayerStyle
 
 LayerFactory = Callable[[int, int], nn.Linear]  # from the widths of inputs and outputs
@@ -23,7 +22,7 @@ class Features(nn.Module):
     def __init__(self, encoder: nn.Module, space: spaces.Space, window: int | None) -> None:
         super().__init__()
         self.encoder, self.width = encoder, output_width(encoder, space)
-        self.state_size = encoder.state_size if isinstance(encoder, Carrying) else 0
+        self.state_size = encoder.state_size if isinstance(encoder, CarriesState) else 0
         self.state_offset = 0  # where its own begins, in the state of all the agent's networks
         history = history_of(encoder)
         self.part: int | slice | None = None
@@ -43,7 +42,7 @@ class Features(nn.Module):
         return self.encoder(observation)
 
     def _unroll(self, given: dict[str, Tensor]) -> Tensor:
-        assert isinstance(self.encoder, Carrying)
+        assert isinstance(self.encoder, CarriesState)
         frames, burn_in = sequences.frames_of(given), sequences.burn_in_of(given)
         state = given[sequences.STATE][:, self.state_offset : self.state_offset + self.state_size]
         if burn_in:
@@ -86,11 +85,15 @@ class Network(nn.Module):
     def forward(self, observation: Tree[Tensor]) -> Tensor:
         return self.layers(self.features(observation)).float()
 
+    def _output_layers(self) -> list[nn.Module]:
+        return [self.layers[-1]]
+
     def init_orthogonal(self, output_gain: float, encoder: bool) -> None:
         """Orthogonal weights and zero biases (Engstrom et al., 2020), also in the `encoder` if asked."""
+        last = self._output_layers()
         for layer in (self if encoder else self.layers).modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
-                nn.init.orthogonal_(layer.weight, output_gain if layer is self.layers[-1] else math.sqrt(2))
+                nn.init.orthogonal_(layer.weight, output_gain if layer in last else math.sqrt(2))
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
 

@@ -164,11 +164,16 @@ class Policy(nn.Module):
             deterministic: Take the best action instead of sampling one.
         """
         observation, batched = self.observations.convert_checked(observation)
+        mask = None if action_mask is None else self.actions.convert_mask(action_mask, batch_size(observation))
+        return self._act_on(observation, mask, episode_start, deterministic, batched)
+
+    def _act_on(
+        self, observation: Observation, action_mask: Mask, episode_start: ArrayLike, deterministic: bool, batched: bool
+    ) -> Any:
+        """`act`, for a batch and its masks in the library's form."""
         n = batch_size(observation)
-        if action_mask is not None:
-            action_mask = self.actions.convert_mask(action_mask, n)
-            if not action_mask.any(-1).all():
-                raise SettingError("The action mask leaves no legal action.")
+        if action_mask is not None and not action_mask.any(-1).all():
+            raise SettingError("The action mask leaves no legal action.")
         self.begin(episode_start := np.broadcast_to(np.asarray(episode_start, bool), n))
         if self.history is not None:
             if self._window is None or episode_start.all():

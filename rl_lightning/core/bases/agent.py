@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from rl_lightning import checks, parts, settings, trust
 from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.construction import AgentMeta
-from rl_lightning.core.bases.stepping import Remember, SelectAction
+from rl_lightning.core.bases.extensions import Remember, SelectAction
 from rl_lightning.core.collect import Collector, EnvFacts, Episode, evaluation, simulators
 from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.environments import EnvSource, Wrapper

@@ -18,9 +18,10 @@ from rl_lightning import checks, parts, settings
 from rl_lightning.batch import Batch, Tree
 from rl_lightning.core.bases import rollouts
 from rl_lightning.core.bases.agent import Agent
+from rl_lightning.core.bases.extensions import Extension, Remember, SelectAction
 from rl_lightning.core.bases.learned_reward import LearnedReward
 from rl_lightning.core.bases.normalization import ObservationTracker, RewardScaler
-from rl_lightning.core.bases.stepping import CarriedStates, HeldNoise, Remember, SelectAction, StepExtension
+from rl_lightning.core.bases.stepping import CarriedStates, HeldNoise
 from rl_lightning.core.collect import Collector
 from rl_lightning.core.collect.tensor_collector import TensorCollector
 from rl_lightning.core.update.objective import Clipping, CompilePlan, Loss, Target, UpdateContext
@@ -107,7 +108,7 @@ class GradientAgent(Agent):
         self.optimization = Optimization(optimizer or type(self).default_optimizer, learning_rate, lr_scheduler)
         self.clip_each_tensor = clip_each_tensor
         self.normalize_observations, self.clip_obs, self.min_obs_std = normalize_observations, clip_obs, min_obs_std
-        self.reward_scaler = RewardScaler(gamma) if normalize_rewards else None
+        self.reward_scaler = RewardScaler(gamma, self.run.ranks) if normalize_rewards else None
         self.return_tracker = None if self.reward_scaler is None else self.reward_scaler.tracker
         self.observation_tracker: ObservationTracker | None = None
         self.updaters: list[Updater] = []
@@ -282,18 +283,28 @@ class GradientAgent(Agent):
 
     def _build_again(self) -> None:
         self.updaters, self.targets, self.carried_states = [], [], None
+        vars(self).pop("_extensions", None)
         super()._build_again()
 
     def after_build(self) -> None:
         if self.carried_states is not None:
             self._numbers_in_a_step = Agent._numbers_in_a_step + self.carried_states.size + 2  # and the step's number
         if self.normalize_observations:
-            self.observation_tracker = ObservationTracker(self.policy)
+            self.observation_tracker = ObservationTracker(self.policy, self.run.ranks)
         if self.reward is not None:
             self.reward_model = self.reward.attach(self)
 
+    def _list_extensions(self) -> dict[str, Extension | None]:
+        """By the names under which their shared state is saved. The first is the innermost `around` the policy."""
+        names = "held_noise", "carried_states", "reward", "observation_tracker", "reward_scaler"
+        return {name: getattr(self, name) for name in names}
+
+    @functools.cached_property
+    def _extensions(self) -> dict[str, Extension]:
+        return {name: each for name, each in self._list_extensions().items() if each is not None}
+
     def structure(self) -> State:
-        return {} if self.reward is None else self.reward.structure()
+        return {key: value for each in self._extensions.values() for key, value in each.structure().items()}
 
     def reserve_memory(self, capacity: int) -> None:
         self.memory.reserve(capacity, self.n_envs, self.policy.history or self.facts.frame_stack)
@@ -313,8 +324,8 @@ class GradientAgent(Agent):
         )
 
     def start_run(self, collector: Collector, opened: ExitStack) -> None:
-        if self.observation_tracker is not None:
-            self.observation_tracker.align(self.run.ranks)
+        for extension in self._extensions.values():
+            extension.start_run()
         self._rolls_out = isinstance(collector, TensorCollector) and self.can_act_in_torch()
         if self._rolls_out:
             self.memory.expect_tensors(self.device)
@@ -325,27 +336,27 @@ class GradientAgent(Agent):
             target.update(1.0)
 
     def remember(self, step: Batch) -> None:
-        if self.reward is None:
-            self._keep(step)
-        else:
+        if self._extensions and any(each.rewrites_steps for each in self._extensions.values()):
             self._unscored.append(step)
+        else:
+            self._keep(step)
 
     def store_scored_steps(self) -> None:
         """Store the steps that wait for a learned reward. Scoring them together costs little more than one does."""
-        steps, self._unscored = self._unscored, []
-        if steps and self.reward is not None:
-            for step, reward in zip(steps, self.reward.compute_rewards(steps), strict=True):
-                self._keep(Batch(step, reward=reward))
+        if steps := self._unscored:
+            self._unscored = []
+            for extension in self._extensions.values():
+                steps = extension.on_steps(steps)
+            for step in steps:
+                self._keep(step)
 
     def _keep(self, step: Batch) -> None:
         self.memory.add(step)
-        self._track_statistics(step)
+        self._report_stored(step)
 
-    def _track_statistics(self, step: Batch) -> None:
-        if self.observation_tracker is not None:
-            self.observation_tracker.add(step)
-        if self.return_tracker is not None:
-            self.return_tracker.add(step)
+    def _report_stored(self, step: Batch) -> None:
+        for extension in self._extensions.values():
+            extension.on_stored(step)
 
     def explore_tensors(self, observation: Tree[Tensor], action_mask: Tensor | None, **scheduled: Tensor) -> Tensor:
         """`explore` in torch, for tensor environments. It has no side effects, and gets `exploration_schedule`."""
@@ -358,14 +369,14 @@ class GradientAgent(Agent):
     def remember_tensors(self, steps: Batch) -> None:
         """`remember` for consecutive steps of a tensor environment, [steps × n_envs, ...]."""
         self.memory.extend(steps)
-        if self.observation_tracker is not None or self.return_tracker is not None:
+        if self._extensions:
             for step in rollouts.each_step(steps, self.n_envs):
-                self._track_statistics(step)
+                self._report_stored(step)
 
     def can_act_in_torch(self) -> bool:
         policy, stands_for = self.policy, rollouts.stands_for
-        plain = type(policy) is NetworkPolicy and policy.history is None and self.reward is None
-        plain = plain and not self._step_extensions
+        plain = type(policy) is NetworkPolicy and policy.history is None
+        plain = plain and all(each.follows_tensors for each in self._extensions.values())
         heads = [head for head in policy.modules() if isinstance(head, Head)]
         return (
             plain
@@ -377,15 +388,10 @@ class GradientAgent(Agent):
             and stands_for(self.memory, "extend", "add")
         )
 
-    @property
-    def _step_extensions(self) -> list[StepExtension]:
-        return [each for each in (self.held_noise, self.carried_states) if each is not None]
-
     def _step_functions(self, collector: Collector) -> tuple[SelectAction, Remember]:
         functions: tuple[SelectAction, Remember] = (self.behave, self.remember)
-        if self.carried_states is not None or self.held_noise is not None:  # most agents skip this, at every step
-            for extension in self._step_extensions:
-                functions = extension.around(*functions, collector, self.policy)
+        for extension in self._extensions.values():
+            functions = extension.around(*functions, collector, self.policy)
         return functions
 
     def warming_up(self) -> bool:
@@ -406,26 +412,24 @@ class GradientAgent(Agent):
             self._roll_out(cast(TensorCollector, collector), steps)
         else:
             super().collect(steps)
-        if self.reward is not None:
+        if self._extensions:  # most agents skip this, at every step
             self.store_scored_steps()
-        if self.reward_scaler is not None:
-            self.reward_scaler.update(self.run.ranks)
+            for extension in self._extensions.values():
+                extension.end_collect()
 
     def for_learning(self, batch: Batch) -> Batch:
         """Stored transitions as tensors on the device, with their rewards scaled."""
         batch = batch.to(self.device)
-        if self.reward_scaler is not None:
-            batch["reward"] = self.reward_scaler(batch["reward"])
+        for extension in self._extensions.values():
+            batch = extension.on_batch(batch)
         return batch
 
     def device_readers(self) -> Sequence[Reader]:
         return self.updaters
 
     def end_cycle(self) -> None:
-        if self.reward is not None:
-            self.reward.learn()
-        if self.observation_tracker is not None:
-            self.observation_tracker.update(self.run.ranks)
+        for extension in self._extensions.values():
+            extension.end_cycle()
 
     def end_round(self) -> None:
         for updater in self.updaters:
@@ -439,8 +443,8 @@ class GradientAgent(Agent):
 
     def check_fit(self, trainer: Trainer) -> None:
         super().check_fit(trainer)
-        if self.reward is not None:
-            self.reward.check_fit()
+        for extension in self._extensions.values():
+            extension.check_fit()
         if self.cuda_graphs and trainer.strategy.root_device.type != "cuda":
             raise SettingError(f"cuda_graphs needs a CUDA device, not {trainer.strategy.root_device}.")
         for updater in self.updaters:
@@ -463,12 +467,12 @@ class GradientAgent(Agent):
 
     def shared_state(self) -> State:
         updaters = {updater.name: updater.state_dict() for updater in self.updaters if updater.started}
-        reward = {} if self.reward is None else {"reward": self.reward.shared_state()}
-        return {"updaters": updaters, "plan": [self.compile_mode, self.total_timesteps], **reward}
+        shared = {name: state for name, each in self._extensions.items() if (state := each.shared_state())}
+        return {"updaters": updaters, "plan": [self.compile_mode, self.total_timesteps], **shared}
 
     def load_shared_state(self, state: State) -> None:
-        if self.reward is not None:
-            self.reward.load_shared_state(state["reward"])
+        for name, extension in self._extensions.items():
+            extension.load_shared_state(state.get(name, {}))
         # Whether to compile is decided anew if the budget or `compile` has changed.
         anew = {} if state["plan"] == [self.compile_mode, self.total_timesteps] else {"compiled": None}
         for updater in self.updaters:

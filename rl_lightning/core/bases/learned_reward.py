@@ -8,6 +8,7 @@ from torch import nn
 
 from rl_lightning import compat, settings
 from rl_lightning.batch import Array, Batch, Tree
+from rl_lightning.core.bases.extensions import Extension
 from rl_lightning.core.collect import EnvFacts
 from rl_lightning.core.loop.run import Run
 from rl_lightning.errors import SettingError, TrainingError
@@ -38,9 +39,10 @@ class RewardHost(Protocol):
     def record(self, name: str, value: float) -> None: ...
 
 
-class LearnedReward(Part):
+class LearnedReward(Part, Extension):
     """The agent learns from `env_weight · r + weight · learned`. A subclass writes `build` and `score`."""
 
+    rewrites_steps = True
     policy_delay = 1  # an on-policy agent learns from one rollout in this many
     agent: RewardHost
 
@@ -78,20 +80,6 @@ class LearnedReward(Part):
     def learn(self) -> None:
         """Called on every rank after each cycle."""
 
-    def check_fit(self) -> None:
-        """Refuse what would fail later, before a step is taken."""
-
-    def structure(self) -> State:
-        """See `Agent.structure`."""
-        return {}
-
-    def shared_state(self) -> State:
-        """See `Agent.shared_state`."""
-        return {}
-
-    def load_shared_state(self, state: State) -> None:
-        """Restore `shared_state`."""
-
     # What a subclass uses.
 
     @property
@@ -119,6 +107,12 @@ class LearnedReward(Part):
                 "centred on different means. Set it to 0."
             )
         return self.build()
+
+    def on_steps(self, steps: list[Batch]) -> list[Batch]:
+        return [Batch(step, reward=reward) for step, reward in zip(steps, self.compute_rewards(steps), strict=True)]
+
+    def end_cycle(self) -> None:
+        self.learn()
 
     def compute_rewards(self, steps: list[Batch]) -> np.ndarray:
         """The training rewards [steps, n_envs] of consecutive steps of the vector environment."""

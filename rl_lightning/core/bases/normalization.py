@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from rl_lightning.batch import Batch, Observation, map_leaves
+from rl_lightning.core.bases.extensions import Extension
 from rl_lightning.networks import NetworkPolicy
 from rl_lightning.networks.moments import CLIP, Standardizer
 from rl_lightning.networks.observations import newest
@@ -15,27 +16,30 @@ from rl_lightning.state import State
 _STEPS_PER_UPDATE = 16
 
 
-class ObservationTracker:
+class ObservationTracker(Extension):
     """Collects observations, and adds them to the policy's statistics between cycles.
 
     The statistics stand still from the start of a rollout to its last update, so PPO's first ratio is 1.
     """
 
-    def __init__(self, policy: NetworkPolicy) -> None:
-        self._policy = policy
+    follows_tensors = True
+
+    def __init__(self, policy: NetworkPolicy, ranks: Ranks) -> None:
+        self._policy, self._ranks = policy, ranks
         self._pending: list[Observation] = []
 
-    def add(self, step: Batch) -> None:
-        self._pending.append(newest(step["observation"], self._policy.history))
-
-    def align(self, ranks: Ranks) -> None:
-        """Ranks must update together, also if some have just joined the run."""
-        if len(set(ranks.gather(len(self._pending)))) > 1:
+    def start_run(self) -> None:
+        # Ranks must update together, also if some have just joined the run.
+        if len(set(self._ranks.gather(len(self._pending)))) > 1:
             self._pending = []
 
-    def update(self, ranks: Ranks) -> None:
+    def on_stored(self, step: Batch) -> None:
+        self._pending.append(newest(step["observation"], self._policy.history))
+
+    def end_cycle(self) -> None:
         if len(self._pending) >= _STEPS_PER_UPDATE:
-            self._policy.preprocess.update(map_leaves(lambda *rows: np.concatenate(rows), *self._pending), ranks.total)
+            observations = map_leaves(lambda *rows: np.concatenate(rows), *self._pending)
+            self._policy.preprocess.update(observations, self._ranks.total)
             self._pending = []
 
     def state_dict(self) -> State:
@@ -45,17 +49,25 @@ class ObservationTracker:
         self._pending = list(state["pending"])
 
 
-class RewardScaler(nn.Module):
+class RewardScaler(nn.Module, Extension):
     """Divides rewards by the running deviation of the discounted return (Engstrom et al., 2020), and clips to ±10."""
 
-    def __init__(self, gamma: float) -> None:
+    follows_tensors = True
+
+    def __init__(self, gamma: float, ranks: Ranks) -> None:
         super().__init__()
         self.returns = Standardizer(())
-        self.tracker = ReturnTracker(gamma)
+        self.tracker, self._ranks = ReturnTracker(gamma), ranks
 
-    def update(self, ranks: Ranks) -> None:
-        self.returns.update(np.concatenate(self.tracker.pending), ranks.total)
+    def on_stored(self, step: Batch) -> None:
+        self.tracker.add(step)
+
+    def end_collect(self) -> None:
+        self.returns.update(np.concatenate(self.tracker.pending), self._ranks.total)
         self.tracker.pending = []
+
+    def on_batch(self, batch: Batch) -> Batch:
+        return Batch(batch, reward=self(batch["reward"]))
 
     def forward(self, reward: torch.Tensor) -> torch.Tensor:
         return (reward * self.returns.scale).clamp(-CLIP, CLIP)

@@ -247,7 +247,7 @@ class OffPolicyAgent(GradientAgent):
         infos = self.run.collector.infos if self.memory.hindsight and self.run.collector else None
         memory = (self._storing_demonstrations and self.lasting_demonstrations) or self.memory
         memory.add(step if infos is None else Batch(step, info=infos))
-        self._track_statistics(step)
+        self._report_stored(step)
 
     def remember_demonstration(self, step: Batch) -> None:
         """Store demonstrated steps, one for each environment."""

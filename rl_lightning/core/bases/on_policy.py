@@ -21,6 +21,7 @@ from rl_lightning.errors import SettingError
 from rl_lightning.functional import generalized_advantage, value_loss
 from rl_lightning.memory import Memory
 from rl_lightning.networks import SDEHead, StateDependentGaussianHead
+from rl_lightning.networks.actions import Actions
 from rl_lightning.networks.heads import GaussianHead, Head, head_for
 from rl_lightning.networks.models import Network
 from rl_lightning.settings import Count, EnvChoice, Number, Whole
@@ -78,17 +79,18 @@ class OnPolicyAgent(GradientAgent):
         self.squash_output, self.critic_warmup_timesteps = squash_output, critic_warmup_timesteps
 
     def _make_policy_head(self) -> Head:
+        head = self._head_for(self.actions)
+        if self.__state_dependent_std and not any(isinstance(x, StateDependentGaussianHead) for x in head.modules()):
+            raise SettingError(f"state_dependent_std needs continuous actions, not {self.action_space}.")
+        return head
+
+    def _head_for(self, actions: Actions) -> Head:
         kind: Any = StateDependentGaussianHead if self.__state_dependent_std else GaussianHead
         if self.held_noise is not None:
             if self.__state_dependent_std or not isinstance(self.action_space, spaces.Box):
                 raise SettingError("use_sde needs Box actions, and cannot be combined with state_dependent_std.")
             kind = SDEHead
-        head = head_for(
-            self.actions, functools.partial(kind, log_std_init=self.log_std_init, squash=self.squash_output)
-        )
-        if self.__state_dependent_std and not any(isinstance(each, kind) for each in head.modules()):
-            raise SettingError(f"state_dependent_std needs continuous actions, not {self.action_space}.")
-        return head
+        return head_for(actions, functools.partial(kind, log_std_init=self.log_std_init, squash=self.squash_output))
 
     def build_networks(self, critic: bool = True) -> list[Trained | tuple[Trained, Optimization]]:
         """Create `policy` and `critic`, and return them as `make_updater` takes them."""
@@ -153,9 +155,11 @@ class OnPolicyAgent(GradientAgent):
         return self.critic(self.policy.preprocess(observation)).squeeze(-1).float()
 
     def _advantages(self, steps: Batch, value: Tensor, next_value: Tensor, *decays: Any) -> Batch:
-        columns = steps["reward"], value, next_value, steps["terminated"], steps["truncated"]
-        reward, now, then, ended, cut = (column.view(-1, self.n_envs) for column in columns)
-        advantage = generalized_advantage(reward, now, then, ended, cut, *decays).flatten()
+        outcome = steps["reward"], steps["terminated"], steps["truncated"]
+        if value.ndim > 1:  # each agent of a team has a value of its own
+            outcome = tuple(each[:, None].expand_as(value) for each in outcome)
+        reward, ended, cut, now, then = (each.unflatten(0, (-1, self.n_envs)) for each in (*outcome, value, next_value))
+        advantage = generalized_advantage(reward, now, then, ended, cut, *decays).flatten(0, 1)
         return Batch(advantage=advantage, value_target=advantage + value)
 
     def _assess_eagerly(self, steps: Batch) -> Batch:
@@ -173,7 +177,7 @@ class OnPolicyAgent(GradientAgent):
             return self._rollouts.assess(Batch(steps, decays=decays))
         log_prob, value = itemgetter("log_prob", "value")(self._rollouts.assess_in_parts(steps, rows))
         # Within an episode, the next value is that of the next row. The others take a pass of their own.
-        next_value = value.roll(-self.n_envs)
+        next_value = value.roll(-self.n_envs, 0)
         if self.critic is not None:
             apart = steps["truncated"].clone()
             apart[-self.n_envs :] = True

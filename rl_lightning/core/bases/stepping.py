@@ -1,12 +1,10 @@
 """What an agent keeps from one training step to the next: recurrent states, and the noise of gSDE."""
 
-from collections.abc import Callable
-from typing import Protocol
-
 import numpy as np
 import torch
 
 from rl_lightning.batch import Batch, Mask, Observation, as_arrays
+from rl_lightning.core.bases.extensions import Extension, Remember, SelectAction
 from rl_lightning.core.collect import Collector
 from rl_lightning.memory import Memory
 from rl_lightning.networks import NetworkPolicy, SDEHead
@@ -15,18 +13,8 @@ from rl_lightning.networks.policy import in_evaluation_mode
 from rl_lightning.networks.sequences import CARRIED, EPISODE_STEP
 from rl_lightning.state import State
 
-SelectAction = Callable[[Observation, Mask], np.ndarray]
-Remember = Callable[[Batch], None]
 
-
-class StepExtension(Protocol):
-    def around(
-        self, select_action: SelectAction, remember: Remember, collector: Collector, policy: NetworkPolicy
-    ) -> tuple[SelectAction, Remember]:
-        """What takes the place of the two, for one call of `collect`."""
-
-
-class CarriedStates:
+class CarriedStates(Extension):
     """The states of all the agent's recurrent networks, side by side. Each step is stored with those before it."""
 
     def __init__(self) -> None:
@@ -94,7 +82,7 @@ def _advance(
     return dict(zip(states, as_arrays(following).values(), strict=True))
 
 
-class HeldNoise:
+class HeldNoise(Extension):
     """gSDE's matrix for each environment. It is drawn every `sample_freq` steps, or with -1 for each `collect`."""
 
     def __init__(self, sample_freq: int) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -23,9 +22,10 @@ from rl_lightning.core.collect.restoring import EpisodeRestorer
 from rl_lightning.core.collect.scoring import task_in
 from rl_lightning.core.collect.spaces import interchangeable
 from rl_lightning.core.collect.streams import isolated_randomness
+from rl_lightning.core.collect.teams import Team, TeamRules
 from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.core.collect.vector import LeanSyncVectorEnv, PatientAsyncVectorEnv
-from rl_lightning.envs.teams import TeamEnv
+from rl_lightning.envs.teams import AgentsEnv, TeamEnv
 from rl_lightning.envs.wrappers import name_of
 from rl_lightning.errors import Error, SettingError, install_hint
 from rl_lightning.settings import EnvChoice, Settings, Unsaved
@@ -80,6 +80,8 @@ class EnvSource:
     watched: bool = False
     setting: str = "env"  # which errors point to
     eval_n_envs: int | None = None
+    team: TeamRules | None = None  # if each environment becomes a `Team`, after its wrappers
+    camera: Wrapper | None = None  # the outermost wrapper
 
     def __post_init__(self) -> None:
         if self.env is None:
@@ -99,6 +101,12 @@ class EnvSource:
             raise SettingError("env_kwargs and wrappers cannot apply to a ready VectorEnv. Build it with them.")
         if self.vectorization_mode == _NATIVE and self.wrappers:
             raise SettingError(f'A native vector environment takes no wrappers, as {_NATIVE} or envpool. Use "sync".')
+        if self.team is not None and not self.recorded:
+            raise SettingError(
+                "A team needs single environments, not a ready or native vector of them. "
+                'Give an id, a class or a function, with n_envs and vectorization_mode "sync" or "async".',
+                self.setting,
+            )
 
     def __getstate__(self) -> State:
         return vars(self) | {"registered": registry.pack()}
@@ -157,21 +165,19 @@ class EnvSource:
             module = str(missing.name).partition(".")[0] if isinstance(missing, ImportError) else ""
             extra = _EXTRA_BY_MODULE.get(module)
             reason = f"it needs the extra {extra}. {install_hint(extra)}" if extra else str(error)
-            if isinstance(error, gym.error.NameNotFound) and re.fullmatch(r"\w+(\.\w+)+", str(self.env)):
-                reason = f"no such id. For a class, write {{class_path: {self.env}}}."
-            elif isinstance(error, gym.error.NameNotFound) and ":" not in str(self.env):
+            if isinstance(error, gym.error.NameNotFound) and ":" not in str(self.env):
                 reason += f" If a module of yours registers it, write MODULE:{self.env}."
             raise SettingError(f"Cannot make the environment {self.env!r}: {reason}", self.setting) from error
 
     def _make(self) -> tuple[gym.Env, gym.Env]:
         """An environment, and the task inside it. An id or a class names the task; a function may add wrappers."""
-        if names_task := isinstance(self.env, str):
+        if names_task := isinstance(self.env, str) and not registry.is_path(self.env):
             # The boundary's own checks name the environment and step; Gymnasium's would only warn beside them.
             env = gym.make(trust.env_id(self.env), **{"disable_env_checker": True, **self.kwargs})
             if type(env) is gym.wrappers.TimeLimit and type(env.env) is gym.wrappers.OrderEnforcing:
                 env.env = env.env.env  # the collector always resets first, and this check slows a cheap step by a tenth
         else:
-            factory = parts.factory("env", self.env)
+            factory = registry.at_path(self.env) if isinstance(self.env, str) else parts.factory("env", self.env)
             env, names_task = factory(**self.kwargs), inspect.isclass(getattr(factory, "func", factory))
         team = hasattr(env, "possible_agents")  # PettingZoo's
         if not team and (isinstance(env, VectorEnv) or not isinstance(env, gym.Env)):
@@ -180,7 +186,8 @@ class EnvSource:
             env.close()
             raise SettingError(f"{name_of(env)} is no single environment. {simulators.AS_SIMULATOR}", self.setting)
         _require_new(env, self.setting)
-        env = TeamEnv(env) if team else env
+        if team:
+            env = TeamEnv(env) if self.team is None else AgentsEnv(env)
         task = env if names_task else task_in(env)
         for wrapper in self.wrappers:
             env = parts.factory("Each entry of wrappers", wrapper)(env)
@@ -188,7 +195,8 @@ class EnvSource:
                 raise SettingError(f"Each entry of wrappers must return a gymnasium.Env, not a {type(env).__name__}.")
         if lacking := [name for name in ("observation_space", "action_space") if not hasattr(env, name)]:
             raise SettingError(f"{name_of(env)} has no {lacking[0]}. Set it in the constructor.", self.setting)
-        return env, task
+        env = env if self.team is None else Team(env, self.team)
+        return env if self.camera is None else self.camera(env), task
 
     def make(self) -> gym.Env:
         return self._guarded(self._make)[0]
@@ -294,7 +302,7 @@ class EnvSource:
         if isinstance(env, VectorEnv):
             if simulators.as_given(env) is simulators.as_given(self.env):
                 raise SettingError("eval_env must not be the very environment that training steps.")
-            return EnvSource(env, kwargs or {}, wrappers or (), setting="eval_env")
+            return EnvSource(env, kwargs or {}, wrappers or (), setting="eval_env", team=self.team)
         if env is None and self.ready:
             return self._copy_of_ready().for_evaluation(None, kwargs, wrappers)
         wrappers = self.wrappers if wrappers is None else wrappers

@@ -1,12 +1,18 @@
-"""Ids that Gymnasium does not know yet: those of packages that must be imported, and those of another process."""
+"""Names that Gymnasium does not know: import paths, and the ids of packages not yet imported or of another process."""
 
+import inspect
 import pickle
 import re
+from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
 
 import cloudpickle
 import gymnasium as gym
 
+from rl_lightning import trust
 from rl_lightning.errors import SettingError, require_extra
 
 _HIGHWAY = "highway|merge|roundabout|parking|intersection|racetrack|exit|two-way|u-turn|lane-keeping|random-road"
@@ -16,10 +22,13 @@ _PACKAGES = {
     "minigrid": (r"MiniGrid-|BabyAI-", "minigrid"),
     "gymnasium_robotics": (r"Fetch|Hand|AdroitHand|PointMaze|AntMaze|FrankaKitchen", "robotics"),
     "highway_env": (rf"({_HIGHWAY})(-\w+)*-v\d+$", "highway"),
+    "lbforaging": (r"Foraging(-\w+)+-v\d+$", "foraging"),
     "popgym": (r"popgym-", "popgym"),
     "dm_control": (r"dm_control/", "dm-control"),
     "shimmy": (r"dm_control/", "dm-control"),
 }
+_TEAM_EXTRAS = {"mpe2": "mpe", "pettingzoo": "pettingzoo"}
+_PETTINGZOO = re.compile(r"(mpe2|pettingzoo\.[a-z]+)\.[a-z]\w*_v\d+")
 _carried: dict[str, bytes] = {}
 
 
@@ -35,6 +44,27 @@ def register(env_id: str) -> None:
     for package, (pattern, extra) in _PACKAGES.items():
         if not module and re.match(pattern, name):
             require_extra(package, extra, name)
+
+
+def is_path(name: str) -> bool:
+    """Whether the name is an import path, such as mpe2.simple_spread_v4, and not an id."""
+    return re.fullmatch(r"\w+(\.\w+)+", name) is not None and name not in gym.registry
+
+
+def at_path(path: str) -> Callable[..., Any]:
+    """What makes the environment: a class, a function, or the `parallel_env` of a PettingZoo module."""
+    if _PETTINGZOO.fullmatch(path):  # so that a checkpoint may name it, as it may an id
+        path = str(path)
+    trust.require(path)
+    if extra := _TEAM_EXTRAS.get(package := path.partition(".")[0]):
+        require_extra(package, extra, path)
+    parent = import_module(path.rpartition(".")[0])
+    is_module = hasattr(parent, "__path__") and find_spec(path) is not None
+    found = import_module(path) if is_module else trust.import_path(path)
+    found = getattr(found, "parallel_env", found) if inspect.ismodule(found) else found
+    if not callable(found):
+        raise SettingError(f"{path} must be a class, a function, or a module that has a parallel_env.", "env")
+    return found
 
 
 def pack() -> dict[str, bytes]:

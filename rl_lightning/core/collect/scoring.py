@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 
 from rl_lightning.core.collect.reading import number
+from rl_lightning.core.collect.teams import Team
 from rl_lightning.envs.wrappers import StandIn, layers
 
 _WRAPPERS, _VECTOR = gym.wrappers, gym.vector
@@ -17,6 +18,7 @@ _FAITHFUL = {
         *(_VECTOR.VectorWrapper, _VECTOR.VectorObservationWrapper, _VECTOR.VectorActionWrapper),
         *(_WRAPPERS.TimeLimit, _WRAPPERS.OrderEnforcing, _WRAPPERS.PassiveEnvChecker, _WRAPPERS.FrameStackObservation),
         *(_WRAPPERS.RecordEpisodeStatistics, _WRAPPERS.vector.RecordEpisodeStatistics),
+        Team,  # which only combines the agents' rewards
     )
 }
 

@@ -110,4 +110,4 @@ def filmed(source: EnvSource, screen: Screen) -> EnvSource:
         rendering.make().close()
     except SettingError:
         rendering = source
-    return replace(rendering, wrappers=[*source.wrappers, lambda env: _Camera(env, mode, screen)], watched=True)
+    return replace(rendering, camera=lambda env: _Camera(env, mode, screen), watched=True)

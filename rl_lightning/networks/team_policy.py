@@ -1,0 +1,227 @@
+"""The policy of a team, in which each agent acts on its own observation."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from rl_lightning.batch import Array, Mask, Observation, Rng, batch_size, named_leaves
+from rl_lightning.devices import constant
+from rl_lightning.errors import SettingError
+from rl_lightning.networks import nesting
+from rl_lightning.networks.actions import Actions, DiscreteActions
+from rl_lightning.networks.carrying_policy import CarryingPolicy
+from rl_lightning.networks.heads import Head
+from rl_lightning.networks.models import Features, Network
+from rl_lightning.networks.policy import NetworkPolicy
+from rl_lightning.networks.roster import ALIVE, Group, Roster
+
+
+def _take(array: Array, index: np.ndarray) -> Array:
+    return array[:, index if isinstance(array, np.ndarray) else constant(index, array.device)]
+
+
+def _shape_of(actions: Actions) -> tuple[int, ...]:
+    return actions.sizes.shape if isinstance(actions, DiscreteActions) else (-1,)
+
+
+class TeamHead(Head):
+    """A head for each group. It reads [batch, agents, outputs], and gives each agent's log-probability and entropy."""
+
+    def __init__(self, roster: Roster, make: Callable[[Actions], Head]) -> None:
+        super().__init__()
+        self.roster, heads = roster, [make(group.actions) for group in roster.groups]
+        self.heads, self.size = nn.ModuleList(heads), max(head.size for head in heads)
+        self.squash = any(head.squash for head in heads)
+        self._column_order = np.argsort(np.concatenate([group.columns.ravel() for group in roster.groups]))
+        self._agent_order = np.argsort(np.concatenate([group.members for group in roster.groups]))
+
+    def _split(self, outputs: Array, action_mask: Array | None) -> Iterator[tuple[Group, Any, Array, Array | None]]:
+        """Each group, its head, and its members' outputs and masks as one batch."""
+        for group, head in zip(self.roster.groups, self.heads, strict=True):
+            own, mask = _take(outputs, group.members)[..., : head.size], None  # type: ignore[misc]
+            if action_mask is not None and (choices := group.actions.choices) is not None:
+                rows = _take(action_mask.reshape(len(outputs), -1, action_mask.shape[-1]), group.choices)
+                mask = rows[..., : choices.width].reshape(-1, *choices.exists.shape)
+            yield group, head, own.reshape(-1, own.shape[-1]), mask
+
+    def legal(self, action_mask: Tensor | None, device: torch.device) -> Tensor:
+        """For agents with one choice each: which padded outputs are legal actions, [batch or 1, agents, size]."""
+        mask = constant(self.roster.actions.maskable.exists, device) if action_mask is None else action_mask
+        return mask.reshape(-1, len(self.roster), self.size)
+
+    def _join(self, actions: list[Tensor], n: int) -> Tensor:
+        joint = _take(torch.cat([each.reshape(n, -1) for each in actions], 1), self._column_order)
+        return joint.reshape(n, *_shape_of(self.roster.actions)) if self._is_discrete else joint.float()
+
+    @property
+    def _is_discrete(self) -> bool:
+        return isinstance(self.roster.actions, DiscreteActions)
+
+    def forward(self, outputs: Tensor, action_mask: Tensor | None = None) -> Tensor:
+        return self._join([head(own, mask) for _, head, own, mask in self._split(outputs, action_mask)], len(outputs))
+
+    def choose(self, outputs: np.ndarray, action_mask: Mask, rng: Rng) -> np.ndarray:
+        n = len(outputs)
+        parts = [head.choose(own, mask, rng).reshape(n, -1) for _, head, own, mask in self._split(outputs, action_mask)]
+        joint = np.concatenate(parts, 1, dtype=np.int64 if self._is_discrete else np.float32)
+        return joint[:, self._column_order].reshape(n, *_shape_of(self.roster.actions))
+
+    def log_prob_and_entropy(
+        self, outputs: Tensor, action: Tensor, action_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        n, parts = len(outputs), []
+        for group, head, own, mask in self._split(outputs, action_mask):
+            taken = _take(action.reshape(n, -1), group.columns).reshape(len(own), *_shape_of(group.actions))
+            taken = taken.long() if isinstance(group.actions, DiscreteActions) else taken
+            parts.append([each.reshape(n, -1) for each in head.log_prob_and_entropy(own, taken, mask)])
+        log_prob, entropy = (_take(torch.cat(each, 1), self._agent_order) for each in zip(*parts, strict=True))
+        return log_prob, entropy
+
+
+def epsilon_random_each(
+    action: np.ndarray, epsilon: float | np.ndarray, actions: Actions, rng: np.random.Generator, action_mask: Mask
+) -> np.ndarray:
+    """A joint action in which each agent, by itself, takes a random legal choice with probability `epsilon`."""
+    return np.where(rng.random(action.shape) < epsilon, actions.random(len(action), rng, action_mask), action)
+
+
+class _Identity(nn.Module):
+    """Appends the one-hot vector by which shared layers know an agent."""
+
+    code: Tensor
+
+    def __init__(self, place: int, members: int) -> None:
+        super().__init__()
+        self.register_buffer("code", torch.eye(members)[place : place + 1, : members * (members > 1)])
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.cat([features, self.code.expand(features.shape[0], -1)], 1)
+
+
+class TeamPolicy(NetworkPolicy):
+    """All agents' policies, side by side. `member` gives one of them alone."""
+
+    head: TeamHead
+
+    @property
+    def roster(self) -> Roster:
+        return self.head.roster
+
+    def member(self, agent: str | int) -> NetworkPolicy:
+        """A copy of one agent's policy, which takes that agent's observation and gives its action."""
+        g, place = self.roster.place(self.roster.position(agent))
+        team: Any = copy.deepcopy(self).cpu()
+        group, preprocess = self.roster.groups[g], team.preprocess.steps[g]
+        features = Features(team.network.features.encoder.encoders[g], preprocess.space, self.history)
+        with torch.random.fork_rng(devices=[]):
+            network = Network(features, [], "relu", 1)
+        network.layers = nn.Sequential(_Identity(place, len(group.members)), *team.network.layers[g])
+        kind = CarryingPolicy if features.state_size else NetworkPolicy
+        return kind(
+            group.observations.space, group.actions.space, preprocess, network, team.head.heads[g], self.history
+        )
+
+    def exportable(self) -> nn.Module:
+        raise SettingError(f"Each agent's policy is exported alone. Give agent, one of {self.roster.names}.")
+
+    def act(
+        self,
+        observation: Any,
+        *,
+        action_mask: Any = None,
+        episode_start: ArrayLike = False,
+        deterministic: bool = True,
+    ) -> Any:
+        """The agents' actions for their raw observations, in the same form: a dictionary by agent, or a tuple.
+
+        Args:
+            observation: As the environment gives it, or a batch of those. A dictionary may leave agents out.
+            action_mask: The legal actions by agent. Default: each observation's "action_mask", if it has one.
+            episode_start: Clears what recurrent agents remember: one flag, or one for each row.
+            deterministic: Take the best actions instead of sampling them.
+        """
+        roster, given = self.roster, self._by_agent(observation)
+        views, batched = self._convert(given)
+        n = batch_size(next(iter(views.values())))
+        team: Any = {key: np.stack([blank] * n) for key, blank in self._blanks().items()}
+        for position, view in views.items():
+            g, place = roster.place(position)
+            team |= {keys[place]: named_leaves(view)[leaf] for leaf, keys in roster.groups[g].sources.items()}
+            team[ALIVE][:, position] = 1
+        action = self._act_on(team, self._mask(action_mask, views, n), episode_start, deterministic, batched)
+        if not self._is_by_name(observation[0] if isinstance(observation, list) else observation):
+            return action
+        if nesting.children(self.actions.space):
+            return {agent: action[roster.keys[roster.position(agent)]] for agent in given}
+        whole = not isinstance(self.actions.space, spaces.MultiDiscrete)
+        return {agent: action if whole else action[..., roster.position(agent)][()] for agent in given}
+
+    def _blanks(self) -> dict[str, np.ndarray]:
+        zeros, leaves = named_leaves(self.observations.zeros()), self.observations.leaves
+        return {key: zeros[key] + np.asarray(getattr(leaves[key], "start", 0), zeros[key].dtype) for key in zeros}
+
+    def _is_by_name(self, observation: Any) -> bool:
+        roster = self.roster
+        return isinstance(observation, Mapping) and (roster.own_views or observation.keys() <= set(roster.names))
+
+    def _by_agent(self, observation: Any) -> dict[Any, Any]:
+        """Each agent's observation, or its batch of them."""
+        roster = self.roster
+        if self._is_by_name(observation):
+            return dict(observation)
+        listed = isinstance(observation, list) and len(observation) > 0
+        if listed and self._is_by_name(observation[0]) and isinstance(roster.observation_space, spaces.Dict):
+            if any(not isinstance(each, Mapping) or each.keys() != observation[0].keys() for each in observation):
+                raise SettingError("Each observation of a batch must have the same agents.")
+            return {agent: [each[agent] for each in observation] for agent in observation[0]}
+        if not roster.own_views:
+            return dict.fromkeys(roster.keys, observation)
+        if listed and all(isinstance(each, tuple) and len(each) == len(roster) for each in observation):
+            observation = tuple(map(list, zip(*observation, strict=True)))
+        if not isinstance(observation, tuple | list | np.ndarray) or len(observation) != len(roster):
+            raise SettingError(f"Expected an observation for each of {roster.names}, not {observation!r:.200}.")
+        return dict(zip(roster.keys, observation, strict=True))
+
+    def _convert(self, given: dict[Any, Any]) -> tuple[dict[int, Observation], bool]:
+        """The observations by position, each as a batch in the library's form, and whether they came as batches."""
+        roster, views, forms = self.roster, {}, set()
+        for agent, raw in given.items():
+            position = roster.position(agent)
+            try:
+                view, batched = roster.groups[roster.place(position)[0]].observations.convert_checked(raw)
+            except SettingError as error:
+                raise SettingError(f"{roster.names[position]}: {error}") from None
+            views[position] = view
+            forms.add((batched, batch_size(view)))
+        if len(forms) != 1:
+            raise SettingError("Give one observation for each agent that acts, or batches of one size.")
+        first, *others = map(named_leaves, views.values())
+        if not roster.own_views and not all(np.array_equal(first[key], each[key]) for each in others for key in first):
+            raise SettingError("These agents share one observation, and were given different ones.")
+        return views, forms.pop()[0]
+
+    def _mask(self, given: Any, views: dict[int, Observation], n: int) -> Mask:
+        roster = self.roster
+        if given is not None and not isinstance(given, Mapping):
+            return self.actions.convert_mask(given, n)
+        masks = {i: own for i, view in views.items() if (own := named_leaves(view).get("action_mask")) is not None}
+        masks |= {roster.position(agent): mask for agent, mask in (given or {}).items() if mask is not None}
+        if not (masks := {position: mask for position, mask in masks.items() if position in views}):
+            return None
+        exists = self.actions.maskable.exists
+        joint = np.stack([exists.reshape(-1, exists.shape[-1])] * n)
+        for position, mask in masks.items():
+            g, place = roster.place(position)
+            own = roster.groups[g].actions.convert_mask(mask, n)
+            joint[:, roster.groups[g].choices[place], : own.shape[-1]] = own.reshape(n, -1, own.shape[-1])
+        return joint.reshape(n, *exists.shape)
+
+
+class CarryingTeamPolicy(TeamPolicy, CarryingPolicy):
+    """A team whose agents each carry a state."""
