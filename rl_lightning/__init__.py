@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from rl_lightning.core.loop.progress import ProgressBar
     from rl_lightning.core.output.exporting import export
     from rl_lightning.core.output.video import film, record_video
-    from rl_lightning.exploration import CMAE, QLearning
+    from rl_lightning.exploration import CMAE, CooperativeExploration, QLearning, RandomWalk
     from rl_lightning.hierarchy import Counterfactual, MetaTeleporter, Teleporter
     from rl_lightning.imitation import BC, DAgger
     from rl_lightning.memory import Demonstrations, ReplayMemory
@@ -52,10 +52,10 @@ _HOMES |= dict.fromkeys(("ActionNoise", "GaussianNoise", "OrnsteinUhlenbeckNoise
 _HOMES |= dict.fromkeys(("Demonstrations", "ReplayMemory"), "memory") | {"record": "core.data.demonstrations"}
 _HOMES |= dict.fromkeys(("Agent", "load"), "core.bases.agent") | {"ProgressBar": "core.loop.progress"}
 _HOMES |= dict.fromkeys(("film", "record_video"), "core.output.video") | {"export": "core.output.exporting"}
-_HOMES |= {"check_env": "checkup"}
+_HOMES |= {"check_env": "checkup"} | dict.fromkeys(("CooperativeExploration", "RandomWalk"), "exploration")
 _HOMES |= {"OffPolicyAgent": "core.bases.off_policy", "OnPolicyAgent": "core.bases.on_policy"}
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "OffPolicyAgent", "OnPolicyAgent"]
-__all__ += ["MAPPO", "PQN", "QMIX", "QRDQN", "TQC", "CrossQ"]
+__all__ += ["MAPPO", "PQN", "QMIX", "QRDQN", "TQC", "CooperativeExploration", "CrossQ", "RandomWalk"]
 __all__ += ["BC", "BMPS", "CMAE", "Counterfactual", "DAgger", "LearnedSearch", "MetaTeleporter", "QLearning"]
 __all__ += ["AIRL", "GAIL", "FineTunedReward", "FrozenReward", "MultiLevelGAN", "OfflineGAN", "Teleporter"]
 __all__ += ["ActionNoise", "Demonstrations", "GaussianNoise", "OrnsteinUhlenbeckNoise", "ProgressBar", "ReplayMemory"]

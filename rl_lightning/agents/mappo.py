@@ -42,7 +42,7 @@ class MAPPO(TeamAgent, PPO):
         """V(s) as [batch, 1], or with `local_critic` V(oᵢ) as [batch, agents, 1]."""
         features, style = self.policy.network.features, self.layer_style
         if not self.share_features_extractor:
-            features = self.make_team_features("critic_network", whole=not self.local_critic)
+            features = self.make_team_features("critic_network", not self.local_critic, self.policy.history)
         if not self.local_critic:
             return Network(features, self.critic_net_arch, self.critic_activation, 1, style=style)
 

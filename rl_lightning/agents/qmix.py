@@ -82,7 +82,7 @@ class QMIX(TeamAgent, DQN):
         self.policy = self.make_policy(self._make_policy_head(), dueling=self.dueling)
         self.mixer: nn.Module = SumMixer()
         if self.mixer_kind == "qmix":
-            features = self.make_team_features("mixer", whole=True)
+            features = self.make_team_features(None, whole=True, window=self.policy.history)
             self.mixer = MonotonicMixer(features, len(self.roster), self.mixer_size, self.mixer_net_arch)
         self.q_target = self.make_target(self.policy.network, self.tau)
         self.mixer_target = self.make_target(self.mixer, self.tau)

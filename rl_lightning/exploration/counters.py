@@ -48,6 +48,15 @@ def _count(
         sums[k, 0] += len(states)
 
 
+@kernel
+def _visits(rows: Rows, weights: np.ndarray, states: np.ndarray, found: np.ndarray) -> None:
+    _project(weights, states, found)
+    for j in range(len(states)):
+        row, found[j] = find(rows, found[j]), 0
+        for joint in range(rows.values.shape[1] if row >= 0 else 0):
+            found[j] += np.int64(rows.values[row, joint])
+
+
 @inlined
 def _count_if_legal(counts: np.ndarray, row: int, joint: int, masks: np.ndarray, i: int, columns: np.ndarray) -> int:
     for agent in range(columns.shape[1] if masks.shape[1] else 0):
@@ -126,12 +135,27 @@ class Counters(Shared):
 
     def count(self, steps: Steps, slots: np.ndarray, first_space: int = 0) -> None:
         """Count the steps in `slots`, in every space from the given one on."""
-        weights, sums = self._weights[first_space:], self._sums[first_space:]
         for start in range(0, len(slots), _CHUNK):
             chunk = slots[start : start + _CHUNK]
-            rows = self.table.reserve(len(chunk) * len(weights))
             joint = steps.action.take(chunk, 0)[:, : len(self._places)] @ self._places
-            _count(rows, weights, sums, steps.state.take(chunk, 0), joint, np.empty_like(joint))
+            self._count(steps.state.take(chunk, 0), joint, first_space)
+
+    def count_states(self, states: np.ndarray, first_space: int = 0) -> None:
+        """`count` for int32 states [rows, variables] alone, without `count_actions`."""
+        for chunk in np.split(states, range(_CHUNK, len(states), _CHUNK)):
+            self._count(chunk, np.zeros(len(chunk), np.int64), first_space)
+
+    def _count(self, states: np.ndarray, joint: np.ndarray, first_space: int) -> None:
+        weights, sums = self._weights[first_space:], self._sums[first_space:]
+        _count(self.table.reserve(len(states) * len(weights)), weights, sums, states, joint, np.empty_like(joint))
+
+    def visits(self, k: int, states: np.ndarray) -> np.ndarray:
+        """How often each state's cell of space k was counted."""
+        _visits(self.table.rows, self._weights[k], states, found := np.empty(len(states), np.int64))
+        return found
+
+    def cells_seen(self, k: int) -> int:
+        return int(self._sums[k, 2])
 
     def entropy(self, k: int, range_free: bool = False) -> float:
         """η = H / ln R of space k, where R counts the possible cells, or if `range_free` the occupied ones."""

@@ -93,9 +93,15 @@ class Selection(Shared):
 
     def choose(self, memory: EpisodeRing, stream: np.ndarray) -> None:
         """Set `chosen`. The tree gains each extension of the winner by one variable, counted from the memory."""
-        spaces, candidates = self.counters.spaces, list(range(len(self.scores)))
+        candidates = list(range(len(self.scores)))
         if self.kind == "tree":
             candidates = sorted(candidates, key=self.scores.__getitem__)[:_TREE_CANDIDATES]
+        if (first_new := self.choose_among(candidates, stream)) is not None:
+            self.counters.count(memory.steps, memory.slots(), first_new)
+
+    def choose_among(self, candidates: list[int], stream: np.ndarray) -> int | None:
+        """Set `chosen`. If the tree grows, it returns the first new space, from which on nothing is counted yet."""
+        spaces = self.counters.spaces
         for k in candidates:
             self.scores[k] = self.entropy(k)
         entropies, levels = [self.scores[k] for k in candidates], [len(spaces[k]) - 1 for k in candidates]
@@ -103,10 +109,9 @@ class Selection(Shared):
         draw = chances.argmax() if self.lowest else chances.cumsum()[:-1].searchsorted(uniform(stream), "right")
         self.chosen = candidates[draw]
         self.wins[self.chosen] += 1
-        if self.kind == "tree":
-            first_new, winner = len(spaces), spaces[self.chosen]
-            if self._add([tuple(sorted({*winner, i})) for i in range(len(self.counters.ranges))]):
-                self.counters.count(memory.steps, memory.slots(), first_new)
+        first_new, winner = len(spaces), spaces[self.chosen]
+        extensions = [tuple(sorted({*winner, i})) for i in range(len(self.counters.ranges))]
+        return first_new if self.kind == "tree" and self._add(extensions) else None
 
     def clear(self) -> None:
         self.counters.clear()

@@ -256,12 +256,16 @@ class NetworkPolicy(Policy):
         inputs = sum(math.prod(leaf.shape) for leaf in self.observations.leaves.values()) * (self.history or 1)
         self._host_copy, self._on_host = HostCopy.if_suitable(self, inputs, self._try_acting), False
         with self._host_copy or nullcontext():
-            found = numpy_forward(self.preprocess, self.network) if self.history is None else None
+            found = self._in_numpy() if self.history is None else None
         self._shortcut = found and (found[0], self.head.choose, found[1])
         try:
             yield
         finally:
             self._shortcut, self._host_copy, self._on_host = before
+
+    def _in_numpy(self) -> tuple[Step, int] | None:
+        """`outputs` as `numpy_forward` gives it."""
+        return numpy_forward(self.preprocess, self.network)
 
     def _try_acting(self) -> None:
         self._choose(self.observations.zeros(1, *filter(None, [self.history])), None, None, None)

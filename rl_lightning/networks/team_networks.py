@@ -13,14 +13,23 @@ import torch.nn.functional as F
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_lightning.batch import Observation, Tree, map_leaves, named_leaves
-from rl_lightning.devices import constant
+from rl_lightning.batch import Array, Observation, Tree, map_leaves, named_leaves
 from rl_lightning.networks import sequences
 from rl_lightning.networks.encoders import CarriesState, history_of, output_width
 from rl_lightning.networks.models import Features, Network
 from rl_lightning.networks.observations import Observations, newest
 from rl_lightning.networks.preprocessing import Preprocessor
 from rl_lightning.networks.roster import ALIVE, STATE, Roster, key_within
+
+
+def take(array: Array, index: np.ndarray, axis: int = 1) -> Array:
+    """The entries at `index` along an axis. For tensors it joins slices, which need no index on the device."""
+    if isinstance(array, np.ndarray):
+        return array.take(index, axis)
+    flat = index.ravel().tolist()
+    if flat == list(range(flat[0], flat[0] + len(flat))):
+        return array.narrow(axis, flat[0], len(flat)).unflatten(axis, index.shape)
+    return torch.stack([array.select(axis, i) for i in flat], axis).unflatten(axis, index.shape)
 
 
 class Block(NamedTuple):
@@ -43,11 +52,7 @@ class Block(NamedTuple):
 
     def present(self, alive: Tensor) -> Tensor:
         """From the team's flags [..., agents] to the block's [..., members]."""
-        return (
-            torch.ones_like(alive[..., :1])
-            if self.members is None
-            else alive[..., constant(self.members, alive.device)]
-        )
+        return torch.ones_like(alive[..., :1]) if self.members is None else take(alive, self.members, alive.ndim - 1)
 
 
 class TeamPreprocessor(Preprocessor):
@@ -201,8 +206,7 @@ class TeamLayers(nn.ModuleList):
         if len(outputs) == 1:
             return outputs[0]
         widest = max(each.shape[2] for each in outputs)
-        joined = torch.cat([F.pad(each, (0, widest - each.shape[2])) for each in outputs], 1)
-        return joined[:, constant(self._order, joined.device)]
+        return take(torch.cat([F.pad(each, (0, widest - each.shape[2])) for each in outputs], 1), self._order)
 
 
 class TeamNetwork(Network):

@@ -18,12 +18,10 @@ from rl_lightning.networks.actions import Actions, DiscreteActions
 from rl_lightning.networks.carrying_policy import CarryingPolicy
 from rl_lightning.networks.heads import Head
 from rl_lightning.networks.models import Features, Network
+from rl_lightning.networks.numpy_views import Step, numpy_forward
 from rl_lightning.networks.policy import NetworkPolicy
 from rl_lightning.networks.roster import ALIVE, Group, Roster
-
-
-def _take(array: Array, index: np.ndarray) -> Array:
-    return array[:, index if isinstance(array, np.ndarray) else constant(index, array.device)]
+from rl_lightning.networks.team_networks import take
 
 
 def _shape_of(actions: Actions) -> tuple[int, ...]:
@@ -44,9 +42,9 @@ class TeamHead(Head):
     def _split(self, outputs: Array, action_mask: Array | None) -> Iterator[tuple[Group, Any, Array, Array | None]]:
         """Each group, its head, and its members' outputs and masks as one batch."""
         for group, head in zip(self.roster.groups, self.heads, strict=True):
-            own, mask = _take(outputs, group.members)[..., : head.size], None  # type: ignore[misc]
+            own, mask = take(outputs, group.members)[..., : head.size], None  # type: ignore[misc]
             if action_mask is not None and (choices := group.actions.choices) is not None:
-                rows = _take(action_mask.reshape(len(outputs), -1, action_mask.shape[-1]), group.choices)
+                rows = take(action_mask.reshape(len(outputs), -1, action_mask.shape[-1]), group.choices)
                 mask = rows[..., : choices.width].reshape(-1, *choices.exists.shape)
             yield group, head, own.reshape(-1, own.shape[-1]), mask
 
@@ -56,7 +54,7 @@ class TeamHead(Head):
         return mask.reshape(-1, len(self.roster), self.size)
 
     def _join(self, actions: list[Tensor], n: int) -> Tensor:
-        joint = _take(torch.cat([each.reshape(n, -1) for each in actions], 1), self._column_order)
+        joint = take(torch.cat([each.reshape(n, -1) for each in actions], 1), self._column_order)
         return joint.reshape(n, *_shape_of(self.roster.actions)) if self._is_discrete else joint.float()
 
     @property
@@ -77,10 +75,10 @@ class TeamHead(Head):
     ) -> tuple[Tensor, Tensor]:
         n, parts = len(outputs), []
         for group, head, own, mask in self._split(outputs, action_mask):
-            taken = _take(action.reshape(n, -1), group.columns).reshape(len(own), *_shape_of(group.actions))
+            taken = take(action.reshape(n, -1), group.columns).reshape(len(own), *_shape_of(group.actions))
             taken = taken.long() if isinstance(group.actions, DiscreteActions) else taken
             parts.append([each.reshape(n, -1) for each in head.log_prob_and_entropy(own, taken, mask)])
-        log_prob, entropy = (_take(torch.cat(each, 1), self._agent_order) for each in zip(*parts, strict=True))
+        log_prob, entropy = (take(torch.cat(each, 1), self._agent_order) for each in zip(*parts, strict=True))
         return log_prob, entropy
 
 
@@ -112,6 +110,31 @@ class TeamPolicy(NetworkPolicy):
     @property
     def roster(self) -> Roster:
         return self.head.roster
+
+    def _in_numpy(self) -> tuple[Step, int] | None:
+        team: Any = self
+        encoder, layers, groups = team.network.features.encoder, team.network.layers, self.roster.groups
+        encoders = [numpy_forward(*pair) for pair in zip(team.preprocess.steps, encoder.encoders, strict=False)]
+        stacks = [numpy_forward(each) for each in layers]
+        hooked = any(each._forward_hooks or each._forward_pre_hooks for each in self.modules())
+        if hooked or len(found := [each for each in (*encoders, *stacks) if each]) < 2 * len(groups):
+            return None
+
+        def forward(observation: dict[str, np.ndarray]) -> np.ndarray:
+            n = len(observation[ALIVE])
+            outputs = np.zeros((n, len(self.roster), self.head.size), np.float32)
+            for group, (encode, _), (finish, _) in zip(groups, found, found[len(groups) :], strict=False):
+                views = {
+                    leaf: np.concatenate([observation[key] for key in keys]) for leaf, keys in group.sources.items()
+                }
+                features = encode(views.get("", views)) * observation[ALIVE][:, group.members].T.reshape(-1, 1)
+                if (size := len(group.members)) > 1:
+                    features = np.concatenate([features, np.eye(size, dtype=np.float32).repeat(n, 0)], 1)
+                own = finish(features).reshape(size, n, -1)
+                outputs[:, group.members, : own.shape[2]] = own.swapaxes(0, 1)
+            return outputs
+
+        return forward, min(largest for _, largest in found) // max(len(group.members) for group in groups)
 
     def member(self, agent: str | int) -> NetworkPolicy:
         """A copy of one agent's policy, which takes that agent's observation and gives its action."""

@@ -71,18 +71,23 @@ class TeamAgent(GradientAgent):
         kind = CarryingTeamPolicy if features.state_size else TeamPolicy
         return kind(self.roster.space, self.action_space, preprocess, TeamNetwork(features, own), head, history)
 
-    def _encoder_builder(self, setting: str) -> Callable[[spaces.Space], nn.Module]:
-        choice = self.encoder_choices.get(setting)
-        return lambda space: build_encoder(choice, space, setting, self.layer_style.layer_norm)
+    def _encoder_builder(self, setting: str | None) -> Callable[[spaces.Space], nn.Module]:
+        choice = None if setting is None else self.encoder_choices[setting]
+        return lambda space: build_encoder(choice, space, setting or "network", self.layer_style.layer_norm)
 
-    def make_team_features(self, setting: str, whole: bool) -> Features:
-        """The encoder that a setting names, or else the default one: of the `whole` state, or of each agent's view."""
-        policy, preprocess = self.policy, self.policy.preprocess
+    def make_team_features(self, setting: str | None, whole: bool, window: int | None) -> Features:
+        """
+        Args:
+            setting: That which names the encoder, or `None` for the default one.
+            whole: It reads the state, or else all agents' views together. If false, each agent's view by itself.
+            window: The policy's `history`, if it is given the observations as they are stored.
+        """
+        preprocess = self.policy.preprocess
         assert isinstance(preprocess, TeamPreprocessor)
         blocks = preprocess.whole if whole else preprocess.views
         encoder = team_encoder(blocks, self._encoder_builder(setting), len(self.roster))
-        require_fitting_memory(encoder, policy.history)
-        features = Features(encoder, preprocess.space, policy.history)
+        require_fitting_memory(encoder, window)
+        features = Features(encoder, preprocess.space, window)
         self._register_carried(features)
         return features
 
