@@ -9,7 +9,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,15 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_lightning import checks, exploration, imitation, parts
-from rl_lightning.agents import a2c, ddpg, dqn, ppo, reinforce, sac, td3
+from rl_lightning.agents import a2c, ddpg, dqn, mappo, ppo, qmix, reinforce, sac, td3
 from rl_lightning.batch import Batch, Mask, Observation, Rng, batch_size, named_leaves
 from rl_lightning.core.collect import Collector, EnvFacts, EnvSource, Episode, evaluation
 from rl_lightning.core.collect.environments import Wrapper
 from rl_lightning.core.collect.simulators import steps_a_batch
 from rl_lightning.core.collect.streams import isolated_randomness, random_state, set_random_state
+from rl_lightning.core.collect.teams import TeamRules
 from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
+from rl_lightning.envs.teams import AgentsEnv
 from rl_lightning.envs.wrappers import name_of
 from rl_lightning.errors import Error, SettingError
 from rl_lightning.exploration.policy import TablePolicy
@@ -32,10 +34,12 @@ from rl_lightning.memory import ReplayMemory
 from rl_lightning.memory.hindsight import ACHIEVED, DESIRED
 from rl_lightning.networks import Policy, nesting
 from rl_lightning.networks.preprocessing import is_image
+from rl_lightning.networks.roster import Roster
 from rl_lightning.settings import EnvChoice, Settings
 
 _AGENTS: list[type] = [ppo.PPO, a2c.A2C, reinforce.REINFORCE, dqn.DQN, sac.SAC, td3.TD3, ddpg.DDPG]
 _AGENTS += [imitation.BC, imitation.DAgger, exploration.QLearning, exploration.CMAE]
+_TEAMS: list[type] = [mappo.MAPPO, qmix.QMIX]
 _FEWEST_STEPS, _MOST_STEPS = 500, 20_000
 _STEPS_TO_RESTORE, _EVAL_EPISODES = 5, 10
 _MOST_TABLE_BITS = 40  # a table takes more states, and would then meet none twice
@@ -82,6 +86,14 @@ class _SpacesOnly(gym.Env):
         self.observation_space, self.action_space = facts.observation_space, facts.action_space
 
 
+def _fits(cls: type, facts: EnvFacts) -> bool:
+    needs: Settings = {"expert": print} if cls is imitation.DAgger else {}  # which is not called
+    with suppress(SettingError), warnings.catch_warnings(action="ignore"):
+        policy = cls(lambda: _SpacesOnly(facts), **needs).policy
+        return not isinstance(policy, TablePolicy) or np.log2(policy.ranges).sum() <= _MOST_TABLE_BITS
+    return False
+
+
 class _Checkup:
     def __init__(self, source: EnvSource, report: EnvReport, episodes: int, seconds: float) -> None:
         self.source, self.report, self._episodes, self._seconds = source, report, episodes, seconds
@@ -89,11 +101,14 @@ class _Checkup:
 
     def run(self) -> None:
         with self._finding_problems():
-            self.facts = self.source.check()
+            self._find_agents()
             seen, taken = self.facts.observation_space, self.facts.action_space
-            self.report.facts += [f"Observations: {_short(seen)}", f"Actions: {_short(taken)}"]
             self.policy = _Random(seen, taken)
-            self.report.agents = [cls.__name__ for cls in _AGENTS if self._fits(cls)]
+            if self.source.team is not None:
+                roster = Roster(seen, taken)
+                seen = roster.observation_space
+                self.report.facts.append(f"Team: {', '.join(roster.names)}")
+            self.report.facts += [f"Observations: {_short(seen)}", f"Actions: {_short(taken)}"]
             with self._training() as collector:
                 self._play(collector)
                 with self._finding_problems():
@@ -103,6 +118,49 @@ class _Checkup:
             self.report.exact_resume = not collector.carried_on and self._resumes()
             if collector.carried_on:
                 self.report.notes.append("A wrapper keeps a game going over resets, which a resume cannot repeat.")
+
+    def _find_agents(self) -> None:
+        """Set `facts` and the report's agents. An environment whose agents see different things is played as a team."""
+        try:
+            self.facts = self.source.check()
+        except SettingError:
+            if not self._become_team():
+                raise
+        else:
+            central, actions = self.facts, self.facts.action_space
+            self.report.agents = [cls.__name__ for cls in _AGENTS if _fits(cls, central)]
+            if nesting.children(actions) or isinstance(actions, spaces.MultiDiscrete):
+                self._become_team()
+
+    def _become_team(self) -> bool:
+        if not self.source.recorded:
+            return False
+        source = replace(self.source, team=TeamRules())
+        try:
+            with source.sample() as env:
+                facts, parallel = EnvFacts.of(env), isinstance(env.unwrapped, AgentsEnv)
+                assert isinstance(env, gym.Wrapper)
+                given = EnvFacts.of(env.env)
+            roster = Roster(facts.observation_space, facts.action_space)
+        except SettingError:
+            return False
+        fitting = [cls.__name__ for cls in _TEAMS if _fits(cls, given)]
+        if not parallel and not (roster.own_views and len(roster) > 1):
+            self.report.agents += fitting if isinstance(facts.action_space, spaces.MultiDiscrete) else []
+            return False
+        self.report.agents = fitting + (self.report.agents if self._steps_as_one() else [])
+        self.source, self.facts = source, facts
+        return True
+
+    def _steps_as_one(self) -> bool:
+        """Whether one policy could act for the whole team. A list of rewards rules that out."""
+        with suppress(Exception), self.source.owning(self.source.make_vector(1)) as env:
+            facts = EnvFacts.of_vector(env)
+            collector = Collector(env, policy := _Random(facts.observation_space, facts.action_space))
+            collector.reset(0)
+            collector.step(policy.choose(collector.observation, collector.action_mask, self.rng))
+            return True
+        return False
 
     @contextmanager
     def _finding_problems(self) -> Iterator[None]:
@@ -121,13 +179,6 @@ class _Checkup:
 
     def _step(self, collector: Collector) -> Batch:
         return collector.step(self.policy.choose(collector.observation, collector.action_mask, self.rng))
-
-    def _fits(self, cls: type) -> bool:
-        needs: Settings = {"expert": print} if cls is imitation.DAgger else {}  # which is not called
-        with suppress(SettingError), warnings.catch_warnings(action="ignore"):
-            policy = cls(lambda: _SpacesOnly(self.facts), **needs).policy
-            return not isinstance(policy, TablePolicy) or np.log2(policy.ranges).sum() <= _MOST_TABLE_BITS
-        return False
 
     def _play(self, collector: Collector) -> None:
         leaves, ranges, spent = self.policy.observations.leaves, dict[str | None, np.ndarray](), 0.0

@@ -1,6 +1,5 @@
 """`rl-lightning check`: what would go wrong with an environment, and what would work."""
 
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -44,6 +43,4 @@ def run(options: list[str]) -> None:
 def environment_named(text: str) -> Any:
     if text.endswith(".py"):
         raise SettingError(f"Name the environment in {text}, as {Path(text).stem}.CLASS or {Path(text).stem}:ID.")
-    if re.fullmatch(r"\w+(\.\w+)+", text):
-        return {"class_path": text}
     return config_files.inline(text) if text.startswith("{") else text

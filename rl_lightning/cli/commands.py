@@ -34,6 +34,7 @@ from rl_lightning.cli.parser import gated, parser_of
 from rl_lightning.cli.starting import Start, StartAgain, launched_processes
 from rl_lightning.cli.workers import waiting_for_workers
 from rl_lightning.core.bases.agent import Agent
+from rl_lightning.core.collect import registry
 from rl_lightning.core.collect.watchdog import Watchdog
 from rl_lightning.core.loop.progress import ProgressBar
 from rl_lightning.core.loop.trainer_checks import check_trainer, refuse_log_model
@@ -270,7 +271,8 @@ def _names_foreign_code(options: Settings) -> bool:
     """Whether a resume will ask for --trust. By now, all that the options name has been imported."""
     ids = [options["model"].get("init_args", {}).get(name) for name in ("env", "eval_env")]
     paths = [text for text in arguments.texts(options) if callable(trust.imported(text))]
-    return any(isinstance(name, str) and ":" in name for name in ids) or not all(map(trust.is_own, paths))
+    imports = any(isinstance(name, str) and registry.names_foreign_code(name) for name in ids)
+    return imports or not all(map(trust.is_own, paths))
 
 
 def _carry_out(command: str, options: list[str], cli: type[CLI]) -> CLI:

@@ -57,7 +57,9 @@ class TeamEnv(_FromParallel):
         super().__init__(env)
         self._actions = [env.action_space(agent) for agent in self.agents]
         if not all(isinstance(space, spaces.Discrete) for space in self._actions):
-            raise SettingError(f"Each agent of a PettingZoo environment needs Discrete actions, not {self._actions}.")
+            raise SettingError(
+                f"Each agent of a PettingZoo environment needs Discrete actions, not {self._actions}. MAPPO takes any."
+            )
         self.action_space = spaces.MultiDiscrete([s.n for s in self._actions], start=[s.start for s in self._actions])
         self._has_state = hasattr(env, "state_space")
         views = map(env.observation_space, self.agents)

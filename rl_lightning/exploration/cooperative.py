@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from rl_lightning import checks
 from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.extensions import Remember, SelectAction
-from rl_lightning.core.collect import Collector
 from rl_lightning.core.bases.team_agent import TeamAgent
+from rl_lightning.core.collect import Collector
 from rl_lightning.core.update.optimizers import Optimization
 from rl_lightning.errors import SettingError
 from rl_lightning.exploration.bins import CELLS, Bins, StateVariables
@@ -157,7 +157,9 @@ class CooperativeExploration(RandomWalk):
         def note(step: Batch) -> None:
             if self.goal is not None and self._on_the_way.any():
                 arrived = self.goal.holds(self.variables.values(newest(step.next_observation, policy.history)))
-                stops = self._on_the_way & (arrived | (collector.lengths == 0) | (collector.lengths >= self.goal.patience))
+                stops = self._on_the_way & (
+                    arrived | (collector.lengths == 0) | (collector.lengths >= self.goal.patience)
+                )
                 self.agent.record("train/goal_reached", int((stops & arrived).sum()), int(stops.sum()))
                 self._on_the_way &= ~stops
             remember(step)

@@ -96,7 +96,7 @@ class _Identity(nn.Module):
 
     def __init__(self, place: int, members: int) -> None:
         super().__init__()
-        self.register_buffer("code", torch.eye(members)[place : place + 1, : members * (members > 1)])
+        self.register_buffer("code", torch.eye(members)[place : place + 1].clone())
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([features, self.code.expand(features.shape[0], -1)], 1)
@@ -144,14 +144,17 @@ class TeamPolicy(NetworkPolicy):
         features = Features(team.network.features.encoder.encoders[g], preprocess.space, self.history)
         with torch.random.fork_rng(devices=[]):
             network = Network(features, [], "relu", 1)
-        network.layers = nn.Sequential(_Identity(place, len(group.members)), *team.network.layers[g])
+        identity = [_Identity(place, size)] if (size := len(group.members)) > 1 else []
+        network.layers = nn.Sequential(*identity, *team.network.layers[g])
         kind = CarryingPolicy if features.state_size else NetworkPolicy
         return kind(
             group.observations.space, group.actions.space, preprocess, network, team.head.heads[g], self.history
         )
 
     def exportable(self) -> nn.Module:
-        raise SettingError(f"Each agent's policy is exported alone. Give agent, one of {self.roster.names}.")
+        raise SettingError(
+            f"Each agent's policy is exported alone. Give member (--member), one of {self.roster.names}."
+        )
 
     def act(
         self,

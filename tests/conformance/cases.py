@@ -14,6 +14,7 @@ from rl_lightning.networks import GRU, LSTM, Policy, SimBa
 from tests import tensor_toys, toys
 from tests.helpers import ROOT
 from tests.rewards.tasks import guess_model
+from tests.teams.tasks import GuessTogether
 
 exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/own-algorithm.md").read_text(), re.DOTALL)[1])
 
@@ -95,6 +96,9 @@ SHOWN = {"expert": toys.guess_goal_expert, "expert_episodes": 3, "demonstration_
 FROZEN = {"reward": rl.FrozenReward(guess_model(), env_weight=0, transform="logit")}
 ONLINE = {"reward": rl.GAIL(expert=toys.guess_expert, learning_rate=1e-2, n_epochs=1, batch_size=16, buffer_size=40)}
 TABLE = {"wrappers": [toys.GuessWhole], "gamma": 0.3, "learning_rate": [0.5, 0.2], "round_timesteps": 16}
+TEAM = {"wrappers": [GuessTogether]}
+MIXER = {"mixer_size": 4, "mixer_net_arch": [8]}
+GOALS = {"exploration": rl.CooperativeExploration(goal_timesteps=16, explorer_updates=2, explorer_net_arch=[8])}
 TIERS = {
     "wrappers": [toys.GuessCell],
     "net_arch": [16],
@@ -149,6 +153,10 @@ CASES = {
         has_gradients=False,
         whole_episodes=True,
     ),
+    "MAPPO": Case(rl.MAPPO, {**ROLLOUT, **BOX, **TEAM, "batch_size": 8, "n_epochs": 2}),
+    "RecurrentIPPO": Case(rl.MAPPO, {**ROLLOUT, **CARRIED, **TEAM, "batch_size": 8, "local_critic": True}),
+    "QMIX": Case(rl.QMIX, {**REPLAY, **PRIORITIES, **TEAM, **MIXER, **GOALS, "target_update_interval": 20}),
+    "RecurrentVDN": Case(rl.QMIX, {**REPLAY, **UNROLLED, **TEAM, "mixer": "sum", "target_update_interval": 20}),
     "Teleporter": Case(rl.Teleporter, TIERS),
     "MetaTeleporter": Case(rl.MetaTeleporter, {**TIERS, "tier_delay": 1}),
     "Counterfactual": Case(rl.Counterfactual, {**TIERS, "edits": (1, 2), "editor_delay": 2}),
@@ -179,6 +187,7 @@ def having(capability):
 def sampled(names):
     """For a costly test: cases that take much the same paths as another run only with --full."""
     alike = {"A2C", "DDPG", "TD3", "DictBC", "BoltzmannQ", "Tabular", "MetaTeleporter", "QLearning", "Hindsight"}
+    alike |= {"RecurrentIPPO", "RecurrentVDN"}
     return [pytest.param(name, marks=[pytest.mark.slow] * (name in alike)) for name in names]
 
 

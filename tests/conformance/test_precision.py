@@ -32,9 +32,8 @@ def test_every_weight_trains_and_no_stale_copy_is_used(name, kind, device):
             fresh = torch.nn.functional.linear(*(t.to(output.dtype) for t in (inputs[0], layer.weight, layer.bias)))
         assert_same(output.detach(), fresh)
 
-    next(each for each in agent.policy.network.layers if isinstance(each, torch.nn.Linear)).register_forward_hook(
-        compare
-    )
+    first = next(each for each in agent.policy.network.layers.modules() if isinstance(each, torch.nn.Linear))
+    first.register_forward_hook(compare)
     seen = []
     for updater in agent.updaters:
         updater.loss = lambda *args, loss=updater.loss, **values: seen.append(loss(*args, **values)) or seen[-1]

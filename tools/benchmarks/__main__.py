@@ -22,6 +22,7 @@ from benchmarks import (
     solving,
     speed,
     startup,
+    teams,
 )
 
 SUITES = {
@@ -29,6 +30,7 @@ SUITES = {
     "published": published,
     "imitation": imitation,
     "exploration": exploration,
+    "teams": teams,
     "rewards": rewards,
     "hierarchy": hierarchy,
     "metareasoning": metareasoning,

@@ -102,7 +102,8 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     ) -> None:
         """
         Args:
-            env: A Gymnasium id ("module:Id" too), a class or function that makes an Env, or a ready VectorEnv.
+            env: A Gymnasium id ("module:Id" too), a class or function that makes an Env, the import path of one of
+                those or of a PettingZoo module, or a ready VectorEnv.
             env_kwargs: Arguments for making the environment.
             wrappers: Applied to each environment, innermost first.
             n_envs: Environments on each rank. Default: 1, or those of a ready VectorEnv.

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import Tree
 from rl_lightning.core.bases.gradient_agent import GradientAgent
+from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.core.collect.teams import Team, TeamRules
 from rl_lightning.envs.wrappers import layers
 from rl_lightning.networks import Head
@@ -98,6 +99,11 @@ class TeamAgent(GradientAgent):
     def policy_settings(self) -> Settings:
         return super().policy_settings() | {"share_parameters": self.share_parameters}
 
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        if self.trainer.is_global_zero and self.trainer.progress_bar_callback is not None:
+            print(self.describe_team(), flush=True)
+
     def describe_team(self) -> str:
         """How the environment was read, in words."""
         roster, lines = self.roster, []
@@ -106,7 +112,7 @@ class TeamAgent(GradientAgent):
             lines.append(
                 f"  {names}: observation {_brief(group.observations.space)}, action {_brief(group.actions.space)}"
             )
-        with self.source.sample() as env:
+        with isolated_randomness(self.device), self.source.sample() as env:
             rule = next(layer.reward_rule for layer in layers(env) if isinstance(layer, Team))
         whole = "the state" if STATE in roster.space.spaces else "all the agents' observations"
         head = f"A team of {len(roster)}, with one network for each line:"

@@ -103,6 +103,7 @@ def unpack(result: Any, method: str) -> tuple[Any, ...]:
 def rewards(raw: Any, shape: tuple[int, ...]) -> np.ndarray:
     if (array := _numbers(raw, shape)) is None:
         remedy = "Return one number for each step. Add up a reward that has several parts, and give 0 for none."
+        remedy += " MAPPO and QMIX take one for each agent of a team." * isinstance(raw, list | tuple | Mapping)
         raise Misread(f"the reward {shown(raw)}", remedy)
     return array.astype(np.float64)
 

@@ -51,6 +51,11 @@ def is_path(name: str) -> bool:
     return re.fullmatch(r"\w+(\.\w+)+", name) is not None and name not in gym.registry
 
 
+def names_foreign_code(name: str) -> bool:
+    """Whether a checkpoint must be trusted before it may make an environment of this name."""
+    return ":" in name or (is_path(name) and not _PETTINGZOO.fullmatch(name) and not trust.is_own(name))
+
+
 def at_path(path: str) -> Callable[..., Any]:
     """What makes the environment: a class, a function, or the `parallel_env` of a PettingZoo module."""
     if _PETTINGZOO.fullmatch(path):  # so that a checkpoint may name it, as it may an id

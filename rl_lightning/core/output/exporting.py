@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from rl_lightning.batch import named_leaves
-from rl_lightning.errors import Error, quietly, require_extra
+from rl_lightning.errors import Error, SettingError, quietly, require_extra
 from rl_lightning.files import FilePath, check_output, replacing
 from rl_lightning.networks import Policy, nesting
+from rl_lightning.networks.team_policy import TeamPolicy
 
 _EXAMPLES = 3  # a batch of one would be taken for a constant
 
@@ -57,14 +58,31 @@ def _output_names(policy: Policy) -> list[str]:
     return [*actions, *(f"next_{name}" for name in policy.carried())]
 
 
+def policy_of(agent: Exported, member: str | int | None) -> Policy:
+    """The agent's policy, or that of a member of its team."""
+    if member is None:
+        return agent.policy
+    if not isinstance(agent.policy, TeamPolicy):
+        raise SettingError(
+            f"member names an agent of a team, and a {type(agent).__name__} has one policy. Leave it out."
+        )
+    return agent.policy.member(member)
+
+
 def export(
-    agent: Exported, output: FilePath, *, action_mask: bool | None = None, overwrite: bool = False
+    agent: Exported,
+    output: FilePath,
+    *,
+    member: str | int | None = None,
+    action_mask: bool | None = None,
+    overwrite: bool = False,
 ) -> dict[str, str]:
     """Write the deterministic policy, with its preprocessing and action scaling, for batches of any size.
 
     Args:
         agent: Whose policy it is.
         output: An .onnx file (extra `onnx`), or a .pt2 file for `torch.export.load`.
+        member: Which agent of a team to export, by its name.
         action_mask: Whether a mask is among the inputs. Default: if the training environment gave one.
         overwrite: Replace an existing file.
 
@@ -72,11 +90,11 @@ def export(
         The inputs in their order, each with its dtype and shape.
     """
     path = check_output(output, (".onnx", ".pt2"), overwrite)
-    agent.policy.exportable()  # or it says why not
+    (policy := policy_of(agent, member)).exportable()  # or it says why not
     if as_onnx := path.suffix.lower() == ".onnx":
         require_extra("onnxscript", "onnx", "ONNX")
-    masked = agent.saw_action_masks if action_mask is None else action_mask
-    policy = copy.deepcopy(agent.policy).cpu().requires_grad_(False)
+    masked = agent.saw_action_masks and policy.actions.choices is not None if action_mask is None else action_mask
+    policy = copy.deepcopy(policy).cpu().requires_grad_(False)
     module, examples = _Flat(policy, masked).eval(), _examples(policy, masked)
     arguments = tuple(map(torch.from_numpy, examples.values()))
     shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in arguments),)
