@@ -66,6 +66,21 @@ def test_your_own_environment_in_five_minutes(monkeypatch):
     assert sorted(path.suffix for path in Path().glob("corridor.*")) == [".gif", ".pt2", ".py"]
 
 
+def test_from_a_pettingzoo_class_to_a_trained_team(monkeypatch):
+    pytest.importorskip("pettingzoo")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source, commands, acting = (
+        next(each.values[0] for each in blocks(language) if each.id == "teams.md")
+        for language in ("python", "sh", "py")
+    )
+    Path("harbour.py").write_text(source)
+    for line in commands.splitlines():
+        main(shlex.split(line)[1:])
+    exec(acting, names := {})
+    assert names["agent"].evaluate(30)["success"] == 1
+    assert Path("pilot.pt2").exists()
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -8,8 +8,8 @@ model:
     env: mpe2.simple_speaker_listener_v4
     use_state: false
     n_envs: 32
-    total_timesteps: 800_000
-    epoch_timesteps: 80_000
+    total_timesteps: 320_000
+    epoch_timesteps: 32_000
     eval_episodes: 50
     n_steps: 50
     batch_size: 400

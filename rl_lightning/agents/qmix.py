@@ -80,12 +80,14 @@ class QMIX(TeamAgent, DQN):
 
     def build(self) -> None:
         self.policy = self.make_policy(self._make_policy_head(), dueling=self.dueling)
-        self.mixer: nn.Module = SumMixer()
-        if self.mixer_kind == "qmix":
+        self.q_target = self.make_target(self.policy.network, self.tau)
+        if self.mixer_kind == "sum":
+            self.mixer: nn.Module = SumMixer()
+            self.mixer_target = self.mixer
+        else:
             features = self.make_team_features(None, whole=True, window=self.policy.history)
             self.mixer = MonotonicMixer(features, len(self.roster), self.mixer_size, self.mixer_net_arch)
-        self.q_target = self.make_target(self.policy.network, self.tau)
-        self.mixer_target = self.make_target(self.mixer, self.tau)
+            self.mixer_target = self.make_target(self.mixer, self.tau)
         self.update = self.make_updater("q", self.loss, self.policy, self.mixer)
         if self.exploration is not None:
             self.exploration_model = self.exploration.attach(self)
