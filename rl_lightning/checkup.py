@@ -24,7 +24,7 @@ from rl_lightning.core.collect import Collector, EnvFacts, EnvSource, Episode, e
 from rl_lightning.core.collect.environments import Wrapper
 from rl_lightning.core.collect.simulators import steps_a_batch
 from rl_lightning.core.collect.streams import isolated_randomness, random_state, set_random_state
-from rl_lightning.core.collect.teams import TeamRules
+from rl_lightning.core.collect.teams import Team, TeamRules
 from rl_lightning.core.collect.tensor_vector import TensorVectorEnv
 from rl_lightning.envs.teams import AgentsEnv
 from rl_lightning.envs.wrappers import name_of
@@ -138,9 +138,8 @@ class _Checkup:
         source = replace(self.source, team=TeamRules())
         try:
             with source.sample() as env:
-                facts, parallel = EnvFacts.of(env), isinstance(env.unwrapped, AgentsEnv)
-                assert isinstance(env, gym.Wrapper)
-                given = EnvFacts.of(env.env)
+                assert isinstance(env, Team)
+                facts, given, parallel = EnvFacts.of(env), EnvFacts.of(env.env), isinstance(env.unwrapped, AgentsEnv)
             roster = Roster(facts.observation_space, facts.action_space)
         except SettingError:
             return False

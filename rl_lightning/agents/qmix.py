@@ -34,6 +34,9 @@ class QMIX(TeamAgent, DQN):
     action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.Dict, spaces.Tuple)  # type: ignore[assignment]
     fixed_settings = ("demonstrations", "demonstration_share", "expert", "expert_episodes", "reward")
 
+    mixer: nn.Module
+    mixer_target: nn.Module
+
     @settings.with_defaults(DQN, **_DEFAULTS)
     def __init__(
         self,
@@ -82,8 +85,7 @@ class QMIX(TeamAgent, DQN):
         self.policy = self.make_policy(self._make_policy_head(), dueling=self.dueling)
         self.q_target = self.make_target(self.policy.network, self.tau)
         if self.mixer_kind == "sum":
-            self.mixer: nn.Module = SumMixer()
-            self.mixer_target = self.mixer
+            self.mixer = self.mixer_target = SumMixer()
         else:
             features = self.make_team_features(None, whole=True, window=self.policy.history)
             self.mixer = MonotonicMixer(features, len(self.roster), self.mixer_size, self.mixer_net_arch)

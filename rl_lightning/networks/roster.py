@@ -24,7 +24,7 @@ def agents_of(actions: spaces.Space, observations: spaces.Space) -> dict[Any, sp
         }
     if entries := nesting.children(actions):
         return entries
-    if len(views := nesting.children(observations)) > 1 and actions.shape[:1] == (len(views),):
+    if len(views := nesting.children(observations)) > 1 and (actions.shape or ())[:1] == (len(views),):
         raise SettingError(f"A team's action space has an entry for each agent. Make it a Tuple, not {actions}.")
     return {0: actions}
 

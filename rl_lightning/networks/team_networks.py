@@ -71,7 +71,7 @@ class TeamPreprocessor(Preprocessor):
         ]
         self.views = self.blocks[: len(roster.groups)]
         self.whole = self.blocks[len(roster.groups) :] or self.views  # the state, or else all the views
-        entries = {ALIVE: spaces.Box(0, 1, (len(roster),))}
+        entries: dict[str, spaces.Space] = {ALIVE: spaces.Box(0, 1, (len(roster),))}
         for block in self.blocks:
             leaves: Any = dict(block.space) if isinstance(block.space, spaces.Dict) else {"": block.space}
             entries |= {f"{block.name}/{leaf}": spaces.Box(0, 1, (block.size, *leaves[leaf].shape)) for leaf in leaves}
@@ -191,7 +191,7 @@ class TeamLayers(nn.ModuleList):
         super().__init__(
             make(g, width + extra) for g, (width, extra) in enumerate(zip(self.widths, extras, strict=True))
         )
-        self._order = np.argsort(np.concatenate([block.members for block in self.blocks]))  # type: ignore[misc]
+        self._order = np.argsort(np.concatenate([block.members for block in self.blocks]))
 
     def forward(self, features: Tensor) -> Tensor:
         sizes = [block.size * width for block, width in zip(self.blocks, self.widths, strict=True)]

@@ -42,7 +42,7 @@ class TeamHead(Head):
     def _split(self, outputs: Array, action_mask: Array | None) -> Iterator[tuple[Group, Any, Array, Array | None]]:
         """Each group, its head, and its members' outputs and masks as one batch."""
         for group, head in zip(self.roster.groups, self.heads, strict=True):
-            own, mask = take(outputs, group.members)[..., : head.size], None  # type: ignore[misc]
+            own, mask = take(outputs, group.members)[..., : head.size], None
             if action_mask is not None and (choices := group.actions.choices) is not None:
                 rows = take(action_mask.reshape(len(outputs), -1, action_mask.shape[-1]), group.choices)
                 mask = rows[..., : choices.width].reshape(-1, *choices.exists.shape)
