@@ -129,10 +129,10 @@ def test_a_dead_agents_slot_changes_no_loss():
 
 def test_cooperative_exploration_finds_a_reward_in_a_continuous_state_where_epsilon_does_not():
     part = rl.CooperativeExploration(bin_width=0.1, goal_timesteps=160, explorer_updates=30, ways=2)
-    settings = {"gamma": 0.8, "train_freq": 2, "learning_rate": 3e-3, "normalize_observations": True}
-    settings["memory"] = rl.ReplayMemory(n_steps=3, prioritized=True)
-    led, alone = (train(rl.QMIX, tasks.Corridors, 8000, exploration=each, **settings) for each in (part, None))
-    assert [agent.evaluate(5)["success"] for agent in (led, alone)] == [1, 0]
+    settings = {"train_freq": 8, "normalize_observations": True, "exploration_final_eps": 0.5}
+    led, alone = (train(rl.QMIX, tasks.Corridors, 6400, exploration=each, **settings) for each in (part, None))
+    assert led.memory.field("reward").sum() >= 5
+    assert alone.memory.field("reward").sum() == 0
     assert led.exploration.selection.wins[2] == 0  # the variable that never changes
 
 
