@@ -11,8 +11,8 @@ from rl_lightning.core.bases.team_agent import TeamAgent
 from rl_lightning.networks import Head
 from rl_lightning.networks.actions import Actions
 from rl_lightning.networks.models import Network, mlp
+from rl_lightning.networks.team_head import TeamHead
 from rl_lightning.networks.team_networks import TeamLayers, TeamNetwork
-from rl_lightning.networks.team_policy import TeamHead
 from rl_lightning.settings import EnvChoice
 
 

@@ -18,7 +18,7 @@ from rl_lightning.functional import clip_return, greedy_value, td_target, weight
 from rl_lightning.memory import ReplayMemory
 from rl_lightning.networks import GreedyHead, Head
 from rl_lightning.networks.mixers import MonotonicMixer, SumMixer
-from rl_lightning.networks.team_policy import TeamHead, epsilon_random_each
+from rl_lightning.networks.team_head import TeamHead, epsilon_random_each
 from rl_lightning.settings import Count, EnvChoice, Widths
 
 _DEFAULTS: dict[str, Any] = {"n_envs": 8, "learning_rate": 5e-4, "batch_size": 128, "train_freq": 2, "double": True}

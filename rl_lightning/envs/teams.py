@@ -1,7 +1,7 @@
 """Between PettingZoo's parallel API and Gymnasium's, in which a team is one agent with a joint action."""
 
 import copy
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -117,14 +117,31 @@ class AgentsEnv(_FromParallel):
         views = spaces.Dict([(name, env.observation_space(agent)) for agent, name in self._names.items()])
         self.action_space = spaces.Dict([(name, env.action_space(agent)) for agent, name in self._names.items()])
         self.observation_space, self._blanks = views, {name: blank(views[name]) for name in views}
-        if getattr(env, "state_space", None) is not None:
-            self.state_space, self.state = env.state_space, env.state
         self._living: list[Hashable] = []
 
     @property
     def adapted(self) -> Any:
         """The environment that has the user's methods and attributes."""
         return getattr(self.env, "unwrapped", self.env)
+
+    def find_state(self) -> tuple[spaces.Space, Callable[[], Any]] | None:
+        """The state's space and its method. PettingZoo asks for no `state_space`, so a first state may have to show it."""
+        if (space := getattr(self.env, "state_space", None)) is not None:
+            return space, self.env.state
+        method = getattr(type(self.adapted), "state", None)
+        if not callable(method) or method.__module__ == "pettingzoo.utils.env":  # which only raises
+            return None
+        self.env.reset(seed=0)
+        try:
+            state = np.asarray(self.env.state())
+        except NotImplementedError:
+            return None
+        if state.dtype.kind not in "biuf":
+            raise SettingError("state() returns no array of numbers. Declare its state_space, or set use_state=False.")
+        picture = state.dtype == np.uint8
+        return spaces.Box(0, 255, state.shape, np.uint8) if picture else spaces.Box(
+            -np.inf, np.inf, state.shape
+        ), self.env.state
 
     def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[Any]:
         super().reset(seed=seed)
@@ -142,8 +159,9 @@ class AgentsEnv(_FromParallel):
         observations, rewards, terminations, truncations, infos = self._by_agent(result, "step", expected)
         if unpaid := [agent for agent in self._living if agent not in rewards]:
             raise TrainingError(f"The environment gave no reward for {unpaid}, which acted in that step.")
+        cut = [a for a in self._living if truncations.get(a) and not terminations.get(a)]
         self._living = [a for a in self.env.agents if not (terminations.get(a) or truncations.get(a))]
-        cut = [] if self._living else [a for a in observations if truncations.get(a) and not terminations.get(a)]
+        cut = [] if self._living else cut
         observation, info = self._report(observations, infos, self._living or cut)
         paid = {name: rewards.get(agent, 0.0) for agent, name in self._names.items()}
         return observation, paid, not (self._living or cut), bool(cut), info
@@ -159,7 +177,9 @@ class AgentsEnv(_FromParallel):
 
     def _report(self, observations: dict[Hashable, Any], infos: dict[Hashable, Info], living: list[Hashable]) -> Any:
         if blind := [agent for agent in living if agent not in observations]:
-            raise TrainingError(f"The environment gave no observation for {blind}, which it lists in self.agents.")
+            raise TrainingError(
+                f"The environment gave no observation for {blind}. Give one for each of self.agents, and at a truncation too."
+            )
         own = {self._names[agent]: infos.get(agent) or {} for agent in living}
         info = {LIVING: list(own), **self._success(infos)}
         if masks := {name: each["action_mask"] for name, each in own.items() if "action_mask" in each}:

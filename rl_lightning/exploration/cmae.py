@@ -115,6 +115,12 @@ class CMAE(TabularAgent):
         super().learn_of(variables)
         self.selection.start(variables)
 
+    def start_learning(self) -> None:
+        route = self.policy.route
+        super().start_learning()
+        if self.follow_routes and len(route.states):
+            self.navigator.start_from(route)
+
     def check_fit(self, trainer: pl.Trainer) -> None:
         super().check_fit(trainer)
         check_memory(self.memory.nbytes(self.success), trainer.num_devices)

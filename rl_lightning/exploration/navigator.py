@@ -64,6 +64,11 @@ class Navigator(Shared):
             if shows_chance(steps) and (effects := measure_effects(steps, self._policy.actions.width)) is not None:
                 self.blank = NO_ROUTE._replace(effects=effects)
 
+    def start_from(self, route: Route) -> None:
+        """Keep another run's route as the policy until its trial has ended."""
+        self.blank = NO_ROUTE._replace(effects=route.effects)
+        self.on_trial = self._policy.route = route
+
     def route(self, stream: np.ndarray) -> Route:
         """For the coming cycle."""
         if self.turn in (TABLES, ROUTE):
@@ -94,8 +99,8 @@ class Navigator(Shared):
             # The best success since the last trial began is tried next.
             self.on_trial = self.next_up if len(self.next_up.states) else self.on_trial
             self.next_up, self.next_up_return, self.trials[ROUTE] = NO_ROUTE, -np.inf, Trial()
-            if self.best_score:
-                vars(self._policy)["route"] = self.best if self.best_score > self.tables_score else NO_ROUTE
+            if trial.episodes:
+                self._policy.route = self.best if self.best_score > self.tables_score else NO_ROUTE
 
     def state_dict(self) -> State:
         routes = {name: getattr(self, name).arrays() for name in ("blank", "to_goal", "on_trial", "next_up", "best")}

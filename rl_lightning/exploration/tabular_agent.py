@@ -16,6 +16,7 @@ from rl_lightning.errors import TrainingError, warn
 from rl_lightning.exploration.acting import Behaviour
 from rl_lightning.exploration.episodes import Player
 from rl_lightning.exploration.policy import TablePolicy
+from rl_lightning.exploration.routes import NO_ROUTE
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.variables import Variables
 from rl_lightning.exploration.visits import Visits
@@ -121,6 +122,11 @@ class TabularAgent(Agent):
         self.variables = variables
         self.visits.map_cells(variables.cells)
 
+    def start_learning(self) -> None:
+        """What `init_from` brought is where learning starts. A route would hide what the tables go on to learn."""
+        self.policy.merge_kept()
+        self.policy.route = NO_ROUTE
+
     def check_fit(self, trainer: pl.Trainer) -> None:
         super().check_fit(trainer)
         _ = self.player
@@ -128,7 +134,7 @@ class TabularAgent(Agent):
     def experience(self) -> Iterator[Batch]:
         collector, player, ranks, fewest = self.run.open(), self.player, self.run.ranks, self.fewest_steps()
         if not self.num_timesteps:
-            self.policy.merge_kept()  # what init_from brought is where learning starts
+            self.start_learning()
         # The ranks share out the rest of the budget, so that a run never passes it by more than one step.
         left = -((self.num_timesteps - self.total_timesteps) // self.n_envs)
         most = min(player.most_steps(fewest), (left + ranks.size - 1 - ranks.rank) // ranks.size)

@@ -103,3 +103,13 @@ def test_the_quickest_ways_end_at_an_episodes_first_arrival():
     ends = np.array([[0, 1, 0, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, 1, 0, 0]], bool).T
     ways = quickest_ways(arrives, ends, 3, np.random.default_rng(0))
     assert [way.tolist() for way in ways] == [[13, 15], [4, 6, 8], [0]]
+
+
+def test_a_route_from_init_from_lasts_only_while_it_succeeds():
+    source = fit(make(40_000))
+    source.policy.route = source.navigator.best
+    path = saved(source)
+    assert fit(make(500, init_from=path)).evaluate(20)["success"] > 0.8
+    hopeless = fit(make(5000, init_from=path, env_kwargs={"max_episode_steps": 5}))
+    other = fit(rl.QLearning("toys/FarCorner-v0", total_timesteps=100, init_from=path))
+    assert len(hopeless.policy.route.states) == len(other.policy.route.states) == 0

@@ -261,3 +261,26 @@ def test_other_packages_tasks_by_name(model, env, rule, capsys):
     path = Path("lightning_logs/version_0/checkpoints/last.ckpt")
     main(["test", f"--ckpt_path={path}"])
     assert f"eval/team_return_{rule}" in capsys.readouterr().out
+
+
+def test_a_state_is_read_without_a_state_space():
+    class Stated(tasks.Recall):
+        def state(self):
+            return [self.time, *self.signs.values()]
+
+    assert fit(make(rl.QMIX, Stated, n_envs=1)).memory.read(np.arange(3)).observation["state"][:, 0].tolist() == [
+        0,
+        1,
+        2,
+    ]
+    assert "state" not in make(rl.QMIX, Stated, use_state=False).policy.observations.leaves
+
+
+def test_a_truncation_without_observations_is_not_taken_for_a_termination():
+    class Blind(tasks.Motley):
+        def step(self, actions):
+            observations, *others = super().step(actions)
+            return observations if self.agents else {}, *others
+
+    with pytest.raises(rl.TrainingError, match="at a truncation too"):
+        fit(make(rl.MAPPO, Blind))

@@ -19,8 +19,9 @@ from rl_lightning.networks.encoders import build_encoder, history_of
 from rl_lightning.networks.layers import Dueling, NoisyDueling
 from rl_lightning.networks.models import Features, mlp
 from rl_lightning.networks.roster import STATE, Roster
+from rl_lightning.networks.team_head import TeamHead
 from rl_lightning.networks.team_networks import TeamLayers, TeamNetwork, TeamPreprocessor, living, team_encoder
-from rl_lightning.networks.team_policy import CarryingTeamPolicy, TeamHead, TeamPolicy
+from rl_lightning.networks.team_policy import CarryingTeamPolicy, TeamPolicy
 from rl_lightning.settings import EnvChoice, Settings
 
 
@@ -45,8 +46,7 @@ class TeamAgent(GradientAgent):
         Args:
             share_parameters: Agents with equal spaces use one network, which is told which of them it acts for.
             team_reward: How the agents' rewards combine. Default: the mean for PettingZoo, and otherwise the sum.
-            use_state: Training reads the environment's state(), if it has a state_space. Otherwise it reads all the
-                agents' observations.
+            use_state: Training reads the environment's state(), if it has one, and otherwise all agents' observations.
         """
         super().__init__(env, **kwargs)
         self.share_parameters = share_parameters
@@ -117,7 +117,8 @@ class TeamAgent(GradientAgent):
         whole = "the state" if STATE in roster.space.spaces else "all the agents' observations"
         head = f"A team of {len(roster)}, with one network for each line:"
         tail = f"Training also reads {whole}. Where agents have rewards of their own, the team's is their {rule}."
-        return "\n".join([head, *lines, tail])
+        shared = ["Each of them sees the whole observation."] * (len(roster) > 1 and not roster.own_views)
+        return "\n".join([head, *lines, *shared, tail])
 
 
 def _brief(space: spaces.Space) -> str:

@@ -1,6 +1,6 @@
 """Any environment in the one form that a team of agents learns from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from rl_lightning.core.collect import reading
 from rl_lightning.core.collect.reading import Misread
+from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.envs.interface import Info, Options, ResetResult, StepResult
 from rl_lightning.envs.teams import LIVING, AgentsEnv, blank
 from rl_lightning.envs.wrappers import owner_of
@@ -26,6 +27,19 @@ class TeamRules:
     use_state: bool = True
 
 
+def _state_of(env: gym.Env) -> tuple[spaces.Space, Callable[[], Any]] | None:
+    """The space of an environment's state and the method that gives it, if it has one."""
+    if isinstance(inner := env.unwrapped, AgentsEnv):
+        with isolated_randomness():
+            found = inner.find_state()
+    else:
+        owner = owner_of(env, "state_space")
+        found = None if owner is None else (owner.state_space, getattr(owner, "state", None))
+    if found is not None and not (isinstance(found[0], spaces.Space) and callable(found[1])):
+        raise SettingError("A state_space must be a space, beside a method state(). Or set use_state=False.")
+    return found
+
+
 class Team(gym.Wrapper):
     """Observes each agent's view, the state if there is one, and who is alive. The reward is the team's.
 
@@ -37,13 +51,11 @@ class Team(gym.Wrapper):
         self._keys = list(agents_of(env.action_space, env.observation_space))
         self._own_views = nesting.children(env.observation_space).keys() == set(self._keys)
         entries: list[tuple[str, spaces.Space]] = [(VIEWS if self._own_views else STATE, env.observation_space)]
-        owner = owner_of(env, "state_space") if self._own_views and rules.use_state else None
-        self._state = getattr(owner, "state", None)
-        if owner is not None:
-            if not callable(self._state) or not isinstance(owner.state_space, spaces.Space):
-                raise SettingError("A state_space must be a space, beside a method state(). Or set use_state=False.")
-            entries.append((STATE, owner.state_space))
-            self._blank_state = blank(owner.state_space)
+        self._state: Callable[[], Any] | None = None
+        if self._own_views and rules.use_state and (found := _state_of(env)) is not None:
+            space, self._state = found
+            entries.append((STATE, space))
+            self._blank_state = blank(space)
         self.observation_space = spaces.Dict([*entries, (ALIVE, spaces.Box(0, 1, (len(self._keys),), np.int8))])
         self.reward_rule = rules.reward or ("mean" if isinstance(env.unwrapped, AgentsEnv) else "sum")
         self._names = [f"agent_{key}" if isinstance(key, int) else key for key in self._keys]
