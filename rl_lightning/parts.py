@@ -80,6 +80,8 @@ def describe(value: Any) -> Any:
         return value.item()
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return value
+    if inspect.ismodule(value):  # of a PettingZoo environment
+        return value.__name__
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if type(value) in (list, tuple):

@@ -15,7 +15,6 @@ from rl_lightning.core.bases.extensions import Extension
 from rl_lightning.core.bases.team_agent import TeamAgent
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import clip_return, greedy_value, td_target, weighted_mean
-from rl_lightning.memory import ReplayMemory
 from rl_lightning.networks import GreedyHead, Head
 from rl_lightning.networks.mixers import MonotonicMixer, SumMixer
 from rl_lightning.networks.team_head import TeamHead, epsilon_random_each
@@ -23,6 +22,7 @@ from rl_lightning.settings import Count, EnvChoice, Widths
 
 _DEFAULTS: dict[str, Any] = {"n_envs": 8, "learning_rate": 5e-4, "batch_size": 128, "train_freq": 2, "double": True}
 _DEFAULTS |= {"learning_starts": 1000, "target_update_interval": 2000, "buffer_size": 200_000}
+_DEFAULTS["memory"] = {"class_path": "rl_lightning.ReplayMemory", "init_args": {"n_steps": 3}}
 
 
 class QMIX(TeamAgent, DQN):
@@ -45,7 +45,6 @@ class QMIX(TeamAgent, DQN):
         mixer: Literal["qmix", "sum"] = "qmix",
         mixer_size: Count = 32,
         mixer_net_arch: Widths | None = None,
-        memory: ReplayMemory | None = None,
         exploration: Exploration | None = None,
         **kwargs: Any,
     ) -> None:
@@ -54,13 +53,10 @@ class QMIX(TeamAgent, DQN):
             mixer: How the agents' values combine: by a monotonic network of the state, or by a sum, which is VDN.
             mixer_size: Width of the mixing network's hidden layer.
             mixer_net_arch: Hidden layers of the networks that compute its weights. Default: [64].
-            memory: How to replay: n-step returns and priorities. Default: uniform, with returns of three steps.
             exploration: For sparse rewards: CooperativeExploration, or RandomWalk. Default: epsilon alone.
         """
-        memory = ReplayMemory(n_steps=3) if memory is None else memory
         super().__init__(
             env,
-            memory=memory,
             demonstrations=None,
             demonstration_share=0.0,
             expert=None,

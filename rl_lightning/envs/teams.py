@@ -105,8 +105,9 @@ class TeamEnv(_FromParallel):
 class AgentsEnv(_FromParallel):
     """A PettingZoo parallel environment as a Gymnasium one whose observation, action and reward are dictionaries.
 
-    Their keys are the agents' names, as text. An absent agent has a blank observation and a reward of 0, and its action
-    is dropped. The info lists the living, and at a truncation those who would have played on.
+    Their keys are the agents' names, as text. An agent that has left keeps its last observation, one that has yet to
+    join has a blank one, and the actions of both are dropped. The info lists the living, and at a truncation those who
+    would have played on.
     """
 
     def __init__(self, env: Any) -> None:
@@ -118,6 +119,7 @@ class AgentsEnv(_FromParallel):
         self.action_space = spaces.Dict([(name, env.action_space(agent)) for agent, name in self._names.items()])
         self.observation_space, self._blanks = views, {name: blank(views[name]) for name in views}
         self._living: list[Hashable] = []
+        self._absent = self._blanks  # the observation of each agent while it is
 
     @property
     def adapted(self) -> Any:
@@ -125,7 +127,7 @@ class AgentsEnv(_FromParallel):
         return getattr(self.env, "unwrapped", self.env)
 
     def find_state(self) -> tuple[spaces.Space, Callable[[], Any]] | None:
-        """The state's space and its method. PettingZoo asks for no `state_space`, so a first state may have to show it."""
+        """The state's space and its method. PettingZoo asks for no `state_space`, so a first state may show it."""
         if (space := getattr(self.env, "state_space", None)) is not None:
             return space, self.env.state
         method = getattr(type(self.adapted), "state", None)
@@ -148,10 +150,13 @@ class AgentsEnv(_FromParallel):
         # Later episodes' seeds come from np_random, which is what a checkpoint restores.
         seed = int(self.np_random.integers(2**31)) if seed is None else seed
         observations, infos = self._by_agent(self.env.reset(seed=seed, options=options), "reset", "observations, infos")
-        self._living, self._successes = list(self.env.agents), {}
+        self._living, self._successes, self._absent = list(self.env.agents), {}, dict(self._blanks)
         if not self._living:
             raise TrainingError("The environment has no agents after its reset. Set self.agents there.")
-        return self._report(observations, infos, self._living)
+        observation, info = self._report(observations, infos, self._living)
+        if len(self._living) < len(self.agents):  # one who joins later may bring the first mask
+            info.setdefault("action_mask", {})
+        return observation, info
 
     def step(self, action: dict[str, Any]) -> tuple[Any, Any, bool, bool, Info]:
         result = self.env.step({agent: action[self._names[agent]] for agent in self._living})
@@ -159,9 +164,15 @@ class AgentsEnv(_FromParallel):
         observations, rewards, terminations, truncations, infos = self._by_agent(result, "step", expected)
         if unpaid := [agent for agent in self._living if agent not in rewards]:
             raise TrainingError(f"The environment gave no reward for {unpaid}, which acted in that step.")
-        cut = [a for a in self._living if truncations.get(a) and not terminations.get(a)]
-        self._living = [a for a in self.env.agents if not (terminations.get(a) or truncations.get(a))]
-        cut = [] if self._living else cut
+        acted, everyone = self._living, "__all__"  # as RLlib has it
+        ended, timed_out = (
+            {a for a in self.agents if flags.get(a) or flags.get(everyone)} for flags in (terminations, truncations)
+        )
+        self._living = [a for a in self.env.agents if a not in ended and a not in timed_out]
+        cut = [] if self._living else [a for a in acted if a in timed_out and a not in ended]
+        for agent in acted:
+            if agent not in self._living and observations.get(agent) is not None:
+                self._absent[self._names[agent]] = copy.deepcopy(observations[agent])
         observation, info = self._report(observations, infos, self._living or cut)
         paid = {name: rewards.get(agent, 0.0) for agent, name in self._names.items()}
         return observation, paid, not (self._living or cut), bool(cut), info
@@ -178,17 +189,19 @@ class AgentsEnv(_FromParallel):
     def _report(self, observations: dict[Hashable, Any], infos: dict[Hashable, Info], living: list[Hashable]) -> Any:
         if blind := [agent for agent in living if agent not in observations]:
             raise TrainingError(
-                f"The environment gave no observation for {blind}. Give one for each of self.agents, and at a truncation too."
+                f"The environment gave no observation for {blind}. Give one for each agent, at a truncation too."
             )
         own = {self._names[agent]: infos.get(agent) or {} for agent in living}
         info = {LIVING: list(own), **self._success(infos)}
+        info |= {key: infos[key] for key in ("is_success", "metrics") if key in infos}  # given for the whole team
         if masks := {name: each["action_mask"] for name, each in own.items() if "action_mask" in each}:
             info["action_mask"] = masks
         if not self._living:
             reported = [(infos.get(agent) or {}).get("metrics", {}) for agent in self.agents]
             names = dict.fromkeys(name for each in reported for name in each)
-            info["metrics"] = {name: np.mean([each[name] for each in reported if name in each]) for name in names}
-        return self._blanks | {self._names[agent]: observations[agent] for agent in living}, info
+            means = {name: np.mean([each[name] for each in reported if name in each]) for name in names}
+            info["metrics"] = means | info.get("metrics", {})
+        return self._absent | {self._names[agent]: observations[agent] for agent in living}, info
 
 
 def blank(space: spaces.Space) -> Any:

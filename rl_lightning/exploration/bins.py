@@ -40,7 +40,10 @@ class StateVariables:
         bounded = (np.abs(low) < _HUGE) & (np.abs(high) < _HUGE)
         low, high = np.where(bounded, low, values.min(0)), np.where(bounded, high, values.max(0))
         if bin_width is not None:
-            return Bins(low, np.broadcast_to(np.array(bin_width, np.float64), low.shape).copy())
+            width = np.broadcast_to(np.array(bin_width, np.float64), low.shape).copy()
+            return Bins(
+                low + (values[0] - low) // width * width, width
+            )  # counted from the values, however far the bound
         integers = np.concatenate(
             [np.full(leaf.shape, leaf.dtype.kind != "f").ravel() for leaf in self._leaves.values()]
         )

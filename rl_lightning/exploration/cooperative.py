@@ -19,7 +19,7 @@ from rl_lightning.core.bases.extensions import Remember, SelectAction
 from rl_lightning.core.bases.team_agent import TeamAgent
 from rl_lightning.core.collect import Collector
 from rl_lightning.core.update.optimizers import Optimization
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import SettingError, warn
 from rl_lightning.exploration.bins import CELLS, Bins, StateVariables
 from rl_lightning.exploration.counters import Counters
 from rl_lightning.exploration.random_walk import RandomWalk
@@ -114,6 +114,7 @@ class CooperativeExploration(RandomWalk):
         self.explorer_learning_rate = explorer_learning_rate
         self.goal: Goal | None = None
         self._bins: Bins | None = None
+        self._warned = False
         self._counted = 0  # rows of the memory
         self._on_the_way = np.zeros(0, bool)
 
@@ -208,6 +209,9 @@ class CooperativeExploration(RandomWalk):
         self.counters.count_states(cells[max(len(cells) - new * agent.n_envs, 0) :])
         # A space with one cell has no entropy, and nowhere to go.
         varied = [k for k in range(len(self.counters.spaces)) if self.counters.cells_seen(k) > 1]
+        if offer and not varied and not self._warned:
+            self._warned = True
+            warn("Cooperative exploration has no goal yet, since every state fell into one bin. Try a bin_width.")
         if not offer or not varied:
             return None
         if (first_new := selection.choose_among(varied, new_stream(agent.rng.bit_generator.random_raw()))) is not None:

@@ -16,8 +16,8 @@ from rl_lightning.state import Shared, State
 _FIRST_LOOK, _STEPS_LOOKED_AT = 5000, 20_000  # it looks for chance whenever the steps have doubled
 _SHORTCUTS = (0.0, 1.0, 2.0, 4.0, 8.0, 16.0)  # one is drawn for each episode. Those that work leave shorter paths.
 _TRIAL_EPISODES = 50
-# After a success, cycles take turns: to explore, to try the tables, to shorten the route, and to try it.
-EXPLORE, TABLES, SHORTEN, ROUTE = range(4)
+# After a success, cycles take turns: to explore, to shorten a new route, and to try three ways of acting.
+EXPLORE, SHORTEN, TABLES, NEW_ROUTE, BEST_ROUTE = _TURNS = range(5)
 
 
 @dataclass
@@ -25,18 +25,22 @@ class Trial:
     """How one way of acting has fared."""
 
     episodes: int = 0
-    successes: int = 0
+    total_reward: float = 0.0
     steps: int = 0
 
     def add(self, steps: Steps) -> None:
-        self.episodes += int(np.count_nonzero(steps.time == 0))
-        self.successes += int(steps.success.sum())
-        self.steps += len(steps.time)
+        """Leaves out what the cycle's end cut off: episodes that neither terminated nor are among the longest."""
+        firsts = np.flatnonzero(steps.time == 0)
+        lengths = np.diff(firsts, append=len(steps.time))
+        whole = steps.terminated[firsts + lengths - 1] | (lengths == lengths.max())
+        self.episodes += int(whole.sum())
+        self.total_reward += float(np.add.reduceat(steps.reward.astype(np.float64), firsts)[whole].sum())
+        self.steps += int(lengths[whole].sum())
 
     @property
-    def score(self) -> float:
-        """Successes for each step, which a failure lowers most, and a detour a little."""
-        return self.successes / max(self.steps, 1)
+    def score(self) -> tuple[float, float]:
+        """The mean return decides, and then the mean length."""
+        return round(self.total_reward / self.episodes, 6), -self.steps / self.episodes
 
 
 class Navigator(Shared):
@@ -47,8 +51,8 @@ class Navigator(Shared):
         self.next_look, self.cycles = _FIRST_LOOK, 0
         self.blank = NO_ROUTE  # with the effects of actions, once there is a use for them
         self.to_goal = self.on_trial = self.next_up = self.best = NO_ROUTE
-        self.next_up_return, self.best_score, self.tables_score = -np.inf, 0.0, 0.0
-        self.trials = {TABLES: Trial(), ROUTE: Trial()}
+        self.next_up_return = -np.inf
+        self.trials = {turn: Trial() for turn in (TABLES, NEW_ROUTE, BEST_ROUTE)}
 
     @property
     def active(self) -> bool:
@@ -56,7 +60,7 @@ class Navigator(Shared):
 
     @property
     def turn(self) -> int:
-        return self.cycles % 4 if len(self.on_trial.states) else EXPLORE
+        return self.cycles % len(_TURNS) if len(self.on_trial.states) else EXPLORE
 
     def look_for_chance(self, memory: EpisodeRing, timesteps: int) -> None:
         if timesteps >= self.next_look and not self.active:
@@ -67,12 +71,12 @@ class Navigator(Shared):
     def start_from(self, route: Route) -> None:
         """Keep another run's route as the policy until its trial has ended."""
         self.blank = NO_ROUTE._replace(effects=route.effects)
-        self.on_trial = self._policy.route = route
+        self.on_trial = self.best = self._policy.route = route
 
     def route(self, stream: np.ndarray) -> Route:
         """For the coming cycle."""
-        if self.turn in (TABLES, ROUTE):
-            return self.on_trial if self.turn == ROUTE else NO_ROUTE
+        if self.turn in self.trials:
+            return {TABLES: NO_ROUTE, NEW_ROUTE: self.on_trial, BEST_ROUTE: self.best}[self.turn]
         route = self.to_goal if self.turn == EXPLORE else self.on_trial
         shortcut = _SHORTCUTS[below(stream, len(_SHORTCUTS))]
         return route._replace(shortcut=shortcut, arrived=np.zeros(self._n_envs, bool))
@@ -91,20 +95,23 @@ class Navigator(Shared):
         if end:
             self.next_up = Route.along(steps.take(slice(first, end)), self.blank.effects)
             self.next_up_return = total
-        if (trial := self.trials[TABLES]).episodes >= _TRIAL_EPISODES:
-            self.tables_score, self.trials[TABLES] = trial.score, Trial()
-        if (trial := self.trials[ROUTE]).episodes >= _TRIAL_EPISODES or not len(self.on_trial.states):
-            if trial.score > self.best_score:
-                self.best, self.best_score = self.on_trial, trial.score
-            # The best success since the last trial began is tried next.
-            self.on_trial = self.next_up if len(self.next_up.states) else self.on_trial
-            self.next_up, self.next_up_return, self.trials[ROUTE] = NO_ROUTE, -np.inf, Trial()
-            if trial.episodes:
-                self._policy.route = self.best if self.best_score > self.tables_score else NO_ROUTE
+        if not len(self.on_trial.states):
+            self.on_trial = self.best = self.next_up
+        elif min(trial.episodes for trial in self.trials.values()) >= _TRIAL_EPISODES:
+            self._end_trials()
+
+    def _end_trials(self) -> None:
+        """A route that wins its trial may have been lucky, so it takes a second one to become the policy."""
+        tables, new, best = (trial.score for trial in self.trials.values())
+        self._policy.route = self.best if best > tables else NO_ROUTE
+        self.best = self.on_trial if new > best else self.best
+        self.on_trial = self.next_up if len(self.next_up.states) else self.on_trial  # the best success of these trials
+        self.next_up, self.next_up_return = NO_ROUTE, -np.inf
+        self.trials = {turn: Trial() for turn in self.trials}
 
     def state_dict(self) -> State:
         routes = {name: getattr(self, name).arrays() for name in ("blank", "to_goal", "on_trial", "next_up", "best")}
-        names = "next_look", "cycles", "next_up_return", "best_score", "tables_score"
+        names = "next_look", "cycles", "next_up_return"
         trials = [astuple(trial) for trial in self.trials.values()]
         return {
             "routes": routes,

@@ -10,12 +10,13 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from rl_lightning.batch import Mask, Observation, batch_size, named_leaves
+from rl_lightning.batch import Mask, Observation, Tree, batch_size, named_leaves
 from rl_lightning.errors import SettingError
 from rl_lightning.networks import nesting
 from rl_lightning.networks.carrying_policy import CarryingPolicy
 from rl_lightning.networks.models import Features, Network
 from rl_lightning.networks.numpy_views import Step, numpy_forward
+from rl_lightning.networks.observations import newest
 from rl_lightning.networks.policy import NetworkPolicy
 from rl_lightning.networks.roster import ALIVE, Roster
 from rl_lightning.networks.team_head import TeamHead
@@ -32,6 +33,29 @@ class _Identity(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.cat([features, self.code.expand(features.shape[0], -1)], 1)
+
+
+class MemberPolicy(NetworkPolicy):
+    """One agent of a team. Unless it is given a mask, it follows the one in its observation, as it does in the team."""
+
+    @property
+    def masks_itself(self) -> bool:
+        """Whether `forward` needs no mask beside the observation."""
+        return "action_mask" in self.observations.leaves and isinstance(self.actions.space, spaces.Discrete)
+
+    def _act_on(self, observation: Observation, action_mask: Mask, *args: Any) -> Any:
+        if action_mask is None and (own := named_leaves(observation).get("action_mask")) is not None:
+            action_mask = self.actions.convert_mask(own, len(own))
+        return super()._act_on(observation, action_mask, *args)
+
+    def forward(self, observation: Tree[Tensor], action_mask: Tensor | None = None, *carried: Tensor) -> Any:
+        if action_mask is None and self.masks_itself:
+            action_mask = named_leaves(newest(observation, self.history))["action_mask"] > 0
+        return super().forward(observation, action_mask, *carried)
+
+
+class CarryingMemberPolicy(MemberPolicy, CarryingPolicy):
+    """One that carries a state."""
 
 
 class TeamPolicy(NetworkPolicy):
@@ -68,7 +92,7 @@ class TeamPolicy(NetworkPolicy):
 
         return forward, min(largest for _, largest in found) // max(len(group.members) for group in groups)
 
-    def member(self, agent: str | int) -> NetworkPolicy:
+    def member(self, agent: str | int) -> MemberPolicy:
         """A copy of one agent's policy, which takes that agent's observation and gives its action."""
         g, place = self.roster.place(self.roster.position(agent))
         team: Any = copy.deepcopy(self).cpu()
@@ -78,7 +102,7 @@ class TeamPolicy(NetworkPolicy):
             network = Network(features, [], "relu", 1)
         identity = [_Identity(place, size)] if (size := len(group.members)) > 1 else []
         network.layers = nn.Sequential(*identity, *team.network.layers[g])
-        kind = CarryingPolicy if features.state_size else NetworkPolicy
+        kind = CarryingMemberPolicy if features.state_size else MemberPolicy
         return kind(
             group.observations.space, group.actions.space, preprocess, network, team.head.heads[g], self.history
         )
@@ -99,8 +123,9 @@ class TeamPolicy(NetworkPolicy):
         """The agents' actions for their raw observations, in the same form: a dictionary by agent, or a tuple.
 
         Args:
-            observation: As the environment gives it, or a batch of those. A dictionary may leave agents out.
-            action_mask: The legal actions by agent. Default: each observation's "action_mask", if it has one.
+            observation: As the environment gives it, or a batch of those. An agent that a dictionary leaves out
+                counts as absent, and a recurrent one then forgets its past.
+            action_mask: The legal actions by agent, or the infos that hold them. Default: each observation's own.
             episode_start: Clears what recurrent agents remember: one flag, or one for each row.
             deterministic: Take the best actions instead of sampling them.
         """
@@ -169,7 +194,11 @@ class TeamPolicy(NetworkPolicy):
         if given is not None and not isinstance(given, Mapping):
             return self.actions.convert_mask(given, n)
         masks = {i: own for i, view in views.items() if (own := named_leaves(view).get("action_mask")) is not None}
-        masks |= {roster.position(agent): mask for agent, mask in (given or {}).items() if mask is not None}
+        for agent, mask in (given or {}).items():
+            space = roster.groups[roster.place(position := roster.position(agent))[0]].actions.space
+            is_info = isinstance(mask, Mapping) and ("action_mask" in mask or not isinstance(space, spaces.Dict))
+            if (mask := mask.get("action_mask") if is_info else mask) is not None:
+                masks[position] = mask
         if not (masks := {position: mask for position, mask in masks.items() if position in views}):
             return None
         exists = self.actions.maskable.exists

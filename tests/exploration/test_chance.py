@@ -1,17 +1,18 @@
 import gymnasium as gym
 import lightning as L
-import numba
 import numpy as np
 import pytest
 import torch
 
 import rl_lightning as rl
-from rl_lightning.envs import draw
 from rl_lightning.envs.grid import DX, DY
 from rl_lightning.exploration.bins import StateVariables
 from rl_lightning.exploration.cooperative import quickest_ways
+from rl_lightning.exploration.navigator import Trial
+from rl_lightning.exploration.steps import Steps
 from rl_lightning.networks.observations import Observations
 from tests.helpers import assert_same, fit, saved, weights
+from tests.teams.tasks import FAR_CORNER
 
 
 @pytest.mark.parametrize("task", ["Pass", "SecretRoom", "PushBox"])
@@ -35,27 +36,9 @@ def test_the_seed_decides_the_slips():
     assert path(1) == path(1) != path(2)
 
 
-@numba.njit
-def far_corner(state, action):
-    for i in range(2):
-        move = action[i] if draw(state) > 0.15 else int(4 * draw(state))
-        state[2 * i] = min(max(state[2 * i] + DX[move], 0), 11)
-        state[2 * i + 1] = min(max(state[2 * i + 1] + DY[move], 0), 11)
-    success = min(state[0], state[1], state[2], state[3]) >= 9
-    return 1.0 * success, success, success
-
-
-class FarCorner(rl.envs.CompiledEnv):
-    def __init__(self):
-        super().__init__(far_corner, start=[0] * 4, ranges=[12] * 4, actions=[4, 4], chance=True)
-
-
-gym.register("toys/FarCorner-v0", FarCorner, max_episode_steps=50)
-
-
 def make(steps=120_000, **settings):
     L.seed_everything(0, verbose=False)
-    return rl.CMAE("toys/FarCorner-v0", total_timesteps=steps, eval_episodes=0, repeat_probability=0.8, **settings)
+    return rl.CMAE(FAR_CORNER, total_timesteps=steps, eval_episodes=0, repeat_probability=0.8, **settings)
 
 
 def test_routes_solve_a_task_with_slips_that_tables_alone_do_not():
@@ -96,6 +79,10 @@ def test_bins_follow_bounds_whole_numbers_or_the_range_seen():
     seen = np.float32([[0, 10, 0], [0.1, 14, 5]])
     cells = variables.fit(seen, 4, None).cells(np.float32([[0, 10, 0], [0.26, 11.5, 1], [1, 14, 98], [1, 30.5, 7]]))
     assert (cells - cells[0]).tolist() == [[0, 0, 0], [1, 1, 1], [3, 3, 98], [3, 20, 7]]
+    fine = variables.fit(np.float32([[0.9, 0, 0]]), 4, [1e-4, 1, 1]).cells(
+        np.float32([[0.90005, 0, 0], [0.90025, 0, 0]])
+    )
+    assert fine[1, 0] - fine[0, 0] == 2  # though thousands of bins lie between them and the lower bound
 
 
 def test_the_quickest_ways_end_at_an_episodes_first_arrival():
@@ -111,5 +98,15 @@ def test_a_route_from_init_from_lasts_only_while_it_succeeds():
     path = saved(source)
     assert fit(make(500, init_from=path)).evaluate(20)["success"] > 0.8
     hopeless = fit(make(5000, init_from=path, env_kwargs={"max_episode_steps": 5}))
-    other = fit(rl.QLearning("toys/FarCorner-v0", total_timesteps=100, init_from=path))
+    other = fit(rl.QLearning(FAR_CORNER, total_timesteps=100, init_from=path))
     assert len(hopeless.policy.route.states) == len(other.policy.route.states) == 0
+
+
+def test_a_trial_prefers_return_to_speed_and_leaves_out_episodes_that_were_cut_off():
+    def trial(time, reward, terminated):
+        steps = Steps.zeros(len(time), 1, 1)
+        steps.time[:], steps.reward[:], steps.terminated[:] = time, reward, terminated
+        (tried := Trial()).add(steps)
+        return tried.score
+
+    assert trial([0, 1, 2, 0], [0, 0, 10, -5], [0, 0, 1, 0]) == (10, -3) > trial([0, 1], [-2, 10], [0, 1])

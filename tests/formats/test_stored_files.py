@@ -36,20 +36,26 @@ def test_each_formats_version_has_files():
     assert torch.load(RELEASES[-1] / "last.ckpt")["rl_lightning"]["format_version"] == checkpoints.FORMAT_VERSION
 
 
+ARCHIVES = {each / "agents.tar.xz": expected(each) for each in RELEASES}
+ARCHIVES |= {
+    file.with_suffix(".tar.xz"): json.loads(file.read_text()) for file in Path(__file__).parent.glob("*/teams.json")
+}
+
+
 @pytest.mark.parametrize(
-    ("release", "name"),
+    ("file", "name"),
     [
-        pytest.param(each, name, id=f"{each.name}-{name}")
-        for each in RELEASES
-        for name in expected(each)
+        pytest.param(file, name, id=f"{file.parent.name}-{name}")
+        for file in sorted(ARCHIVES)
+        for name in ARCHIVES[file]
         if name != "last"
     ],
 )
-def test_each_agents_checkpoint_opens_and_trains_on(release, name, caplog):
-    with tarfile.open(release / "agents.tar.xz") as archive:
+def test_each_agents_checkpoint_opens_and_trains_on(file, name, caplog):
+    with tarfile.open(file) as archive:
         Path("agent.ckpt").write_bytes(archive.extractfile(f"{name}.ckpt").read())
     agent = rl.load("agent.ckpt", trust=True)
-    assert contents(agent) == pytest.approx(expected(release)[name])
+    assert contents(agent) == pytest.approx(ARCHIVES[file][name])
     assert fit(agent).num_timesteps >= agent.total_timesteps
     assert not [record.message for record in caplog.records if record.name == "rl_lightning"]
 

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import gymnasium as gym
+import lightning as L
 
 import rl_lightning as rl
 from rl_lightning import metareasoning as meta
@@ -19,6 +20,7 @@ from tests import toys
 from tests.conformance.cases import CASES, TWICE, make
 from tests.helpers import fit, saved
 from tests.rewards.tasks import small
+from tests.teams.tasks import FAR_CORNER
 
 FIT = [
     *("--model=DQN", "--model.env=CartPole-v1", "--model.net_arch=[4]", "--model.total_timesteps=200"),
@@ -35,6 +37,23 @@ def contents(agent):
     return {"steps": agent.num_timesteps, "weights": sum(sums)}
 
 
+def store_agents(agents, file):
+    with tarfile.open(file, "w:xz") as archive:
+        for name, agent in agents.items():
+            archive.add(saved(agent, f"{name}.ckpt"))
+
+
+def write_teams(target):
+    """Teams with their exploration under way, and tables that follow a route."""
+    agents = {name: fit(make(name), max_epochs=1) for name in ("MAPPO", "QMIX", "RecurrentVDN")}
+    brief = {"total_timesteps": 40_000, "epoch_timesteps": 36_000, "buffer_size": 2000, "restricted_spaces": [[0], [3]]}
+    L.seed_everything(0, verbose=False)
+    routes = agents["Routes"] = fit(rl.CMAE(FAR_CORNER, repeat_probability=0.8, **brief), max_epochs=1)
+    assert len(routes.policy.route.states)
+    store_agents(agents, target / "teams.tar.xz")
+    (target / "teams.json").write_text(json.dumps({name: contents(agents[name]) for name in agents}, indent=1) + "\n")
+
+
 def write(target):
     main(["fit", *FIT, "--run_folder=run", "--trainer.max_epochs=1"])
     shutil.copy("run/config.yaml", target)
@@ -44,9 +63,7 @@ def write(target):
     agents["Curriculum"].set_env_attr("end", 0.3)
     fit(agents["Curriculum"], max_epochs=1)
     agents["OfflineGAN"] = fit(small(encoder="none", random_action_share=1.0), max_epochs=1)
-    with tarfile.open(target / "agents.tar.xz", "w:xz") as archive:
-        for name, agent in agents.items():
-            archive.add(saved(agent, f"{name}.ckpt"))
+    store_agents(agents, target / "agents.tar.xz")
     expected = {name: contents(agent) for name, agent in agents.items()} | {
         "last": contents(rl.load(target / "last.ckpt"))
     }
@@ -58,6 +75,7 @@ def write(target):
     main(SWEEP)
     store_study(Path("sweep.db"), target / "sweep.db.gz")
     write_config_grid(target)
+    write_teams(target)
 
 
 def write_configs():

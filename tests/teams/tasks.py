@@ -1,9 +1,13 @@
 """Tiny team tasks whose right answers are known."""
 
 import gymnasium as gym
+import numba
 import numpy as np
 from gymnasium import spaces
 
+import rl_lightning as rl
+from rl_lightning.envs import draw
+from rl_lightning.envs.grid import DX, DY
 from tests.toys import BOX
 
 SIGN = spaces.Box(-1, 1, (2,))
@@ -198,3 +202,23 @@ class Corridors(gym.Env):
         self.place[:2] = (self.place[:2] + (0.1 if forward else -0.1) + self.np_random.normal(0, 0.002, 2)).clip(0)
         won = bool(self.place[:2].min() > 0.75)
         return self.place.copy(), float(won), won, self.time == 20, {"is_success": won}
+
+
+@numba.njit
+def far_corner(state, action):
+    for i in range(2):
+        move = action[i] if draw(state) > 0.15 else int(4 * draw(state))
+        state[2 * i] = min(max(state[2 * i] + DX[move], 0), 11)
+        state[2 * i + 1] = min(max(state[2 * i + 1] + DY[move], 0), 11)
+    success = min(state[0], state[1], state[2], state[3]) >= 9
+    return 1.0 * success, success, success
+
+
+class FarCorner(rl.envs.CompiledEnv):
+    """Two agents whose moves slip must both reach the far corner of a grid."""
+
+    def __init__(self):
+        super().__init__(far_corner, start=[0] * 4, ranges=[12] * 4, actions=[4, 4], chance=True)
+
+
+gym.register(FAR_CORNER := "toys/FarCorner-v0", FarCorner, max_episode_steps=50)

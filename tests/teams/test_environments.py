@@ -79,8 +79,7 @@ def test_each_member_acts_alone_as_it_does_in_the_team(shared, network):
     for observations, actions in episode(agent, tasks.Motley(continuous=True)):
         assert actions.keys() == observations.keys()
         for name, view in observations.items():
-            mask = None if name == 7 else view["action_mask"]
-            own = members[name].act(view, action_mask=mask, episode_start=name not in seen)
+            own = members[name].act(view, episode_start=name not in seen)
             np.testing.assert_allclose(own, actions[name], atol=1e-5)
             seen.add(name)
     assert len(seen) == 4
@@ -102,7 +101,7 @@ def test_each_agent_exports_alone(ending, capsys):
     assert "It gives actions in Discrete(4)" in capsys.readouterr().out
     steps = [step for step in episode(agent, tasks.Motley(continuous=True)) if "twin" in step[0]]
     views = {key: np.stack([seen["twin"][key] for seen, _ in steps]) for key in ("action_mask", "observation")}
-    inputs = [views[key] for key in agent.policy.member("twin").observations.leaves] + [views["action_mask"] > 0]
+    inputs = [views[key] for key in agent.policy.member("twin").observations.leaves]
     if ending == "pt2":
         actions = torch.export.load("policy.pt2").module()(*map(torch.from_numpy, inputs))
     else:
@@ -168,6 +167,7 @@ def test_act_takes_each_form_and_refuses_what_it_cannot_read():
     masks = {"agent_0": [0, 1], "agent_1": [1, 0]}
     assert agent.act((2, 3), action_mask=masks) == agent.act([2, 3], action_mask=[[0, 1], [1, 0]]) == (1, 0)
     assert agent.act({"agent_1": 3}, action_mask=masks) == {"agent_1": 0}
+    assert agent.act({0: 1, 1: 1}, action_mask={0: {"action_mask": [0, 1]}, 1: {}})[0] == 1  # infos
     assert agent.act({0: [1, 2, 3]}, action_mask={0: [[0, 1]] * 3})[0].tolist() == [1, 1, 1]
     for observation, message in (
         ({"agent_2": 0}, "no agent 'agent_2'"),
@@ -214,6 +214,10 @@ def test_a_faulty_parallel_environment_is_refused(env, message):
 def test_what_a_team_cannot_use_is_refused():
     with pytest.raises(rl.SettingError, match="QMIX needs Discrete actions, and 7 has Box"):
         make(rl.QMIX, env_kwargs={"continuous": True})
+    with pytest.raises(rl.SettingError, match="Give its class"):
+        make(rl.MAPPO, tasks.Recall())
+    with pytest.raises(rl.SettingError, match="merged the agents' observations"):
+        make(rl.MAPPO, tasks.Recall, wrappers=[gym.wrappers.FlattenObservation])
     with pytest.raises(rl.SettingError, match="single environments"):
         make(rl.MAPPO, gym.vector.SyncVectorEnv([Listed] * 2))
     with pytest.raises(rl.TrainingError, match="MAPPO and QMIX take one for each agent"):
@@ -284,3 +288,42 @@ def test_a_truncation_without_observations_is_not_taken_for_a_termination():
 
     with pytest.raises(rl.TrainingError, match="at a truncation too"):
         fit(make(rl.MAPPO, Blind))
+
+
+def test_an_episodes_last_step_keeps_the_true_state_and_observations():
+    steps = fit(make(rl.QMIX, tasks.TwoStep, n_envs=1)).memory.latest(20)
+    last = steps.take(steps.terminated)
+    assert (last.next_observation["state"] > 0).all()
+    assert (last.next_observation["agents/b"] == last.next_observation["state"]).all()
+
+
+def test_a_state_that_needs_living_agents_may_fail_only_after_a_termination():
+    def state(self):
+        return np.stack([np.zeros(1) for _ in self.agents])[0]
+
+    assert fit(make(rl.MAPPO, type("Ends", (tasks.Recall,), {"state": state}))).finished
+    with pytest.raises(rl.TrainingError, match="from state.*at which an episode was cut"):
+        fit(make(rl.MAPPO, type("Cut", (tasks.Motley,), {"state": state})))
+
+
+def test_a_flag_and_a_success_for_the_whole_team_are_read():
+    def change(result):
+        result[2]["__all__"] = result[4]["is_success"] = True
+
+    scores = make(rl.MAPPO, broken(change)).evaluate(1)
+    assert (scores["length"], scores["success"]) == (1, 1)
+
+
+def test_changing_one_setting_of_the_memory_keeps_its_three_steps():
+    options = ["--model.env=tests.teams.tasks.Recall", "--model.total_timesteps=16", "--model.memory.prioritized=true"]
+    main(["fit", "--model=QMIX", *options])
+    memory = rl.load("lightning_logs/version_0/checkpoints/last.ckpt").memory
+    assert (memory.n_steps, memory.prioritized, rl.QMIX(tasks.Recall).memory.n_steps) == (3, True, 3)
+
+
+@needs("mpe2")
+def test_a_pettingzoo_module_may_be_given_itself():
+    from mpe2 import simple_spread_v4
+
+    agent = fit(make(rl.MAPPO, simple_spread_v4, env_kwargs={"continuous_actions": True, "N": 2}))
+    assert rl.load(saved(agent)).evaluate(1)["length"] == 25

@@ -72,7 +72,7 @@ class OffPolicyAgent(GradientAgent):
             batch_size: Transitions in each rank's update.
             train_freq: Steps of the vector environment between bursts of updates.
             gradient_steps: Updates in each burst; -1 for one per transition that a rank collected.
-            memory: How to replay: priorities, n-step returns, hindsight. Default: uniform, one step.
+            memory: How to replay: priorities, n-step returns, hindsight. None is uniform, with one step.
             sequence_length: Consecutive transitions of a batch that a GRU or LSTM learns from. Default: 16.
             burn_in: Steps before those, which only renew its stored state. Default: half as many.
             demonstrations: A file, "minari:ID" or "env", whose steps the memory holds from the start.

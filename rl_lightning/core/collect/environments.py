@@ -64,6 +64,8 @@ def _not_an_env(made: Any) -> str:
         return f' For a function that takes num_envs and returns a VectorEnv, set vectorization_mode="{_NATIVE}".'
     if "stable_baselines3.VecEnv" in kinds:
         return " Give what makes one environment, with n_envs."
+    if hasattr(made, "possible_agents"):
+        return " Give its class, or a function that makes one, since training and evaluation step copies of their own."
     if simulators.steps_a_batch(made):
         return f" {simulators.AS_SIMULATOR}"
     return f" {OLD_INTERFACE}" if hasattr(made, "step") else ""
@@ -86,6 +88,8 @@ class EnvSource:
     def __post_init__(self) -> None:
         if self.env is None:
             raise SettingError('An agent needs an environment, such as env="CartPole-v1".')
+        if inspect.ismodule(self.env):
+            vars(self)["env"] = self.env.__name__
         if isinstance(self.env, str) and trust.env_id(self.env).startswith(native.POOL):
             vars(self)["vectorization_mode"] = _NATIVE
         trust.require(*self.wrappers if isinstance(self.wrappers, Sequence) else ())

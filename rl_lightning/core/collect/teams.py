@@ -14,7 +14,7 @@ from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.envs.interface import Info, Options, ResetResult, StepResult
 from rl_lightning.envs.teams import LIVING, AgentsEnv, blank
 from rl_lightning.envs.wrappers import owner_of
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import SettingError, warn
 from rl_lightning.networks import nesting
 from rl_lightning.networks.roster import ALIVE, STATE, VIEWS, agents_of
 
@@ -29,6 +29,7 @@ class TeamRules:
 
 def _state_of(env: gym.Env) -> tuple[spaces.Space, Callable[[], Any]] | None:
     """The space of an environment's state and the method that gives it, if it has one."""
+    found: Any
     if isinstance(inner := env.unwrapped, AgentsEnv):
         with isolated_randomness():
             found = inner.find_state()
@@ -38,6 +39,17 @@ def _state_of(env: gym.Env) -> tuple[spaces.Space, Callable[[], Any]] | None:
     if found is not None and not (isinstance(found[0], spaces.Space) and callable(found[1])):
         raise SettingError("A state_space must be a space, beside a method state(). Or set use_state=False.")
     return found
+
+
+def _check_shared_view(env: gym.Env, keys: list[Any]) -> None:
+    """Agents who were meant to have views of their own must not get everyone's unnoticed."""
+    if isinstance(env.unwrapped, AgentsEnv):
+        raise SettingError("A wrapper has merged the agents' observations. Keep an entry for each agent.", "wrappers")
+    if isinstance(env.observation_space, spaces.Dict) and env.observation_space.spaces.keys() > set(keys):
+        warn(
+            f"The observation has more entries than the agents {keys}, so each agent sees all of it. "
+            "To keep them apart, move the rest into a method state() with a state_space."
+        )
 
 
 class Team(gym.Wrapper):
@@ -50,12 +62,14 @@ class Team(gym.Wrapper):
         super().__init__(env)
         self._keys = list(agents_of(env.action_space, env.observation_space))
         self._own_views = nesting.children(env.observation_space).keys() == set(self._keys)
+        if not self._own_views and len(self._keys) > 1:
+            _check_shared_view(env, self._keys)
         entries: list[tuple[str, spaces.Space]] = [(VIEWS if self._own_views else STATE, env.observation_space)]
         self._state: Callable[[], Any] | None = None
         if self._own_views and rules.use_state and (found := _state_of(env)) is not None:
             space, self._state = found
             entries.append((STATE, space))
-            self._blank_state = blank(space)
+            self._latest_state = blank(space)
         self.observation_space = spaces.Dict([*entries, (ALIVE, spaces.Box(0, 1, (len(self._keys),), np.int8))])
         self.reward_rule = rules.reward or ("mean" if isinstance(env.unwrapped, AgentsEnv) else "sum")
         self._names = [f"agent_{key}" if isinstance(key, int) else key for key in self._keys]
@@ -69,7 +83,7 @@ class Team(gym.Wrapper):
         result = self.env.reset(seed=seed) if options is None else self.env.reset(seed=seed, options=options)
         self._returns, self._alive = None, self._everyone
         observation, info = reading.unpack(result, "reset")
-        return self._report(observation, reading.info_of(info), False)
+        return self._report(observation, reading.info_of(info), False, False)
 
     def step(self, action: Any) -> StepResult[Any]:
         observation, reward, terminated, truncated, info = reading.unpack(self.env.step(action), "step")
@@ -80,7 +94,7 @@ class Team(gym.Wrapper):
             metrics = {f"agent_return/{name}": each for name, each in zip(self._names, self._returns, strict=True)}
             metrics[f"team_return_{self.reward_rule}"] = self._combined(self._returns)
             info = info | {"metrics": {**info.get("metrics", {}), **metrics}}
-        observation, info = self._report(observation, info, terminated)
+        observation, info = self._report(observation, info, terminated, truncated)
         return observation, reward, terminated, truncated, info
 
     def _for_each(self, given: Any, what: str) -> list[float]:
@@ -118,16 +132,26 @@ class Team(gym.Wrapper):
         self._alive = (playing if over else playing & ~cut).astype(np.int8)
         return not playing.any(), over and bool(playing.any())
 
-    def _report(self, observation: Any, info: Info, terminated: bool) -> ResetResult[Any]:
+    def _report(self, observation: Any, info: Info, terminated: bool, truncated: bool) -> ResetResult[Any]:
         if LIVING in info:
             self._alive = np.array([key in info[LIVING] for key in self._keys], np.int8)
         team = {VIEWS if self._own_views else STATE: observation, ALIVE: self._alive}
         if self._state is not None:
-            # No value is read after a termination, and many environments have no state once the agents are gone.
-            team[STATE] = self._blank_state if terminated else self._state()
+            team[STATE] = self._read_state(self._state, terminated, truncated)
         if self._masked or self._with_masks or "action_mask" in info:
             info = info | {"action_mask": self._masks(observation, info.get("action_mask"))}
         return team, info
+
+    def _read_state(self, state: Callable[[], Any], terminated: bool, truncated: bool) -> Any:
+        try:
+            self._latest_state = state()
+        except Exception as error:  # many have no state once the agents are gone. After a termination none is needed.
+            if truncated and not terminated:
+                remedy = "Learning needs the state at which an episode was cut. Give it, or set use_state=False."
+                raise Misread(f"{error!r} from state()", remedy) from error
+            if not terminated:
+                raise
+        return self._latest_state
 
     def _masks(self, observation: Any, given: Any) -> Any:
         """The living agents' masks. An agent without one may do anything."""

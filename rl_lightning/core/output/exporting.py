@@ -11,7 +11,7 @@ from rl_lightning.batch import named_leaves
 from rl_lightning.errors import Error, SettingError, quietly, require_extra
 from rl_lightning.files import FilePath, check_output, replacing
 from rl_lightning.networks import Policy, nesting
-from rl_lightning.networks.team_policy import TeamPolicy
+from rl_lightning.networks.team_policy import MemberPolicy, TeamPolicy
 
 _EXAMPLES = 3  # a batch of one would be taken for a constant
 
@@ -93,7 +93,8 @@ def export(
     (policy := policy_of(agent, member)).exportable()  # or it says why not
     if as_onnx := path.suffix.lower() == ".onnx":
         require_extra("onnxscript", "onnx", "ONNX")
-    masked = agent.saw_action_masks and policy.actions.choices is not None if action_mask is None else action_mask
+    needs_mask = policy.actions.choices is not None and not (isinstance(policy, MemberPolicy) and policy.masks_itself)
+    masked = agent.saw_action_masks and needs_mask if action_mask is None else action_mask
     policy = copy.deepcopy(policy).cpu().requires_grad_(False)
     module, examples = _Flat(policy, masked).eval(), _examples(policy, masked)
     arguments = tuple(map(torch.from_numpy, examples.values()))
