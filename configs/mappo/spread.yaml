@@ -8,8 +8,8 @@ model:
     env: mpe2.simple_spread_v4
     use_state: false
     n_envs: 32
-    total_timesteps: 1_440_000
-    epoch_timesteps: 144_000
+    total_timesteps: 1_280_000
+    epoch_timesteps: 128_000
     eval_episodes: 50
     n_steps: 50
     batch_size: 400

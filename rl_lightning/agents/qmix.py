@@ -11,13 +11,13 @@ from rl_lightning import parts, settings
 from rl_lightning.agents.dqn import DQN
 from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.exploration import Exploration
-from rl_lightning.core.bases.extensions import Extension
-from rl_lightning.core.bases.team_agent import TeamAgent
+from rl_lightning.core.bases.teamwork import Teamwork, configure_team
 from rl_lightning.errors import SettingError
 from rl_lightning.functional import clip_return, greedy_value, td_target, weighted_mean
 from rl_lightning.networks import GreedyHead, Head
 from rl_lightning.networks.mixers import MonotonicMixer, SumMixer
 from rl_lightning.networks.team_head import TeamHead, epsilon_random_each
+from rl_lightning.networks.team_policy import TeamPolicy
 from rl_lightning.settings import Count, EnvChoice, Widths
 
 _DEFAULTS: dict[str, Any] = {"n_envs": 8, "learning_rate": 5e-4, "batch_size": 128, "train_freq": 2, "double": True}
@@ -25,7 +25,7 @@ _DEFAULTS |= {"learning_starts": 1000, "target_update_interval": 2000, "buffer_s
 _DEFAULTS["memory"] = {"class_path": "rl_lightning.ReplayMemory", "init_args": {"n_steps": 3}}
 
 
-class QMIX(TeamAgent, DQN):
+class QMIX(DQN):
     """Q-learning for a team with Discrete actions. A mixer turns the agents' values into the team's, which learns.
 
     It replays transitions or short sequences, where the paper replays whole episodes, and uses Adam for RMSprop.
@@ -36,7 +36,11 @@ class QMIX(TeamAgent, DQN):
 
     mixer: nn.Module
     mixer_target: nn.Module
+    exploration: Exploration | None = None
+    policy: TeamPolicy
+    team: Teamwork
 
+    @settings.including(configure_team)
     @settings.with_defaults(DQN, **_DEFAULTS)
     def __init__(
         self,
@@ -66,16 +70,20 @@ class QMIX(TeamAgent, DQN):
         )
         self.mixer_kind, self.mixer_size = mixer, mixer_size
         self.mixer_net_arch = [64] if mixer_net_arch is None else mixer_net_arch
-        self.exploration = None if exploration is None else parts.instance("exploration", exploration, Exploration)
+        if exploration is not None:
+            self.add_extension("exploration", parts.instance("exploration", exploration, Exploration))
         if self.memory.hindsight:
             raise SettingError("QMIX cannot use hindsight, since a team has no single goal.", "memory")
 
     def _make_policy_head(self) -> Head:
-        for group in self.roster.groups:
+        for group in self.team.roster.groups:
             if not isinstance(space := group.actions.space, spaces.Discrete):
-                name = self.roster.names[group.members[0]]
+                name = self.team.roster.names[group.members[0]]
                 raise SettingError(f"QMIX needs Discrete actions, and {name} has {space}. MAPPO takes those.")
-        return TeamHead(self.roster, lambda actions: GreedyHead(actions, self.epsilon[1]))
+        return TeamHead(self.team.roster, lambda actions: GreedyHead(actions, self.epsilon[1]))
+
+    def make_policy(self, head: Head, dueling: bool = False) -> TeamPolicy:
+        return self.team.make_policy(head, dueling)
 
     def build(self) -> None:
         self.policy = self.make_policy(self._make_policy_head(), dueling=self.dueling)
@@ -83,15 +91,12 @@ class QMIX(TeamAgent, DQN):
         if self.mixer_kind == "sum":
             self.mixer = self.mixer_target = SumMixer()
         else:
-            features = self.make_team_features(None, whole=True, window=self.policy.history)
-            self.mixer = MonotonicMixer(features, len(self.roster), self.mixer_size, self.mixer_net_arch)
+            features = self.team.make_features(None, whole=True, window=self.policy.history)
+            self.mixer = MonotonicMixer(features, len(self.team.roster), self.mixer_size, self.mixer_net_arch)
             self.mixer_target = self.make_target(self.mixer, self.tau)
         self.update = self.make_updater("q", self.loss, self.policy, self.mixer)
         if self.exploration is not None:
-            self.exploration_model = self.exploration.attach(self)
-
-    def _list_extensions(self) -> dict[str, Extension | None]:
-        return {"exploration": self.exploration, **super()._list_extensions()}
+            self.exploration_model = self.exploration.attach(self, self.team)
 
     def _update_targets(self, times: int) -> None:
         super()._update_targets(times)
@@ -109,10 +114,10 @@ class QMIX(TeamAgent, DQN):
             following = preprocess(batch.next_observation)
             legal = self.policy.head.legal(batch.get("next_action_mask"), batch.reward.device)
             next_values = greedy_value(self.q_target(following), legal, q(following) if self.double_q else None)
-            next_value = self.mixer_target(next_values * self.living(batch.next_observation), following)
+            next_value = self.mixer_target(next_values * self.team.living(batch.next_observation), following)
             target = clip_return(td_target(batch.reward, batch.discount, next_value), self.reward_range, self.gamma)
         observation = preprocess(batch.observation)
         taken = q(observation).gather(2, batch.action.long().reshape(len(target), -1, 1)).squeeze(2)
-        td_error = target - self.mixer(taken * self.living(batch.observation), observation)
+        td_error = target - self.mixer(taken * self.team.living(batch.observation), observation)
         loss = weighted_mean(0.5 * td_error.square(), batch.get("weight"))
         return {"loss": loss, "td_error": td_error.detach(), "train/q": target.mean()}

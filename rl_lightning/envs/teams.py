@@ -140,10 +140,8 @@ class AgentsEnv(_FromParallel):
             return None
         if state.dtype.kind not in "biuf":
             raise SettingError("state() returns no array of numbers. Declare its state_space, or set use_state=False.")
-        picture = state.dtype == np.uint8
-        return spaces.Box(0, 255, state.shape, np.uint8) if picture else spaces.Box(
-            -np.inf, np.inf, state.shape
-        ), self.env.state
+        low, high, dtype = (0, 255, np.uint8) if state.dtype == np.uint8 else (-np.inf, np.inf, np.float32)
+        return spaces.Box(low, high, state.shape, dtype), self.env.state
 
     def reset(self, *, seed: int | None = None, options: Options | None = None) -> ResetResult[Any]:
         super().reset(seed=seed)

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from rl_lightning import checks
 from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.extensions import Remember, SelectAction
-from rl_lightning.core.bases.team_agent import TeamAgent
+from rl_lightning.core.bases.gradient_agent import GradientAgent
+from rl_lightning.core.bases.teamwork import Teamwork
 from rl_lightning.core.collect import Collector
 from rl_lightning.core.update.optimizers import Optimization
 from rl_lightning.errors import SettingError, warn
@@ -118,10 +119,10 @@ class CooperativeExploration(RandomWalk):
         self._counted = 0  # rows of the memory
         self._on_the_way = np.zeros(0, bool)
 
-    def attach(self, agent: TeamAgent) -> nn.Module:
-        super().attach(agent)
+    def attach(self, agent: GradientAgent, team: Teamwork) -> nn.Module:
+        super().attach(agent, team)
         policy = agent.policy
-        self.variables = StateVariables(policy.observations, STATE if STATE in agent.roster.space.spaces else VIEWS)
+        self.variables = StateVariables(policy.observations, STATE if STATE in team.roster.space.spaces else VIEWS)
         if (n := len(self.variables.names)) > _MOST_VARIABLES:
             raise SettingError(
                 f"Cooperative exploration counts at most {_MOST_VARIABLES:,} variables, and this state has {n:,}. "
@@ -135,7 +136,7 @@ class CooperativeExploration(RandomWalk):
         self.selection = Selection(self.counters, kind, level, False, self.inverse_temperature, range_free=True)
         self.selection.start(Variables(self.variables.names, []))
         self.head = CategoricalHead(policy.actions.maskable)
-        features = agent.make_team_features(None, whole=True, window=None)
+        features = team.make_features(None, whole=True, window=None)
         self.explorer = Network(features, self.explorer_net_arch, "relu", self.head.size)
         trained = self.explorer, Optimization(torch.optim.Adam, self.explorer_learning_rate, None, "explorer_")
         every = self.goal_timesteps / self.explorer_updates * max(agent.cycle_updates, 1) / agent.timesteps_per_cycle

@@ -51,7 +51,7 @@ class RandomWalk(Exploration):
         return select, remember
 
     def _start_over(self, n_envs: int) -> None:
-        self._exploring, self._previous = np.zeros(n_envs, bool), np.full((n_envs, len(self.agent.roster)), -1)
+        self._exploring, self._previous = np.zeros(n_envs, bool), np.full((n_envs, len(self.team.roster)), -1)
 
     @property
     def _action_dtype(self) -> type:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rl_lightning as rl
@@ -117,7 +117,8 @@ def test_the_parser_offers_exactly_a_classs_settings_each_with_its_default_and_h
     parser = ArgumentParser()
     parser.add_class_arguments(cls)
     offered = {action.dest: action for action in parser._actions if not action.dest.endswith("help")}
-    assert {name: action.default for name, action in offered.items()} == settings.defaults(cls)
+    defaults = Namespace(**{name: action.default for name, action in offered.items()}).as_dict()
+    assert defaults == settings.defaults(cls)
     assert {name for name, action in offered.items() if not action.help} <= {"env"}
 
 

@@ -74,7 +74,7 @@ def test_each_member_acts_alone_as_it_does_in_the_team(shared, network):
             ortho_init=False,
         )
     )
-    assert len(agent.roster.groups) == (2 if shared else 4)
+    assert len(agent.team.roster.groups) == (2 if shared else 4)
     members, seen = {name: agent.policy.member(name) for name in tasks.Motley.possible_agents}, set()
     for observations, actions in episode(agent, tasks.Motley(continuous=True)):
         assert actions.keys() == observations.keys()

@@ -8,6 +8,7 @@ import numpy as np
 from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.collect import Collector
 from rl_lightning.networks import NetworkPolicy
+from rl_lightning.settings import Settings
 from rl_lightning.state import State
 
 SelectAction = Callable[[Observation, Mask], np.ndarray]
@@ -48,6 +49,10 @@ class Extension:
 
     def end_cycle(self) -> None:
         """Called on every rank after each cycle's last batch."""
+
+    def policy_settings(self) -> Settings:
+        """See `Agent.policy_settings`."""
+        return {}
 
     def structure(self) -> State:
         """See `Agent.structure`."""

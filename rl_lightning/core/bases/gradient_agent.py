@@ -57,6 +57,7 @@ class GradientAgent(Agent):
     memory: Memory
     carried_states: CarriedStates | None = None  # if a network carries a state
     held_noise: HeldNoise | None = None  # with use_sde
+    _added_extensions: tuple[str, ...] = ()
     _rolls_out = False  # whether it collects tensors
 
     def __init__(
@@ -294,14 +295,16 @@ class GradientAgent(Agent):
         if self.reward is not None:
             self.reward_model = self.reward.attach(self)
 
-    def _list_extensions(self) -> dict[str, Extension | None]:
-        """By the names under which their shared state is saved. The first is the innermost `around` the policy."""
-        names = "held_noise", "carried_states", "reward", "observation_tracker", "reward_scaler"
-        return {name: getattr(self, name) for name in names}
+    def add_extension(self, name: str, extension: Extension) -> None:
+        """From a constructor: make it the attribute `name`, and call its hooks before those of the core's own."""
+        setattr(self, name, extension)
+        self._added_extensions = (*self._added_extensions, name)
 
     @functools.cached_property
     def _extensions(self) -> dict[str, Extension]:
-        return {name: each for name, each in self._list_extensions().items() if each is not None}
+        """By the names under which their shared state is saved. The first is the innermost `around` the policy."""
+        own = "held_noise", "carried_states", "reward", "observation_tracker", "reward_scaler"
+        return {name: each for name in (*self._added_extensions, *own) if (each := getattr(self, name)) is not None}
 
     def structure(self) -> State:
         return {key: value for each in self._extensions.values() for key, value in each.structure().items()}
@@ -319,6 +322,8 @@ class GradientAgent(Agent):
             isinstance(each, StateDependentGaussianHead) for each in self.policy.modules()
         )
         stated |= {name: True for name in options if options[name]}
+        for extension in self._extensions.values():
+            stated |= extension.policy_settings()
         return (
             {name: getattr(self, name) for name in names} | stated | {"squash_output": getattr(head, "squash", False)}
         )

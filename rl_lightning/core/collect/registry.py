@@ -63,7 +63,10 @@ def at_path(path: str) -> Callable[..., Any]:
     trust.require(path)
     if extra := _TEAM_EXTRAS.get(package := path.partition(".")[0]):
         require_extra(package, extra, path)
-    parent = import_module(path.rpartition(".")[0])
+    try:
+        parent = import_module(path.rpartition(".")[0])
+    except ImportError as error:
+        raise SettingError(f"{path!r} is no id, so it was read as a class_path. That failed: {error}.", "env") from None
     is_module = hasattr(parent, "__path__") and find_spec(path) is not None
     found = import_module(path) if is_module else trust.import_path(path)
     found = getattr(found, "parallel_env", found) if inspect.ismodule(found) else found
