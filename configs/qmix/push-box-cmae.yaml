@@ -1,4 +1,5 @@
 # QMIX with CMAE's exploration solves Push-Box, where two agents are rewarded only for success.
+# The board is larger than the paper's 15×15, on which QMIX alone is often lucky.
 threads: 1
 trainer:
   accelerator: cpu
@@ -6,14 +7,16 @@ model:
   class_path: rl_lightning.QMIX
   init_args:
     env: rl_lightning/PushBox-v0
+    env_kwargs:
+      size: 25
     n_envs: 16
-    total_timesteps: 400_000
-    epoch_timesteps: 20_000
-    gamma: 0.9
+    total_timesteps: 800_000
+    epoch_timesteps: 50_000
+    gamma: 0.97
     train_freq: 4
     buffer_size: 200_000
     memory:
-      n_steps: 3
+      n_steps: 8
       prioritized: true
     exploration:
       class_path: rl_lightning.CooperativeExploration

@@ -24,7 +24,7 @@ _LOOKS = {
     "&": (130, 60, 160),  # both agents
 }
 _PIXELS = 16
-_SLIP, _SLIP_UNIT = 9, 10**12  # the entry of the state that holds `slip`, as a whole number of 1 / unit
+_SLIP, _SLIP_UNIT = 10, 10**12  # the entry of the state that holds `slip`, as a whole number of 1 / unit
 
 
 @allocating

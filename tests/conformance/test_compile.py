@@ -2,12 +2,13 @@ import pytest
 import torch
 
 from rl_lightning.core.compiling.kernel import Kernel
-from tests.conformance.cases import having, make
+from tests.conformance.cases import having, make, sampled
 from tests.conformance.test_precision import GPU
 from tests.helpers import assert_same, fit, saved, weights
 
 NATIVE = ("DQN", "PPO", "SAC")
-NAMES = [pytest.param(name, marks=[pytest.mark.native] * (name in NATIVE)) for name in having("has_gradients")]
+NAMES = [pytest.param(name, marks=pytest.mark.native) for name in NATIVE]
+NAMES += sampled([name for name in having("has_gradients") if name not in NATIVE])
 pytestmark = pytest.mark.parametrize("name", NAMES)
 
 

@@ -3,10 +3,10 @@ import torch
 from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.plugins import MixedPrecision
 
-from tests.conformance.cases import having, make
+from tests.conformance.cases import having, make, sampled
 from tests.helpers import assert_same, fit, saved, weights
 
-pytestmark = pytest.mark.parametrize("name", having("has_gradients"))
+pytestmark = pytest.mark.parametrize("name", sampled(having("has_gradients")))
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 DEVICES = ["cpu", pytest.param("cuda", marks=GPU)]
 

@@ -195,3 +195,12 @@ def test_an_agent_that_leaves_early_keeps_its_last_observation_and_its_failure()
     seen = agent.memory.latest(4).next_observation
     assert (seen["0"].ravel().tolist(), seen["1"].ravel().tolist()) == ([1, 2, 2, 2], [1, 2, 3, 4])
     assert agent.evaluate(1) == {"return": 3, "length": 4, "success": 0, "returns": [3]}
+
+
+@pytest.mark.parametrize("size", [9, 15, 25])
+def test_a_board_of_push_box_takes_a_push_for_each_cell_to_its_border(size):
+    env = gym.make("rl_lightning/PushBox-v0", size=size)
+    env.reset()
+    centre = size // 2
+    env.unwrapped.state[:4] = centre, centre + 2, centre + 1, centre + 2
+    assert [env.step([0, 0])[2] for _ in range(centre - 1)] == [False] * (centre - 2) + [True]

@@ -1,6 +1,7 @@
 """Trains the teams' presets and the controls of their exploration, and scores each final policy on fresh episodes."""
 
 import argparse
+import math
 import statistics
 from dataclasses import dataclass, field
 
@@ -19,6 +20,7 @@ class Row:
     bar: float | None = None  # for the median; None where it only stands beside the others
     settings: dict = field(default_factory=dict)
     episodes: int = EPISODES
+    ceiling: float = math.inf  # which a control's median must stay under
 
 
 WALK = {"exploration": {"class_path": "rl_lightning.RandomWalk"}}
@@ -26,12 +28,12 @@ SLIP = {"env_kwargs": {"slip": 0.1}}
 NO_GOALS = {"exploration_learning_rate": 0}
 
 
-def push_box() -> list[Row]:
-    shared = {"preset": "qmix/push-box-cmae", "metric": "success", "episodes": 100}
+def push_box(settings: dict, most_alone: float) -> list[Row]:
+    shared = {"preset": "qmix/push-box-cmae", "metric": "success", "episodes": 10}  # every episode is the same
     return [
-        Row("Cooperative exploration", bar=0.8, **shared),
-        Row("No exploration part", settings={"exploration": "null"}, **shared),
-        Row("Random walk, repeating", settings=WALK, **shared),
+        Row("Cooperative exploration", bar=0.8, settings=settings, **shared),
+        Row("No exploration part", settings=settings | {"exploration": "null"}, ceiling=most_alone, **shared),
+        Row("Random walk, repeating", settings=settings | WALK, **shared),
     ]
 
 
@@ -49,7 +51,8 @@ ROWS = {
     "speaker-listener": [Row("MAPPO", "mappo/speaker-listener", "return", -11)],
     "spread": [Row("MAPPO", "mappo/spread", "return", -14)],
     "foraging": [Row("QMIX", "qmix/foraging", "return", 0.9)],
-    "push-box": push_box(),
+    "push-box": push_box({}, 0.2),
+    "push-box-15": push_box({"env_kwargs": {"size": 15}, "total_timesteps": 400_000}, math.inf),
     **{f"slip-{task}": slipping(task) for task in ("pass", "push-box", "secret-room")},
 }
 
@@ -76,6 +79,7 @@ def part(rows: list[Row], seeds: list[int]):
             median = statistics.median(each["score"] for each in found)
             minutes = max(each["cpu_seconds"] for each in found) / 60
             passed &= row.bar is None or (median >= row.bar and minutes <= MOST_CPU_MINUTES)
+            passed &= median < row.ceiling
             solved = ", ".join(map(first_solved, found)) if row.metric == "success" else ""
             scores = f"{median:.2f}", listed(found, "score", 2)
             lines.append([row.label, f"`{row.preset}`", f"{found[0]['steps']:,}", *scores, solved, f"{minutes:.1f}"])
