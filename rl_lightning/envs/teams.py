@@ -119,7 +119,7 @@ class AgentsEnv(_FromParallel):
         self.action_space = spaces.Dict([(name, env.action_space(agent)) for agent, name in self._names.items()])
         self.observation_space, self._blanks = views, {name: blank(views[name]) for name in views}
         self._living: list[Hashable] = []
-        self._absent = self._blanks  # the observation of each agent while it is
+        self._absent = self._blanks  # what each agent is shown as while it is absent
 
     @property
     def adapted(self) -> Any:

@@ -7,7 +7,7 @@ The explorer imitates the quickest stored ways to the goal, as the tabular explo
 second Q-learner with a bonus at the goal.
 """
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -40,6 +40,11 @@ _MOST_VARIABLES = 1000
 _NUMBERS_SEARCHED = 2**21  # of the latest states in the memory, for a goal and the ways to it
 _BATCH_SIZE = 128
 _PATIENCE = 2  # the team gives up a goal after this many times the steps of the longest imitated way
+
+
+@checks.Rule
+def _bin_width(name: str, value: Any) -> float | list[float]:
+    return (checks.list_of(checks.positive) if isinstance(value, list | tuple) else checks.positive)(name, value)
 
 
 class Goal(NamedTuple):
@@ -79,7 +84,7 @@ class CooperativeExploration(RandomWalk):
         self,
         *,
         bins: Count = 16,
-        bin_width: Positive | list[Positive] | None = None,
+        bin_width: Annotated[float | list[float], _bin_width] | None = None,
         restricted_spaces: Literal["tree", "pairs", "full"] | list[list[int]] = "tree",
         max_level: Whole | None = 2,
         inverse_temperature: NonNegative = 50.0,

@@ -327,3 +327,12 @@ def test_a_pettingzoo_module_may_be_given_itself():
 
     agent = fit(make(rl.MAPPO, simple_spread_v4, env_kwargs={"continuous_actions": True, "N": 2}))
     assert rl.load(saved(agent)).evaluate(1)["length"] == 25
+
+
+def test_bins_take_a_width_for_each_variable():
+    options = ["--model.exploration=rl_lightning.CooperativeExploration", "--model.exploration.bin_width=[0.1,0.2,1]"]
+    main(["fit", "--model=QMIX", "--model.env=tests.teams.tasks.Corridors", "--model.total_timesteps=16", *options])
+    assert rl.load("lightning_logs/version_0/checkpoints/last.ckpt").exploration.bin_width == [0.1, 0.2, 1]
+    for widths, message in (([0.1, 0.2], "each of the 3 variables"), ([0.1, 0, 1], "above 0")):
+        with pytest.raises(rl.SettingError, match=message):
+            rl.QMIX(tasks.Corridors, exploration=rl.CooperativeExploration(bin_width=widths))
