@@ -8,7 +8,7 @@ model:
     env: mpe2.simple_spread_v4
     use_state: false
     n_envs: 32
-    total_timesteps: 1_280_000
+    total_timesteps: 1_024_000
     epoch_timesteps: 128_000
     eval_episodes: 50
     n_steps: 50
