@@ -211,6 +211,16 @@ def test_a_faulty_parallel_environment_is_refused(env, message):
         fit(make(rl.MAPPO, env))
 
 
+def test_a_wrong_state_and_a_wrapper_for_one_reward_are_named():
+    with pytest.raises(rl.TrainingError, match=r"from state\(\), which does not fit Box"):
+        fit(make(rl.MAPPO, type("Wide", (tasks.Motley,), {"state": lambda self: np.zeros(3)})))
+    for env in (tasks.Recall, Listed):
+        with pytest.raises(rl.TrainingError, match="a wrapper's error .* an entry for each agent"):
+            fit(make(rl.MAPPO, env, wrappers=[gym.wrappers.RecordEpisodeStatistics]))
+    with pytest.raises(TypeError, match="has no len"):  # the environment's own fault
+        fit(make(rl.MAPPO, broken(lambda result: len(0)), wrappers=[gym.Wrapper]))
+
+
 def test_what_a_team_cannot_use_is_refused():
     with pytest.raises(rl.SettingError, match="QMIX needs Discrete actions, and 7 has Box"):
         make(rl.QMIX, env_kwargs={"continuous": True})

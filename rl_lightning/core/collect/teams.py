@@ -1,5 +1,6 @@
 """Any environment in the one form that a team of agents learns from."""
 
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -67,9 +68,10 @@ class Team(gym.Wrapper):
         entries: list[tuple[str, spaces.Space]] = [(VIEWS if self._own_views else STATE, env.observation_space)]
         self._state: Callable[[], Any] | None = None
         if self._own_views and rules.use_state and (found := _state_of(env)) is not None:
-            space, self._state = found
-            entries.append((STATE, space))
-            self._latest_state = blank(space)
+            self._state_space, self._state = found
+            entries.append((STATE, self._state_space))
+            self._latest_state = blank(self._state_space)
+            self._state_reader = reading.observation_reader(self._state_space)
         self.observation_space = spaces.Dict([*entries, (ALIVE, spaces.Box(0, 1, (len(self._keys),), np.int8))])
         self.reward_rule = rules.reward or ("mean" if isinstance(env.unwrapped, AgentsEnv) else "sum")
         self._names = [f"agent_{key}" if isinstance(key, int) else key for key in self._keys]
@@ -83,10 +85,18 @@ class Team(gym.Wrapper):
         result = self.env.reset(seed=seed) if options is None else self.env.reset(seed=seed, options=options)
         self._returns, self._alive = None, self._everyone
         observation, info = reading.unpack(result, "reset")
-        return self._report(observation, reading.info_of(info), False, False)
+        team, info = self._report(observation, reading.info_of(info), False, False)
+        if self._state is not None:
+            self._check_state(team[STATE])
+        return team, info
 
     def step(self, action: Any) -> StepResult[Any]:
-        observation, reward, terminated, truncated, info = reading.unpack(self.env.step(action), "step")
+        try:
+            result = self.env.step(action)
+        except TypeError as error:
+            self._explain(error)
+            raise
+        observation, reward, terminated, truncated, info = reading.unpack(result, "step")
         if type(terminated) is not bool or type(truncated) is not bool:
             terminated, truncated = self._read_flags(terminated, truncated)
         reward, info = self._team_reward(reward), reading.info_of(info)
@@ -96,6 +106,20 @@ class Team(gym.Wrapper):
             info = info | {"metrics": {**info.get("metrics", {}), **metrics}}
         observation, info = self._report(observation, info, terminated, truncated)
         return observation, reward, terminated, truncated, info
+
+    def _explain(self, error: TypeError) -> None:
+        """Most of Gymnasium's wrappers that read the reward take it for one number."""
+        callers = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if self.unwrapped is not self.env and not any(each is self.unwrapped for each in callers):
+            remedy = "A team's wrappers may see an entry for each agent. The logs have returns without a wrapper."
+            raise Misread(f"a wrapper's error {str(error)!r}", remedy) from error
+
+    def _check_state(self, state: Any) -> None:
+        try:
+            self._state_reader(state)
+        except Misread:
+            given = f"{reading.shown(state)} from state(), which does not fit {self._state_space}"
+            raise Misread(given, "Correct the state or the state_space, or set use_state=False.") from None
 
     def _for_each(self, given: Any, what: str) -> list[float]:
         """A number for each agent, from a list, an array or a dictionary."""
