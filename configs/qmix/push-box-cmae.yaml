@@ -8,10 +8,10 @@ model:
   init_args:
     env: rl_lightning/PushBox-v0
     env_kwargs:
-      size: 25
+      size: 61
     n_envs: 16
-    total_timesteps: 800_000
-    epoch_timesteps: 50_000
+    total_timesteps: 1_200_000
+    epoch_timesteps: 100_000
     gamma: 0.97
     train_freq: 4
     buffer_size: 200_000
@@ -20,3 +20,5 @@ model:
       prioritized: true
     exploration:
       class_path: rl_lightning.CooperativeExploration
+      init_args:
+        repeat_probability: 0.8

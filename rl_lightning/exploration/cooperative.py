@@ -5,6 +5,9 @@ state, leads all agents there together, and from there they wander. The task is 
 
 The explorer imitates the quickest stored ways to the goal, as the tabular exploration values do. The paper's is a
 second Q-learner with a bonus at the goal.
+
+Nothing lies beyond a goal that ends the episode, and Q-values cannot be learned from one path that is repeated. So on
+the way to such a goal the team's own policy takes over at a random step (Salimans and Chen, 2018).
 """
 
 from typing import Annotated, Any, Literal, NamedTuple
@@ -40,6 +43,7 @@ _MOST_VARIABLES = 1000
 _NUMBERS_SEARCHED = 2**21  # of the latest states in the memory, for a goal and the ways to it
 _BATCH_SIZE = 128
 _PATIENCE = 2  # the team gives up a goal after this many times the steps of the longest imitated way
+_ONWARD_SHARE = 0.5  # of the goals, which are drawn only among steps that did not end their episode
 
 
 @checks.Rule
@@ -55,6 +59,7 @@ class Goal(NamedTuple):
     width: np.ndarray
     cell: np.ndarray
     patience: int
+    ends_after: int | None  # the steps of the quickest way, if arriving ends the episode
 
     def holds(self, values: np.ndarray) -> np.ndarray:
         return np.asarray((Bins(self.origin, self.width).cells(values[:, self.variables]) == self.cell).all(1))
@@ -123,6 +128,7 @@ class CooperativeExploration(RandomWalk):
         self._warned = False
         self._counted = 0  # rows of the memory
         self._on_the_way = np.zeros(0, bool)
+        self._hand_over = np.zeros(0)  # the step of each episode at which the policy takes over
 
     def attach(self, agent: GradientAgent, team: Teamwork) -> nn.Module:
         super().attach(agent, team)
@@ -152,11 +158,13 @@ class CooperativeExploration(RandomWalk):
 
     def _start_over(self, n_envs: int) -> None:
         super()._start_over(n_envs)
-        self._on_the_way = np.zeros(n_envs, bool)
+        self._on_the_way, self._hand_over = np.zeros(n_envs, bool), np.full(n_envs, np.inf)
 
     def _begin_episodes(self, envs: np.ndarray) -> None:
         super()._begin_episodes(envs)
         self._on_the_way[envs] = self._exploring[envs] & (self.goal is not None)
+        length = self.goal and self.goal.ends_after
+        self._hand_over[envs] = self.agent.rng.integers(1, length + 1, len(envs)) if length else np.inf
 
     def around(
         self, select_action: SelectAction, remember: Remember, collector: Collector, policy: NetworkPolicy
@@ -168,7 +176,8 @@ class CooperativeExploration(RandomWalk):
                     arrived | (collector.lengths == 0) | (collector.lengths >= self.goal.patience)
                 )
                 self.agent.record("train/goal_reached", int((stops & arrived).sum()), int(stops.sum()))
-                self._on_the_way &= ~stops
+                self._exploring &= ~self._on_the_way | (collector.lengths < self._hand_over)
+                self._on_the_way &= ~stops & self._exploring
             remember(step)
 
         return super().around(select_action, note, collector, policy)
@@ -224,12 +233,15 @@ class CooperativeExploration(RandomWalk):
             self.counters.count_states(cells, first_new)
         agent.record("train/space_entropy", selection.entropy(selection.chosen))
         visits, space = self.counters.visits(selection.chosen, cells), np.array(self.counters.spaces[selection.chosen])
+        if agent.rng.random() < _ONWARD_SHARE:  # a cell that ends episodes stays rare, and would be the goal for good
+            visits = np.where(steps.terminated, np.inf, visits)
         cell = cells[agent.rng.choice(np.flatnonzero(visits == visits.min()))][space]
         arrives, ends = (cells[:, space] == cell).all(1), steps.terminated | steps.truncated
         ways = quickest_ways(arrives.reshape(-1, agent.n_envs), ends.reshape(-1, agent.n_envs), self.ways, agent.rng)
         steps["observation"] = newest(steps.observation, agent.policy.history)
         way = Batch({name: steps[name] for name in ("observation", "action", "action_mask") if name in steps})
-        goal = Goal(space, bins.origin[space], bins.width[space], cell, _PATIENCE * max(map(len, ways)))
+        ends_after = len(ways[0]) if steps.terminated[ways[0][-1]] else None
+        goal = Goal(space, bins.origin[space], bins.width[space], cell, _PATIENCE * max(map(len, ways)), ends_after)
         return goal, way.take(np.concatenate(ways))
 
     def loss(self, batch: Batch) -> Tensor:
@@ -241,6 +253,7 @@ class CooperativeExploration(RandomWalk):
         own = {
             "counted": self._counted,
             "on_the_way": self._on_the_way.copy(),
+            "hand_over": self._hand_over.copy(),
             "selection": self.selection.state_dict(),
         }
         return super().state_dict() | found | own
@@ -249,4 +262,5 @@ class CooperativeExploration(RandomWalk):
         super().load_state_dict(state)
         self.goal, self._bins = state["goal"] and Goal(*state["goal"]), state["bins"] and Bins(*state["bins"])
         self._counted, self._on_the_way = state["counted"], np.array(state["on_the_way"])
+        self._hand_over = np.array(state["hand_over"])
         self.selection.load_state_dict(state["selection"])

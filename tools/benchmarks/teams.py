@@ -23,7 +23,7 @@ class Row:
     ceiling: float = math.inf  # which a control's median must stay under
 
 
-WALK = {"exploration": {"class_path": "rl_lightning.RandomWalk"}}
+WALK = {"exploration": {"class_path": "rl_lightning.RandomWalk", "init_args": {"repeat_probability": 0.8}}}
 SLIP = {"env_kwargs": {"slip": 0.1}}
 NO_GOALS = {"exploration_learning_rate": 0}
 
@@ -32,6 +32,7 @@ def push_box(settings: dict, most_alone: float) -> list[Row]:
     shared = {"preset": "qmix/push-box-cmae", "metric": "success", "episodes": 10}  # every episode is the same
     return [
         Row("Cooperative exploration", bar=0.8, settings=settings, **shared),
+        Row("The same, not repeating", settings=settings | {"exploration.repeat_probability": 0}, **shared),
         Row("No exploration part", settings=settings | {"exploration": "null"}, ceiling=most_alone, **shared),
         Row("Random walk, repeating", settings=settings | WALK, **shared),
     ]
@@ -52,7 +53,7 @@ ROWS = {
     "spread": [Row("MAPPO", "mappo/spread", "return", -14)],
     "foraging": [Row("QMIX", "qmix/foraging", "return", 0.9)],
     "push-box": push_box({}, 0.2),
-    "push-box-15": push_box({"env_kwargs": {"size": 15}, "total_timesteps": 400_000}, math.inf),
+    "push-box-15": push_box({"env_kwargs": {"size": 15}, "total_timesteps": 400_000, "epoch_timesteps": 50_000}, math.inf),
     **{f"slip-{task}": slipping(task) for task in ("pass", "push-box", "secret-room")},
 }
 
