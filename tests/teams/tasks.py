@@ -204,6 +204,19 @@ class Corridors(gym.Env):
         return self.place.copy(), float(won), won, self.time == 20, {"is_success": won}
 
 
+class CorridorsWithPit(Corridors):
+    """The very first step falls into a pit, which ends the episode. After it the agents only go to and fro."""
+
+    fell = False
+
+    def step(self, action):
+        if not self.fell:
+            self.fell = True
+            return np.array([-1, -1, 0], np.float32), 0.0, True, False, {}
+        self.time += 1
+        return np.full(3, self.time % 2, np.float32), 0.0, False, self.time == 20, {}
+
+
 @numba.njit
 def far_corner(state, action):
     for i in range(2):

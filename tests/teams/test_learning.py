@@ -7,6 +7,7 @@ import torch
 
 import rl_lightning as rl
 from rl_lightning.batch import Batch
+from rl_lightning.exploration.cooperative import Goal
 from rl_lightning.functional import greedy_value, masked_mean, monotonic_mix, standardize
 from rl_lightning.networks import GRU, Recurrent
 from rl_lightning.networks.mixers import SumMixer
@@ -134,6 +135,31 @@ def test_cooperative_exploration_finds_a_reward_in_a_continuous_state_where_epsi
     assert led.memory.field("reward").sum() >= 5
     assert alone.memory.field("reward").sum() == 0
     assert led.exploration.selection.wins[2] == 0  # the variable that never changes
+
+
+def test_a_rare_end_of_the_episode_is_only_about_half_of_the_goals():
+    L.seed_everything(0, verbose=False)
+    part = rl.CooperativeExploration(bin_width=0.5, restricted_spaces=[[0]])
+    agent = rl.QMIX(tasks.CorridorsWithPit, exploration=part, n_envs=1)
+    agent.collect(40)
+    goals = [agent.exploration._choose_goal(offer=True)[0] for _ in range(100)]
+    agent.run.close(keep=False)
+    in_pit = [goal.holds(np.array([[-1.0, -1, 0]]))[0] for goal in goals]
+    assert 35 < sum(in_pit) < 65
+    assert [goal.ends_after for goal in goals] == [1 if each else None for each in in_pit]
+
+
+@pytest.mark.parametrize("ends_after", [None, 4])
+def test_the_policy_takes_over_only_on_the_way_to_a_goal_that_ends_the_episode(ends_after):
+    agent = rl.QMIX(tasks.Corridors, exploration=rl.CooperativeExploration(), n_envs=64, learning_starts=0)
+    agent.exploration.goal = Goal(np.array([0]), np.zeros(1), np.ones(1), np.array([7]), 100, ends_after)
+    agent.exploration.head.choose = lambda outputs, *_: np.zeros((64, 2), np.int64)
+    agent.explore = lambda *_: np.ones((64, 2), np.int64)
+    agent.collect(8)
+    by_policy = agent.memory.latest(8).action[:, 0].reshape(8, 64)
+    agent.run.close(keep=False)
+    assert (np.diff(by_policy, axis=0) >= 0).all()
+    assert set(8 - by_policy.sum(0)) == ({1, 2, 3, 4} if ends_after else {8})
 
 
 def test_the_mixers_target_follows_it():

@@ -53,7 +53,9 @@ ROWS = {
     "spread": [Row("MAPPO", "mappo/spread", "return", -14)],
     "foraging": [Row("QMIX", "qmix/foraging", "return", 0.9)],
     "push-box": push_box({}, 0.2),
-    "push-box-15": push_box({"env_kwargs": {"size": 15}, "total_timesteps": 400_000, "epoch_timesteps": 50_000}, math.inf),
+    "push-box-15": push_box(
+        {"env_kwargs": {"size": 15}, "total_timesteps": 400_000, "epoch_timesteps": 50_000}, math.inf
+    ),
     **{f"slip-{task}": slipping(task) for task in ("pass", "push-box", "secret-room")},
 }
 
