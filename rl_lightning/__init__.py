@@ -32,12 +32,12 @@ if TYPE_CHECKING:
     from rl_lightning.core.loop.progress import ProgressBar
     from rl_lightning.core.output.exporting import export
     from rl_lightning.core.output.video import film, record_video
-    from rl_lightning.exploration import CMAE, CooperativeExploration, QLearning, RandomWalk
+    from rl_lightning.exploration import CMAE, RND, CooperativeExploration, EpisodicCounts, QLearning, RandomWalk
     from rl_lightning.hierarchy import Counterfactual, MetaTeleporter, Teleporter
     from rl_lightning.imitation import BC, DAgger
     from rl_lightning.memory import Demonstrations, ReplayMemory
     from rl_lightning.metareasoning import BMPS, LearnedSearch
-    from rl_lightning.rewards import AIRL, GAIL, FineTunedReward, FrozenReward, MultiLevelGAN, OfflineGAN
+    from rl_lightning.rewards import AIRL, GAIL, FineTunedReward, FrozenReward, MultiLevelGAN, OfflineGAN, Preferences
 
 __version__ = "0.1.0"
 
@@ -47,18 +47,20 @@ _ALGORITHMS |= dict.fromkeys(("BC", "DAgger"), "imitation") | dict.fromkeys(("CM
 _ALGORITHMS |= dict.fromkeys(("Teleporter", "MetaTeleporter", "Counterfactual"), "hierarchy")
 _ALGORITHMS |= dict.fromkeys(("BMPS", "LearnedSearch"), "metareasoning")
 _ALGORITHMS |= dict.fromkeys(("MultiLevelGAN", "OfflineGAN"), "rewards")
-_HOMES = _ALGORITHMS | dict.fromkeys(("AIRL", "GAIL", "FineTunedReward", "FrozenReward"), "rewards")
+_HOMES = _ALGORITHMS | dict.fromkeys(("AIRL", "GAIL", "FineTunedReward", "FrozenReward", "Preferences"), "rewards")
 _HOMES |= dict.fromkeys(("ActionNoise", "GaussianNoise", "OrnsteinUhlenbeckNoise"), "agents.noise")
 _HOMES |= dict.fromkeys(("Demonstrations", "ReplayMemory"), "memory") | {"record": "core.data.demonstrations"}
 _HOMES |= dict.fromkeys(("Agent", "load"), "core.bases.agent") | {"ProgressBar": "core.loop.progress"}
 _HOMES |= dict.fromkeys(("film", "record_video"), "core.output.video") | {"export": "core.output.exporting"}
 _HOMES |= {"check_env": "checkup"} | dict.fromkeys(("CooperativeExploration", "RandomWalk"), "exploration")
+_HOMES |= dict.fromkeys(("EpisodicCounts", "RND"), "exploration")
 _HOMES |= {"OffPolicyAgent": "core.bases.off_policy", "OnPolicyAgent": "core.bases.on_policy"}
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "OffPolicyAgent", "OnPolicyAgent"]
 __all__ += ["MAPPO", "PQN", "QMIX", "QRDQN", "TQC", "CooperativeExploration", "CrossQ", "RandomWalk"]
 __all__ += ["BC", "BMPS", "CMAE", "Counterfactual", "DAgger", "LearnedSearch", "MetaTeleporter", "QLearning"]
 __all__ += ["AIRL", "GAIL", "FineTunedReward", "FrozenReward", "MultiLevelGAN", "OfflineGAN", "Teleporter"]
 __all__ += ["ActionNoise", "Demonstrations", "GaussianNoise", "OrnsteinUhlenbeckNoise", "ProgressBar", "ReplayMemory"]
+__all__ += ["RND", "EpisodicCounts", "Preferences"]
 __all__ += ["check_env", "export", "film", "load", "record", "record_video"]
 __all__ += ["CheckpointError", "Error", "SettingError", "TrainingError"]
 _FAMILIES = ("exploration", "hierarchy", "imitation", "metareasoning", "rewards")

@@ -232,8 +232,8 @@ class CLI:
     def _check_options(self) -> None:
         monitor, saved = self.options["monitor"], self.model.run.config
         usual = ["eval/return", "eval/length", "eval/success", "eval/reward"]
-        misspelt = monitor not in usual[:3] and difflib.get_close_matches(monitor, usual, cutoff=0.85)
-        if misspelt or not re.fullmatch(r"(eval|train|loss|time)/.+", monitor):
+        misspelt = monitor not in (None, *usual[:3]) and difflib.get_close_matches(monitor, usual, cutoff=0.85)
+        if misspelt or not (monitor is None or re.fullmatch(r"(eval|train|loss|time)/.+", monitor)):
             raise checks.refuse("monitor", monitor, "a logged scalar, such as eval/return or eval/success")
         if "monitor" in self.request.typed and not self.model.eval_episodes:
             raise SettingError("best.ckpt is chosen at each evaluation, so --monitor needs eval_episodes above 0.")

@@ -31,7 +31,7 @@ def folder_name(text: str) -> str:
 class RunFolder(Checkpoint):
     """Writes `config.yaml`, `last.ckpt` after every epoch, and `best.ckpt`, which has no memory."""
 
-    def __init__(self, monitor: str, saving: bool) -> None:
+    def __init__(self, monitor: str | None, saving: bool) -> None:
         self.monitor, self.saving = monitor, saving
         self.place = Folder(".")
         self.note: JobNote | None = None
@@ -39,7 +39,7 @@ class RunFolder(Checkpoint):
         self.best_score, self.best_step = -math.inf, 0
         self.run_ids: dict[str, str] = {}  # of the loggers
         self._saved_step: int | None = None
-        self._for_loggers = trackers.Saved(monitor)
+        self._for_loggers = trackers.Saved(monitor or "")
 
     @property
     def result(self) -> str:
@@ -51,14 +51,14 @@ class RunFolder(Checkpoint):
 
     def setup(self, trainer: pl.Trainer, agent: pl.LightningModule, stage: str) -> None:
         self.place.address, self.place.is_new = trainer.strategy.broadcast((self.place.address, self.place.is_new))
-        self.run_ids = trackers.run_ids(trainer.loggers)
+        self.run_ids, run_of(agent).folder = trackers.run_ids(trainer.loggers), self.place.address
 
     def on_load_checkpoint(self, trainer: pl.Trainer, agent: pl.LightningModule, checkpoint: State) -> None:
         checkpoint.get("callbacks", {}).pop("Timer", None)  # max_time limits each command, as a cluster's queue does
         saved = checkpoint.get("callbacks", {}).get(self.state_key, {})
         if not self.place.is_new and saved.get("monitor", self.monitor) != self.monitor:
             self.best_step = saved["best_step"]
-            self.forget_best(trainer, folder_name(saved["monitor"]))
+            self.forget_best(trainer, folder_name(saved["monitor"] or ""))
 
     def on_train_start(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
         self._saved_step = run_of(agent).num_timesteps
@@ -71,6 +71,8 @@ class RunFolder(Checkpoint):
         self.config_text = ""
 
     def on_validation_end(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
+        if self.monitor is None:
+            return
         if self.monitor not in trainer.callback_metrics:
             if trainer.is_global_zero:
                 warn(f"No best.ckpt yet: --monitor {self.monitor} is not among {', '.join(trainer.callback_metrics)}.")

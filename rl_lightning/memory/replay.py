@@ -19,6 +19,7 @@ from rl_lightning.state import State
 if TYPE_CHECKING:
     from rl_lightning.memory.priorities import SumTree
 
+SPANNED = "spanned"  # a batch's field with the single steps of its transitions, [batch × n_steps, ...]
 _LEAST_ERROR = 1e-6
 _RELAYED_SHARE = 0.5  # of a batch, and of the steps that are explored far from the object
 
@@ -66,6 +67,7 @@ class ReplayMemory(Memory):
             )
         self.relay, self.relay_distance = relay, relay_distance
         self.unrolling: Unrolling | None = None  # set by an agent that learns from sequences
+        self.gives_steps = False  # set by an agent that scores steps when they are drawn
         self._kept_in_ram = (ACHIEVED, DESIRED, *[OBSERVED] * bool(relay)) if hindsight else ()
         self._goals: Goals | None = None
         self._bounds: EpisodeBounds | None = None
@@ -177,13 +179,22 @@ class ReplayMemory(Memory):
             batch["slot"] = slots
         return batch
 
-    def _uniform(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        slots = (rng.random(n) * self.filled).astype(np.int64)  # a third of the cost of rng.integers
+    def sample_steps(self, n: int, rng: np.random.Generator, newest: int | None = None) -> Batch:
+        """Single steps as they were stored, drawn uniformly from all or from about the `newest`."""
+        steps = self.read(self._uniform(n, rng, newest and max(newest, 2 * self.n_envs)))
+        steps.pop("valid", None)
+        return steps
+
+    def _uniform(self, n: int, rng: np.random.Generator, newest: int | None = None) -> np.ndarray:
+        span = min(newest, self.filled) if newest else self.filled
+        slots = (rng.random(n) * span).astype(np.int64)  # a third of the cost of rng.integers
+        if newest:
+            slots = (self.count * self.n_envs - 1 - slots) % (self.rows * self.n_envs)
         valid = self._fields.get("valid")
         if valid is not None and len(rejected := (~valid[slots]).nonzero()[0]):
             if len(rejected) == n and not len(self):
                 raise SettingError("The memory holds no transition. Make buffer_size at least twice n_envs.")
-            slots[rejected] = self._uniform(len(rejected), rng)
+            slots[rejected] = self._uniform(len(rejected), rng, newest)
         return slots
 
     def _read_chains(self, slots: np.ndarray, gamma: float, rng: np.random.Generator) -> tuple[Batch, np.ndarray]:
@@ -213,6 +224,10 @@ class ReplayMemory(Memory):
         for name in ("observation", "next_observation") if self.relay else ():
             batch[name][RELAYED] = relayed & np.isin(each, rows)
         batch["reward"] = (reward * (ahead <= last[:, None]) @ gamma**ahead).astype(np.float32)
+        if self.gives_steps:
+            factor = ((ahead <= last[:, None]) * gamma**ahead).astype(np.float32)
+            spanned = np.take_along_axis(chain, np.minimum(ahead, last[:, None]), 1)
+            batch[SPANNED] = {**self.read(spanned.ravel()), "factor": factor.ravel()}
         batch["terminated"] = terminated[each, last]
         batch["discount"] = (gamma ** (last + 1) * ~batch["terminated"]).astype(np.float32)
         return batch, last + 1

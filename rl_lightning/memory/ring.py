@@ -1,5 +1,6 @@
 """The ring of transitions that every memory is built on."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -169,6 +170,12 @@ class Memory(Part):
     def field(self, name: str) -> np.ndarray:
         """A stored field other than the observations, by slot."""
         return self._fields[name]
+
+    def rewrite_rewards(self, reward_of: Callable[[Batch], np.ndarray], at_once: int = 8192) -> None:
+        """Replace the reward of every stored transition by a function of the transition."""
+        for start in range(0, self.filled, at_once):
+            slots = np.arange(start, min(start + at_once, self.filled))
+            self._fields["reward"][slots] = reward_of(self.read(slots))
 
     def latest(self, rows: int) -> Batch:
         """The newest steps, oldest first, flattened from [rows, n_envs]."""

@@ -17,9 +17,10 @@ from rl_lightning.settings import Widths
 
 
 class AIRL(OnlineReward):
-    """The discriminator's logit, and the reward, is f − log π(a|s), with f = g(s, a) + γ h(s′) − h(s)."""
+    """The discriminator's logit, and the reward, is f − log π(a|s), with f = g(s, a) + γ h(s′) − h(s).
 
-    agent: OnPolicyAgent
+    With replay it is f alone: the fakes come from many earlier policies, and TD3's and DQN's have no density.
+    """
 
     def __init__(
         self, *, net_arch: Widths | None = None, adversarial_loss: AdversarialLoss = "cross_entropy", **kwargs: Any
@@ -35,7 +36,7 @@ class AIRL(OnlineReward):
         self.adversarial_loss = adversarial_loss
 
     def build_networks(self) -> nn.Module:
-        if not isinstance(self.agent, OnPolicyAgent) or self.agent.carried_states is not None:
+        if not self.replayed and (not isinstance(self.agent, OnPolicyAgent) or self.agent.carried_states is not None):
             raise SettingError(
                 "AIRL needs the policy's probability of a single step, which PQN does not give, and neither does a "
                 "network that carries a state. Use GAIL."
@@ -46,7 +47,8 @@ class AIRL(OnlineReward):
 
     def inputs(self, steps: Batch) -> Batch:
         state, following = (self.state(self.newest(each)) for each in (steps.observation, steps.next_observation))
-        code, log_prob = self.code(steps.action), self.agent.evaluate_actions(steps)[0]
+        agent, code = self.agent, self.code(steps.action)
+        log_prob = agent.evaluate_actions(steps)[0] if isinstance(agent, OnPolicyAgent) else state.new_zeros(len(state))
         return Batch(state=state, code=code, next_state=following, terminated=steps.terminated, log_prob=log_prob)
 
     def f(self, inputs: Batch) -> Tensor:

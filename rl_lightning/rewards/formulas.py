@@ -74,3 +74,19 @@ def gaussian_kl(mean: Tensor, log_variance: Tensor) -> Tensor:
 def reconstruction_loss(outputs: Tensor, state: Tensor, binary: Tensor) -> Tensor:
     """The cross-entropy of the `binary` entries plus the squared error of the others, [batch]."""
     return torch.where(binary, F.softplus(outputs) - outputs * state, (outputs - state).square()).sum(-1)
+
+
+def preference(left: Tensor, right: Tensor, error_rate: float = 0.0) -> Tensor:
+    """P(left is preferred), from two segments' summed rewards (Christiano et al., 2017, equation 1).
+
+    A share `error_rate` of the answers is taken to be random.
+    """
+    return (1 - error_rate) * torch.sigmoid(left - right) + error_rate / 2
+
+
+def preference_loss(left: Tensor, right: Tensor, label: Tensor, error_rate: float = 0.0) -> Tensor:
+    """The mean cross-entropy. `label` is 1 where left was preferred, 0 where right was, and ½ for a tie."""
+    if not error_rate:
+        return (label * F.softplus(right - left) + (1 - label) * F.softplus(left - right)).mean()
+    chance = preference(left, right, error_rate)
+    return -(label * chance.log() + (1 - label) * (1 - chance).log()).mean()

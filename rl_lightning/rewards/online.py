@@ -8,15 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_lightning.batch import Batch
+from rl_lightning.batch import Batch, to_tensor
+from rl_lightning.core.bases.extensions import summed_over_steps
 from rl_lightning.core.bases.gradient_agent import GradientAgent
 from rl_lightning.core.bases.learned_reward import LearnedReward
-from rl_lightning.core.bases.rollout_cycle import RolloutCycle
 from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.core.data.sources import DemonstrationSource
 from rl_lightning.core.update.objective import Clipping
 from rl_lightning.core.update.optimizers import Optimization
 from rl_lightning.errors import SettingError, warn
+from rl_lightning.memory import ReplayMemory
 from rl_lightning.rewards import formulas
 from rl_lightning.rewards.formulas import Transform
 from rl_lightning.settings import Count, NonNegative, Positive, Rate
@@ -35,12 +36,15 @@ def warn_of_one_sign(reward: LearnedReward, transform: str, remedy: str) -> None
 class OnlineReward(LearnedReward):
     """Scores each rollout, and then learns from it. A subclass writes `build_networks`, `inputs` and `logits`.
 
+    With replay, the fakes come from the agent's memory, and each batch is scored anew when it is drawn.
+
     A terminated episode stays for ever in an absorbing state (Kostrikov et al., 2019), so that the sign of the
     reward does not decide whether ending is worth it. That state has no features, so its best discriminator needs no
     network: its odds are how often the demonstrations end, against how often the policy lately did. Its reward is
     subtracted from every step, which shifts all returns alike and leaves no reward after the end.
     """
 
+    keeps_learning = True
     agent: GradientAgent
 
     def __init__(
@@ -71,8 +75,9 @@ class OnlineReward(LearnedReward):
             absorbing: Value a termination as an absorbing state, which the demonstrations enter or avoid.
             learning_rate: Of the discriminator: a number, or [start, end] over the budget.
             batch_size: The policy's steps in each rank's update, beside as many demonstrated ones.
-            n_epochs: The discriminator's passes for each rollout.
-            buffer_size: Draw each pass from this many of the policy's latest steps. Default: the newest rollout.
+            n_epochs: The discriminator's passes for each rollout, or with replay its updates for batch_size new steps.
+            buffer_size: Draw each pass from this many of the policy's latest steps. Default: the newest rollout,
+                or the whole replay memory.
             policy_delay: The policy learns from one rollout in this many, and the discriminator from all.
             max_grad_norm: Clips the norm of the discriminator's gradient.
             max_grad_value: Clips each of its entries.
@@ -91,6 +96,7 @@ class OnlineReward(LearnedReward):
         self._transitions: Transitions | None = None
         self._latest: Batch | None = None
         self._ends_and_steps = np.zeros(2)  # the policy's, fading
+        self._absorbing_reward = 0.0
 
     # What a subclass writes.
 
@@ -124,16 +130,14 @@ class OnlineReward(LearnedReward):
 
     def build(self) -> nn.Module:
         agent = self.agent
-        if not isinstance(getattr(agent, "_rollouts", None), RolloutCycle):
-            raise SettingError(
-                f"{type(self).__name__} needs an on-policy agent, such as PPO: it changes as it learns, so "
-                f"{type(agent).__name__} would replay outdated rewards. A FrozenReward works with every agent."
-            )
-        self._rows = agent.cycle_steps * agent.n_envs
+        self.scores_batches, self._rows = self.replayed, agent.cycle_steps * agent.n_envs
+        if self.replayed and self.policy_delay > 1:
+            raise SettingError("policy_delay counts rollouts. With replay, raise the reward's n_epochs instead.")
         self._batches = -(-self._rows // self.batch_size)
+        self._cycles = max(self.batch_size // self._rows, 1) if self.replayed else 1  # between two calls that learn
         networks = self.build_networks()
         trained = networks, Optimization(GAN_ADAM, self.learning_rate, prefix="reward.")
-        every = agent.cycle_updates / (self.n_epochs * self._batches)
+        every = self._cycles * agent.cycle_updates / (self.n_epochs * self._batches)
         self.update = agent.make_updater("discriminator", self.loss, trained, every=every, clipping=self.clipping)
         return networks
 
@@ -154,30 +158,56 @@ class OnlineReward(LearnedReward):
         return formulas.transformed(self.probability(self.inputs(steps)), self.transform)
 
     def learned(self, rows: Batch, valid: np.ndarray) -> np.ndarray:
-        new = rows.take(valid)
-        joined = new if self._latest is None else Batch.join([self._latest, new])
-        self._latest = joined.take(slice(-max(self.buffer_size, self._rows), None))
-        learned = super().learned(rows, valid)
-        return learned - self._absorbing_reward(new) if self.absorbing else learned
+        if not self.replayed:
+            joined = Batch.join([*filter(None, [self._latest]), rows.take(valid)])
+            self._latest = joined.take(slice(-max(self.buffer_size, self._rows), None))
+        if self.absorbing:
+            self._count_ends(rows.terminated[valid])
+        return super().learned(rows, valid) - self._absorbing_reward
 
-    def _absorbing_reward(self, new: Batch) -> float:
-        shown_ends, shown_steps = self.transitions.demonstrations.terminated.sum(), len(self.transitions)
-        counts = self.agent.run.ranks.total(np.array([new.terminated.sum(), len(new.terminated)], np.float64))
-        # The policy's rate is taken over about as many steps as the expert's. One more end keeps both above zero.
-        ends, steps = self._ends_and_steps = self._ends_and_steps * math.exp(-counts[1] / shown_steps) + counts
-        odds = (shown_ends + 1) / shown_steps * steps / (ends + 1)
-        reward = float(formulas.transformed(torch.tensor(odds / (1 + odds)), self.transform))
-        self.agent.record("train/absorbing_reward", reward)
-        return reward
+    def _count_ends(self, terminated: np.ndarray) -> None:
+        """The policy's rate of ends is taken over about as many steps as the expert's, or as the fakes come from."""
+        counts = self.agent.run.ranks.total(np.array([terminated.sum(), len(terminated)], np.float64))
+        span, memory = len(self.transitions), self.agent.memory
+        if self.replayed:
+            span = (self.buffer_size or memory.rows * memory.n_envs) * self.agent.run.ranks.size
+        self._ends_and_steps = self._ends_and_steps * math.exp(-counts[1] / span) + counts
+        self._value_absorbing_state()
+        self.agent.record("train/absorbing_reward", self._absorbing_reward)
+
+    def _value_absorbing_state(self) -> None:
+        (ends, steps), shown = self._ends_and_steps, self.transitions
+        odds = (shown.demonstrations.terminated.sum() + 1) / len(shown) * steps / (ends + 1)  # one more, so never 0
+        self._absorbing_reward = float(formulas.transformed(torch.tensor(odds / (1 + odds)), self.transform))
+
+    def start_run(self) -> None:
+        if self.absorbing and self._ends_and_steps.any():
+            self._value_absorbing_state()
+
+    def on_batch(self, batch: Batch) -> Batch:
+        if not self.scores_batches:
+            return batch
+        with torch.no_grad(), torch.autocast(self.agent.device.type, enabled=False):
+            return Batch(batch, reward=summed_over_steps(batch, self._present_reward))
+
+    def _present_reward(self, steps: Batch) -> Tensor:
+        learned = to_tensor((self.score(steps) - self._absorbing_reward).float(), self.agent.device)
+        return self.env_weight * steps.env_reward + self.weight * learned
+
+    def _fakes(self, size: int) -> Batch:
+        memory, latest, rng = self.agent.memory, self._latest, self.agent.rng
+        if isinstance(memory, ReplayMemory):
+            return memory.sample_steps(size, rng, self.buffer_size)
+        assert latest is not None
+        return latest.take(np.resize(rng.permutation(len(latest.action)), size))
 
     def learn(self) -> None:
-        latest = self._latest
-        assert latest is not None
+        if self.agent.num_timesteps // self.agent.timesteps_per_cycle % self._cycles:
+            return
         rng, device, size = self.agent.rng, self.agent.device, self._batches * self.batch_size
         for _ in range(self.n_epochs):
             # A pass has the same size on every rank, however many of its steps were only resets.
-            shown = self.transitions.read(rng.integers(len(self.transitions), size=size))
-            own = latest.take(np.resize(rng.permutation(len(latest.action)), size))
+            shown, own = self.transitions.read(rng.integers(len(self.transitions), size=size)), self._fakes(size)
             with torch.no_grad():
                 real, fake = self.inputs(shown.to(device)), self.inputs(own.to(device))
             for start in range(0, size, self.batch_size):

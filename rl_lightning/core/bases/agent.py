@@ -68,7 +68,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     behave: Callable[[Observation, Mask], np.ndarray]
     saved_structure: State | None = None  # while it is built from a checkpoint: what `structure` gave
     test_options: Settings = {}
-    main_score = "eval/return"  # what the command line's best checkpoint is highest in, by default
+    main_score: str | None = "eval/return"  # what the command line's best checkpoint is highest in, by default
     draws_in_test = False  # whether `test` has figures for TensorBoard
     finds_channels = True  # false where the weights come from a checkpoint of format 1
     _round_scale = 1

@@ -1,12 +1,14 @@
-"""Parts that join an agent's cycle: normalisers, recurrent states, learned rewards, and ways to explore."""
+"""Parts that join an agent's cycle: normalisers, recurrent states, learned rewards, bonuses, and ways to explore."""
 
 from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
+from torch import Tensor
 
 from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.collect import Collector
+from rl_lightning.memory.replay import SPANNED
 from rl_lightning.networks import NetworkPolicy
 from rl_lightning.settings import Settings
 from rl_lightning.state import State
@@ -15,11 +17,20 @@ SelectAction = Callable[[Observation, Mask], np.ndarray]
 Remember = Callable[[Batch], None]
 
 
+def summed_over_steps(batch: Batch, score: Callable[[Batch], Tensor]) -> Tensor:
+    """A reward [batch] for drawn transitions, from one for single steps. With n-step replay, each spans several."""
+    if SPANNED not in batch:
+        return score(batch)
+    steps = Batch(batch[SPANNED])
+    return (score(steps) * steps.factor).view(len(batch.reward), -1).sum(1)
+
+
 class Extension:
     """Hooks that a `GradientAgent` calls on each of its extensions, in this order. None does anything by default."""
 
     follows_tensors: ClassVar[bool] = False  # whether `on_stored` is all that it needs of a tensor environment's steps
     rewrites_steps: ClassVar[bool] = False  # whether steps wait for `on_steps` before they are stored
+    scores_batches = False  # whether `on_batch` calls `summed_over_steps`
 
     def check_fit(self) -> None:
         """Refuse what would fail later, before a step is taken."""
@@ -32,6 +43,10 @@ class Extension:
     ) -> tuple[SelectAction, Remember]:
         """What takes the place of the two functions, for one call of `collect`."""
         return select_action, remember
+
+    def on_step(self, step: Batch) -> Batch:
+        """What is remembered in place of a step of the vector environment. It may have more fields."""
+        return step
 
     def on_steps(self, steps: list[Batch]) -> list[Batch]:
         """With `rewrites_steps`: what is stored in place of the steps of one `collect`."""

@@ -18,6 +18,7 @@ from rl_lightning import checks, parts, settings
 from rl_lightning.batch import Batch, Tree
 from rl_lightning.core.bases import rollouts
 from rl_lightning.core.bases.agent import Agent
+from rl_lightning.core.bases.bonus import Bonus
 from rl_lightning.core.bases.extensions import Extension, Remember, SelectAction
 from rl_lightning.core.bases.learned_reward import LearnedReward
 from rl_lightning.core.bases.normalization import ObservationTracker, RewardScaler
@@ -30,6 +31,7 @@ from rl_lightning.core.update.updater import Updater
 from rl_lightning.devices import Reader
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Memory
+from rl_lightning.memory.replay import SPANNED
 from rl_lightning.networks import Head, NetworkPolicy, SDEHead, StateDependentGaussianHead
 from rl_lightning.networks.actions import Actions, actions_of
 from rl_lightning.networks.designs import Design
@@ -79,6 +81,7 @@ class GradientAgent(Agent):
         min_obs_std: NonNegative = 0.0,
         normalize_rewards: bool = False,
         reward: LearnedReward | None = None,
+        bonus: Bonus | None = None,
         cuda_graphs: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -98,7 +101,8 @@ class GradientAgent(Agent):
             clip_obs: The limit of standardised observations.
             min_obs_std: The least deviation that they are divided by.
             normalize_rewards: Scale rewards by the running deviation of the return. Logs stay raw.
-            reward: A learned reward: FrozenReward, FineTunedReward, GAIL or AIRL. Default: the environment's alone.
+            reward: A learned reward, such as GAIL, Preferences or FrozenReward. Default: the environment's alone.
+            bonus: A reward for novelty that only training sees: RND or EpisodicCounts.
             cuda_graphs: Replay the compiled update as a CUDA graph.
         """
         super().__init__(env, **kwargs)
@@ -126,6 +130,11 @@ class GradientAgent(Agent):
         if isinstance(reward, str | os.PathLike) and str(reward).endswith(".ckpt"):
             raise SettingError(f"Give a reward model as reward=rl_lightning.FrozenReward({str(reward)!r}).")
         self.reward = None if reward is None else parts.instance("reward", reward, LearnedReward)
+        if bonus is not None and not (self.learns_from_rewards and self.steps_environments):
+            raise SettingError(
+                f"{type(self).__name__} does not explore for rewards, so a bonus has no effect.", "bonus"
+            )
+        self.bonus = None if bonus is None else parts.instance("bonus", bonus, Bonus)
         self._unscored: list[Batch] = []
 
     def configure_critic(
@@ -294,6 +303,8 @@ class GradientAgent(Agent):
             self.observation_tracker = ObservationTracker(self.policy, self.run.ranks)
         if self.reward is not None:
             self.reward_model = self.reward.attach(self)
+        if self.bonus is not None:
+            self.bonus_model = self.bonus.attach(self)
 
     def add_extension(self, name: str, extension: Extension) -> None:
         """From a constructor: make it the attribute `name`, and call its hooks before those of the core's own."""
@@ -303,7 +314,7 @@ class GradientAgent(Agent):
     @functools.cached_property
     def _extensions(self) -> dict[str, Extension]:
         """By the names under which their shared state is saved. The first is the innermost `around` the policy."""
-        own = "held_noise", "carried_states", "reward", "observation_tracker", "reward_scaler"
+        own = "held_noise", "carried_states", "reward", "observation_tracker", "reward_scaler", "bonus"
         return {name: each for name in (*self._added_extensions, *own) if (each := getattr(self, name)) is not None}
 
     def structure(self) -> State:
@@ -341,6 +352,8 @@ class GradientAgent(Agent):
             target.update(1.0)
 
     def remember(self, step: Batch) -> None:
+        for extension in self._extensions.values():
+            step = extension.on_step(step)
         if self._extensions and any(each.rewrites_steps for each in self._extensions.values()):
             self._unscored.append(step)
         else:
@@ -427,6 +440,7 @@ class GradientAgent(Agent):
         batch = batch.to(self.device)
         for extension in self._extensions.values():
             batch = extension.on_batch(batch)
+        batch.pop(SPANNED, None)
         return batch
 
     def device_readers(self) -> Sequence[Reader]:

@@ -1,4 +1,7 @@
-"""The part that an agent takes as `reward`: it rewrites the rewards of new steps before they are stored."""
+"""The part that an agent takes as `reward`: it rewrites the rewards of new steps before they are stored.
+
+A reward that keeps learning must also bring those of a replay memory up to date.
+"""
 
 from typing import Any, Protocol
 
@@ -24,7 +27,7 @@ _FEWEST_MEANS = 4  # before centring starts
 
 
 class RewardHost(Protocol):
-    """What a reward needs of its agent."""
+    """What a reward or a bonus needs of its agent."""
 
     facts: EnvFacts
     run: Run
@@ -36,6 +39,8 @@ class RewardHost(Protocol):
     def memory(self) -> Memory: ...
     @property
     def device(self) -> torch.device: ...
+    @property
+    def progress(self) -> float: ...
     def record(self, name: str, value: float) -> None: ...
 
 
@@ -43,6 +48,7 @@ class LearnedReward(Part, Extension):
     """The agent learns from `env_weight · r + weight · learned`. A subclass writes `build` and `score`."""
 
     rewrites_steps = True
+    keeps_learning = False  # if so, a replay memory also holds the environment's reward, as `env_reward`
     policy_delay = 1  # an on-policy agent learns from one rollout in this many
     agent: RewardHost
 
@@ -109,7 +115,10 @@ class LearnedReward(Part, Extension):
         return self.build()
 
     def on_steps(self, steps: list[Batch]) -> list[Batch]:
-        return [Batch(step, reward=reward) for step, reward in zip(steps, self.compute_rewards(steps), strict=True)]
+        rewards = self.compute_rewards(steps)
+        if self.keeps_learning and self.replayed:
+            steps = [Batch(step, env_reward=step.reward) for step in steps]
+        return [Batch(step, reward=reward) for step, reward in zip(steps, rewards, strict=True)]
 
     def end_cycle(self) -> None:
         self.learn()

@@ -152,6 +152,8 @@ class OffPolicyAgent(GradientAgent):
         if self.memory.relay and self.policy.history is not None:
             raise SettingError("relay needs a network that reads one observation, not a window.")
         self._plan_batches()
+        for memory in filter(None, (self.memory, self.lasting_demonstrations)):
+            memory.gives_steps = any(each.scores_batches for each in self._extensions.values())
         self.reserve_memory(self.buffer_size)
         if self.memory.hindsight and not {ACHIEVED, DESIRED} <= self.policy.observations.leaves.keys():
             space = self.observation_space

@@ -2,7 +2,7 @@
 
 import copy
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import ClassVar, Protocol
 
@@ -82,6 +82,7 @@ class Run:
         self.curriculum = Curriculum()
         self.best_was_wrapped = False  # whether callbacks may hold a best score that counts wrapped rewards
         self.config: Settings | None = None  # of the command line
+        self.folder: str | None = None  # its own, where the command line has given it one
         self.memory_since = 0  # the timestep from which the memories have been filling
         self._saved: State | None = None  # what the next `open` resumes from
         self._opened: ExitStack | None = None
@@ -251,6 +252,11 @@ class Run:
     def _load_curriculum(self, state: State, keep_waiting: bool) -> None:
         saved = copy.deepcopy(state.get("commands", []))
         self.curriculum.load(saved if self.trusted else trust.mark(saved, "The checkpoint"), keep_waiting)
+
+    def on_close(self, callback: Callable[[], object]) -> None:
+        """Call a function once, when the open run is closed."""
+        assert self._opened is not None
+        self._opened.callback(callback)
 
     def close(self, keep: bool) -> None:
         """Close the environments. With `keep`, a later `open` resumes from here."""

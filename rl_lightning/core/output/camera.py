@@ -19,6 +19,7 @@ from rl_lightning.errors import SettingError, install_hint
 Screen = Callable[[Image.Image, float], None]  # gets each picture, and the pictures per second
 
 _MODES = ("rgb_array", "ansi")
+_LONGEST_SIDE = 640  # of a snapshot
 _COLUMNS, _LINES, _MARGIN = 100, 40, 12
 
 
@@ -76,6 +77,23 @@ class _Camera(gym.Wrapper):
         return result
 
 
+class _Snapshots(_Camera):
+    """While `takes_snapshots` is set, `snapshot_taken` has what a screen would be given after the latest step."""
+
+    def __init__(self, env: gym.Env, mode: str) -> None:
+        super().__init__(env, mode, self._keep)
+        self.takes_snapshots = False
+        self.snapshot_taken: tuple[Image.Image, float] | None = None
+
+    def _keep(self, picture: Image.Image, fps: float) -> None:
+        picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.BILINEAR)
+        self.snapshot_taken = picture, fps
+
+    def _show(self) -> None:
+        if self.takes_snapshots:
+            super()._show()
+
+
 def has_display() -> bool:
     return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
 
@@ -96,6 +114,23 @@ def filmed(source: EnvSource, screen: Screen) -> EnvSource:
     """The same environments, which show each state of their episodes on a screen."""
     if not source.recorded:
         raise SettingError("A video needs single environments, not a VectorEnv. Give eval_env an id or a function.")
+    rendering, mode = _rendering(source)
+    return replace(rendering, camera=lambda env: _Camera(env, mode, screen), watched=True)
+
+
+def with_snapshots(source: EnvSource) -> EnvSource:
+    """The same environments, which draw themselves after each step while they are told to. See `_Snapshots`."""
+    if not source.recorded:
+        raise SettingError("Clips need single environments, not a VectorEnv. Give env an id or a function.")
+    rendering, mode = _rendering(source)
+    rendering = replace(rendering, camera=functools.partial(_Snapshots, mode=mode))
+    with rendering.sample() as env:
+        env.set_wrapper_attr("takes_snapshots", True)  # type: ignore[union-attr]
+        env.reset(seed=0)
+    return rendering
+
+
+def _rendering(source: EnvSource) -> tuple[EnvSource, str]:
     with source.sample() as env:
         offered = [env.render_mode, *(mode for mode in _MODES if mode in env.metadata.get("render_modes", ()))]
         mode = next((mode for mode in offered if mode in _MODES), None)
@@ -110,4 +145,4 @@ def filmed(source: EnvSource, screen: Screen) -> EnvSource:
         rendering.make().close()
     except SettingError:
         rendering = source
-    return replace(rendering, camera=lambda env: _Camera(env, mode, screen), watched=True)
+    return rendering, mode
