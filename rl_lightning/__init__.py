@@ -26,9 +26,13 @@ if TYPE_CHECKING:
     from rl_lightning.agents.tqc import TQC
     from rl_lightning.checkup import check_env
     from rl_lightning.core.bases.agent import Agent, load
+    from rl_lightning.core.bases.fixed_data import FixedDataAgent
+    from rl_lightning.core.bases.gradient_agent import ActorCritic
     from rl_lightning.core.bases.off_policy import OffPolicyAgent
     from rl_lightning.core.bases.on_policy import OnPolicyAgent
     from rl_lightning.core.data.demonstrations import record
+    from rl_lightning.core.estimates.judge import evaluate_offline
+    from rl_lightning.core.estimates.recommending import recommend
     from rl_lightning.core.loop.progress import ProgressBar
     from rl_lightning.core.output.exporting import export
     from rl_lightning.core.output.video import film, record_video
@@ -37,6 +41,7 @@ if TYPE_CHECKING:
     from rl_lightning.imitation import BC, DAgger
     from rl_lightning.memory import Demonstrations, ReplayMemory
     from rl_lightning.metareasoning import BMPS, LearnedSearch
+    from rl_lightning.offline import CQL, IQL, TD3BC
     from rl_lightning.rewards import AIRL, GAIL, FineTunedReward, FrozenReward, MultiLevelGAN, OfflineGAN, Preferences
 
 __version__ = "0.1.0"
@@ -47,6 +52,7 @@ _ALGORITHMS |= dict.fromkeys(("BC", "DAgger"), "imitation") | dict.fromkeys(("CM
 _ALGORITHMS |= dict.fromkeys(("Teleporter", "MetaTeleporter", "Counterfactual"), "hierarchy")
 _ALGORITHMS |= dict.fromkeys(("BMPS", "LearnedSearch"), "metareasoning")
 _ALGORITHMS |= dict.fromkeys(("MultiLevelGAN", "OfflineGAN"), "rewards")
+_ALGORITHMS |= dict.fromkeys(("CQL", "IQL", "TD3BC"), "offline")
 _HOMES = _ALGORITHMS | dict.fromkeys(("AIRL", "GAIL", "FineTunedReward", "FrozenReward", "Preferences"), "rewards")
 _HOMES |= dict.fromkeys(("ActionNoise", "GaussianNoise", "OrnsteinUhlenbeckNoise"), "agents.noise")
 _HOMES |= dict.fromkeys(("Demonstrations", "ReplayMemory"), "memory") | {"record": "core.data.demonstrations"}
@@ -55,15 +61,18 @@ _HOMES |= dict.fromkeys(("film", "record_video"), "core.output.video") | {"expor
 _HOMES |= {"check_env": "checkup"} | dict.fromkeys(("CooperativeExploration", "RandomWalk"), "exploration")
 _HOMES |= dict.fromkeys(("EpisodicCounts", "RND"), "exploration")
 _HOMES |= {"OffPolicyAgent": "core.bases.off_policy", "OnPolicyAgent": "core.bases.on_policy"}
+_HOMES |= {"ActorCritic": "core.bases.gradient_agent", "FixedDataAgent": "core.bases.fixed_data"}
+_HOMES |= {"evaluate_offline": "core.estimates.judge", "recommend": "core.estimates.recommending"}
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "OffPolicyAgent", "OnPolicyAgent"]
 __all__ += ["MAPPO", "PQN", "QMIX", "QRDQN", "TQC", "CooperativeExploration", "CrossQ", "RandomWalk"]
 __all__ += ["BC", "BMPS", "CMAE", "Counterfactual", "DAgger", "LearnedSearch", "MetaTeleporter", "QLearning"]
 __all__ += ["AIRL", "GAIL", "FineTunedReward", "FrozenReward", "MultiLevelGAN", "OfflineGAN", "Teleporter"]
 __all__ += ["ActionNoise", "Demonstrations", "GaussianNoise", "OrnsteinUhlenbeckNoise", "ProgressBar", "ReplayMemory"]
-__all__ += ["RND", "EpisodicCounts", "Preferences"]
+__all__ += ["CQL", "IQL", "RND", "TD3BC", "ActorCritic", "EpisodicCounts", "FixedDataAgent", "Preferences"]
+__all__ += ["evaluate_offline", "recommend"]
 __all__ += ["check_env", "export", "film", "load", "record", "record_video"]
 __all__ += ["CheckpointError", "Error", "SettingError", "TrainingError"]
-_FAMILIES = ("exploration", "hierarchy", "imitation", "metareasoning", "rewards")
+_FAMILIES = ("exploration", "hierarchy", "imitation", "metareasoning", "offline", "rewards")
 _PUBLIC_PACKAGES = ("envs", "functional", "memory", "networks", *_FAMILIES)
 
 

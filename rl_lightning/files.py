@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO, Literal, TypeAlias, TypeGuard, Union
 from rl_lightning.errors import Error, SettingError
 
 if TYPE_CHECKING:
+    from bs4 import UnicodeDammit
     from upath import UPath
 
 FilePath = str | os.PathLike[str]
@@ -61,9 +62,18 @@ def reason(error: BaseException) -> str:
 
 def decode(data: bytes) -> str:
     """Text in UTF-8, UTF-16 or Windows' Western encoding, without a byte-order mark or non-breaking spaces."""
+    return str(_detected(data).unicode_markup).replace("\xa0", " ")
+
+
+def encoding_of(data: bytes) -> str:
+    """That which `decode` takes, for a file that is too large to be decoded at once."""
+    return str(_detected(data).original_encoding or "utf-8")
+
+
+def _detected(data: bytes) -> "UnicodeDammit":
     from bs4 import UnicodeDammit
 
-    return str(UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup).replace("\xa0", " ")
+    return UnicodeDammit(data, user_encodings=["utf-8", "cp1252", "latin-1"])
 
 
 def read_text(path: Location) -> str:

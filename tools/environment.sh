@@ -3,7 +3,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 constraints=$root/tools/constraints.txt
 pip_install() { "$venv/bin/python" -m pip install "$@"; }
-optional=atari,box2d,dm-control,envpool,foraging,highway,minari,minatar,minigrid,mpe,mujoco,onnx,pettingzoo,popgym,postgresql,robotics,s3,video
+optional=atari,box2d,dm-control,envpool,foraging,highway,minari,minatar,minigrid,mpe,mujoco,onnx,parquet,pettingzoo,popgym,postgresql,robotics,s3,video
 
 # From here on, another venv, which has each requirement at the lower bound that pyproject.toml states.
 use_lowest() {

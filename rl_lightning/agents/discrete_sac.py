@@ -23,8 +23,7 @@ def critic_terms(
         next_observation = policy.preprocess(batch.next_observation)
         log_probs = _log_probs(policy, next_observation, batch.get("next_action_mask"))
         next_value = soft_value(log_probs, targets(next_observation).amin(0), temperature)  # equation 10
-    q = critics(policy.preprocess(batch.observation))
-    taken = q.gather(-1, batch.action.expand(len(q), -1).unsqueeze(-1)).squeeze(-1)
+    taken = critics.of_actions(policy.preprocess(batch.observation), batch.action)
     return taken, td_target(batch.reward, batch.discount, next_value)
 
 

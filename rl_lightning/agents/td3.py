@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rl_lightning.agents.ddpg import DDPG
 from rl_lightning.batch import Tree
+from rl_lightning.functional import smoothed_action
 from rl_lightning.settings import Count, EnvChoice, NonNegative
 
 
@@ -35,7 +35,4 @@ class TD3(DDPG):
         self.target_policy_noise, self.target_noise_clip = target_policy_noise, target_noise_clip
 
     def next_action(self, next_observation: Tree[Tensor]) -> Tensor:
-        """Target policy smoothing, equation 14."""
-        action = super().next_action(next_observation)
-        noise = self.target_policy_noise * torch.randn(action.shape, device=action.device)
-        return (action + noise.clamp(-self.target_noise_clip, self.target_noise_clip)).clamp(-1, 1)
+        return smoothed_action(super().next_action(next_observation), self.target_policy_noise, self.target_noise_clip)

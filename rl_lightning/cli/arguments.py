@@ -137,6 +137,10 @@ def prepare(command: str, options: list[str]) -> Request:
     elif command == "test" and not any("help" in name or name in ("-h", "print_config") for name in request.typed):
         raise SettingError("test needs --ckpt_path, such as lightning_logs/version_0/checkpoints/best.ckpt.")
     elif command == "predict" and not files and "model" not in request.typed:
+        if not request.has_typed("model.env") and not any("help" in name or name == "-h" for name in request.typed):
+            raise SettingError(
+                "predict needs --ckpt_path; or it needs an environment, such as --model.env CartPole-v1."
+            )
         files = ["--model=BC"]  # it takes any spaces, and only carries the environment's settings
     request.args[:0] = files
     return request

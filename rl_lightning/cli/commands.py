@@ -21,6 +21,7 @@ from rl_lightning import checks, parts, settings, trust
 from rl_lightning.cli import (
     arguments,
     config_files,
+    logs,
     mistakes,
     predict,
     prerequisites,
@@ -140,7 +141,8 @@ class CLI:
         stated = self._stated() if chosen.get("init_from") else chosen.keys()
         agent = cls(**{name: value for name, value in chosen.items() if name in stated})
         agent.run.trusted = trusted
-        for name in (chosen.keys() - stated) & agent.policy_settings().keys():  # so that config.yaml tells the truth
+        decided = chosen.keys() - stated if agent.has_simulator else chosen.keys() - stated | {"normalize_observations"}
+        for name in decided & agent.policy_settings().keys():  # so that config.yaml tells the truth
             plain["init_args"][name] = agent.hparams[name]
         return agent
 
@@ -235,6 +237,10 @@ class CLI:
         misspelt = monitor not in (None, *usual[:3]) and difflib.get_close_matches(monitor, usual, cutoff=0.85)
         if misspelt or not (monitor is None or re.fullmatch(r"(eval|train|loss|time)/.+", monitor)):
             raise checks.refuse("monitor", monitor, "a logged scalar, such as eval/return or eval/success")
+        if monitor in usual[:3] and not self.model.has_simulator:
+            raise SettingError(
+                f"Without an environment there is no {monitor}. Monitor eval/value or eval/log_likelihood."
+            )
         if "monitor" in self.request.typed and not self.model.eval_episodes:
             raise SettingError("best.ckpt is chosen at each evaluation, so --monitor needs eval_episodes above 0.")
         if self.trainer.world_size != (launched := launched_processes()) > 1:
@@ -250,6 +256,9 @@ class CLI:
 
     def test(self) -> None:
         agent, options = self.model, self.options
+        if options["demonstrations"] is not None:
+            logs.test(agent, options)
+            return
         episodes = None if options["episodes"] is None else checks.count("episodes", options["episodes"])
         seed = int(options["seed_everything"])
         agent.test_options = {"episodes": episodes, "seed": seed, "deterministic": options["deterministic"]}
@@ -264,7 +273,8 @@ class CLI:
             print(agent.test_report())
 
     def predict(self) -> None:
-        predict.predict(self.model, self.options)
+        on_table = self.options["demonstrations"] is not None or not self.model.has_simulator
+        (logs if on_table else predict).predict(self.model, self.options)
 
 
 def _names_foreign_code(options: Settings) -> bool:

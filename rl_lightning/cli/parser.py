@@ -18,7 +18,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 import rl_lightning
 from rl_lightning import parts, settings, trust
-from rl_lightning.cli import config_files, predict
+from rl_lightning.cli import config_files, logs, predict
 from rl_lightning.cli.arguments import Request
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.errors import CheckpointError, SettingError
@@ -93,13 +93,14 @@ def parser_of(command: str) -> Parser:
     add("--trust", action="store_true", help="Let the checkpoint name code to import and run.")
     add("--threads", type=int | None, help="Threads of torch on each rank. Default: its own choice.")
     if command == "fit":
-        add("--monitor", type=str | None, help="What best.ckpt is highest in. Default: eval/return.")
+        add("--monitor", type=str | None, help="What best.ckpt is highest in. Default: mostly eval/return.")
         add("--run_folder", type=str | None, help="In place of lightning_logs/version_N. A run in it resumes.")
         add("--format_version", type=int, default=config_files.FORMAT_VERSION, help="Of a config file.")
     else:
         usual = "the agent's eval_episodes" if command == "test" else "10, or 1 for a video"
         add("--episodes", type=int | None, help=f"Default: {usual}.")
         add("--deterministic", type=bool | None, help="Take the best action, or sample. Default: eval_deterministic.")
+        logs.add_arguments(parser, command)
     if command == "predict":
         predict.add_arguments(parser)
     parser.add_lightning_class_args(pl.Trainer, "trainer")

@@ -20,6 +20,7 @@ from rl_lightning.state import State
 
 def add_arguments(parser: ArgumentParser) -> None:
     outputs = 'A video, .mp4 or .gif; or demonstrations, .npz or "minari:ID". Default: demonstrations.npz.'
+    outputs += " For a table, .csv or .parquet. Default: recommendations.csv."
     parser.add_argument("--output", type=str | None, help=outputs)
     parser.add_argument("--window", action="store_true", help="Show the episodes live, and write nothing.")
     parser.add_argument("--overwrite", action="store_true", help="Replace an existing file.")

@@ -1,6 +1,7 @@
 """Settings written as `preset:NAME`: that preset is trained first, and its checkpoint takes their place."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +26,9 @@ def fulfil(value: Any, train: Callable[[str], str], made: dict[str, str]) -> Any
         value = dict(value)
         for key in value:
             with about(key):
+                wants_replay = key == "demonstrations" and needs_any(value[key])  # which best.ckpt lacks
                 value[key] = fulfil(value[key], train, made)
+                value[key] = re.sub(r"best\.ckpt$", "last.ckpt", value[key]) if wants_replay else value[key]
         return value
     # Lightning starts the other ranks by running the whole command again, with this process's variables.
     variable = f"RL_LIGHTNING_MADE_{value.encode().hex()}"

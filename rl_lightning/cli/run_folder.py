@@ -165,6 +165,7 @@ class RunFolder(Checkpoint):
         kind = "eval" if "eval/return" in metrics else "train"
         scores = [f"{key} {metrics[key]:.2f}" for key in (f"{kind}/return", f"{kind}/success") if key in metrics]
         lines += [f"Score: {', '.join(scores)}"] if scores else []
+        lines += [agent.test_report()] if not agent.has_simulator and agent.main_score in metrics else []
         if self._file("best").exists() and self.best_score > -math.inf:
             best = f"{self.monitor} {self.best_score:.2f} at step {self.best_step:,}"
             lines.append(f"Best checkpoint ({best}): {shown(self._file('best'))}")

@@ -129,3 +129,29 @@ def monotonic_mix(q: Tensor, first: Tensor, bias: Tensor, second: Tensor, value:
     """
     hidden = F.elu((q.unsqueeze(-1) * first.abs()).sum(-2) + bias)
     return (hidden * second.abs()).sum(-1) + value
+
+
+def expectile_loss(error: Tensor, expectile: float) -> Tensor:
+    """mean |τ − 1[u < 0]| u², whose minimum lies at the expectile τ (Kostrikov et al., 2022, equation 5)."""
+    return (torch.where(error < 0, 1 - expectile, expectile) * error.square()).mean()
+
+
+def advantage_weights(advantage: Tensor, beta: float, most: float = 100.0) -> Tensor:
+    """min(exp(β A), most), without a gradient (Peng et al., 2019)."""
+    return (beta * advantage.detach()).exp().clamp(max=most)
+
+
+def conservative_loss(q: Tensor, action: Tensor, action_mask: Tensor | None = None) -> Tensor:
+    """mean [log Σ exp Q(s, ·) − Q(s, a)] over the legal actions (Kumar et al., 2020, equation 4)."""
+    return -mask_logits(q, action_mask).log_softmax(-1).gather(-1, action.unsqueeze(-1)).mean()
+
+
+def normalized_value(q: Tensor, alpha: float) -> Tensor:
+    """λ · mean Q, with λ = α / mean |Q| and no gradient through that (Fujimoto and Gu, 2021, equation 5)."""
+    return alpha * q.mean() / q.detach().abs().mean().clamp(min=1e-6)
+
+
+def smoothed_action(action: Tensor, deviation: float, clip: float) -> Tensor:
+    """An action from −1 to 1 with clipped Gaussian noise, for a target (Fujimoto et al., 2018, equation 14)."""
+    noise = deviation * torch.randn(action.shape, device=action.device)
+    return (action + noise.clamp(-clip, clip)).clamp(-1, 1)

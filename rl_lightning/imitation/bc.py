@@ -13,7 +13,7 @@ from rl_lightning.settings import EnvChoice
 
 
 class BC(FixedDataAgent):
-    """Supervised learning on demonstrations. The environment only gives the spaces, and evaluates.
+    """Supervised learning on demonstrations. An environment, if there is one, gives the spaces and evaluates.
 
     An epoch is one pass over the demonstrations, and `num_timesteps` counts the steps that were learned from.
     """

@@ -9,6 +9,7 @@ import numpy as np
 
 from rl_lightning.errors import SettingError
 from rl_lightning.files import Location, reason
+from rl_lightning.memory.logs.steps import IMITATION
 
 # The last is what zipfile raises where damage makes a member seem encrypted, or packed by an unknown method.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
@@ -20,7 +21,10 @@ def read_arrays(path: Location, name: str) -> dict[str, np.ndarray]:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
             if any(b"PK\x01\x02" in member.comment for member in archive.infolist()):
                 raise zipfile.BadZipFile  # a wrong length has swallowed the entries that follow
-            return {each.removesuffix(".npy"): _read(archive.open(each), name) for each in archive.namelist()}
+            names = {each.removesuffix(".npy"): each for each in archive.namelist()}
+            if names.keys() >= IMITATION:
+                names.pop("infos", None)  # which is pickled
+            return {key: _read(archive.open(each), name) for key, each in names.items()}
     except (FileNotFoundError, SettingError):
         raise
     except Exception as error:  # a store's client has errors of its own

@@ -1,5 +1,6 @@
 """Recorded episodes, and the file that holds them."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any
@@ -13,16 +14,22 @@ from rl_lightning.errors import SettingError, suggest
 from rl_lightning.files import FilePath, locate, replacing
 from rl_lightning.memory import minari_sets
 from rl_lightning.memory.archives import read_arrays
+from rl_lightning.memory.logs import steps as flat
+from rl_lightning.memory.logs.kinds import ActionType, Reading, is_table
 from rl_lightning.networks import nesting
 
-FORMAT_VERSION = 2  # which adds Dict and Tuple actions. A file without them says 1, so that earlier releases read it.
+# 2 adds Dict and Tuple actions, and 3 what a log may have. A file says the lowest that holds it, for earlier releases.
+FORMAT_VERSION = 3
 _NESTED = ("observation", "action")
 _NEEDED = ("observation", "action", "length")
-_OPTIONAL = ("reward", "terminated", "success", "action_mask")
+_OF_LOGS = ("action_probability", "last_observed")
+_OPTIONAL = ("reward", "terminated", "success", "action_mask", *_OF_LOGS)
 
 
 class Demonstrations:
     """Whole episodes, one after another. An episode of L steps has L + 1 observations."""
+
+    spaces: tuple[gym.Space, gym.Space] | None = None  # of observations and actions, if the source states them
 
     def __init__(
         self,
@@ -34,6 +41,11 @@ class Demonstrations:
         terminated: ArrayLike | None = None,
         success: ArrayLike | None = None,
         action_mask: ArrayLike | None = None,
+        action_probability: ArrayLike | None = None,
+        last_observed: ArrayLike | None = None,
+        layout: Mapping[str, Sequence[str]] | None = None,
+        notes: Sequence[str] = (),
+        origin: str = "The first step",
     ) -> None:
         """
         Args:
@@ -44,6 +56,11 @@ class Demonstrations:
             terminated: For each episode, whether it ended for good, and was not merely cut. Default: none did.
             success: For each episode.
             action_mask: [steps + episodes, options]: the legal actions at each observation.
+            action_probability: [steps]: that with which the logging policy took each action.
+            last_observed: For each episode, false if its last observation is unknown, and only fills the place.
+            layout: Lists of names: "observation_columns", "action_columns", and for Discrete ones "actions".
+            notes: What a user should know about how they were read.
+            origin: Where the first step stands in their source, for errors.
         """
         length = _array("length", length)
         if length.ndim != 1 or not len(length) or (length < 1).any() or (length % 1).any():
@@ -57,6 +74,20 @@ class Demonstrations:
         self.terminated = _array("terminated", flags, (episodes,)).astype(bool)
         self.success = None if success is None else _array("success", success, (episodes,)).astype(bool)
         self.action_mask = None if action_mask is None else _array("action_mask", action_mask, (seen, ...)) != 0
+        self.action_probability = self.last_observed = None
+        if action_probability is not None:
+            self.action_probability = _array("action_probability", action_probability, (steps,))
+            if (never := self.action_probability <= 0).any():
+                raise SettingError(
+                    f"The demonstrations' action_probability must be above 0, unlike in row {never.argmax()}."
+                )
+        if last_observed is not None:
+            self.last_observed = _array("last_observed", last_observed, (episodes,)).astype(bool)
+        self.layout = {part: list(map(str, names)) for part, names in (layout or {}).items()}
+        self.notes, self.origin = list(notes), origin
+
+    def _fields(self) -> dict[str, Any]:
+        return {name: value for name in (*_NEEDED, *_OPTIONAL) if (value := getattr(self, name)) is not None}
 
     def __len__(self) -> int:
         """The number of episodes."""
@@ -69,8 +100,14 @@ class Demonstrations:
         """Each episode, with the fields that the constructor takes, less `length`."""
         for i, (end, length) in enumerate(zip(self.length.cumsum(), self.length, strict=True)):
             steps, seen = slice(end - length, end), slice(end - length + i, end + i + 1)
-            where = {"observation": seen, "action_mask": seen, "action": steps, "reward": steps}
-            fields = {name: value for name, value in vars(self).items() if value is not None and name != "length"}
+            where = {
+                "observation": seen,
+                "action_mask": seen,
+                "action": steps,
+                "reward": steps,
+                "action_probability": steps,
+            }
+            fields = {name: value for name, value in self._fields().items() if name != "length"}
             yield Batch({name: Batch(field=value).take(where.get(name, i)).field for name, value in fields.items()})
 
     @classmethod
@@ -84,20 +121,39 @@ class Demonstrations:
                 raise SettingError(f"Episode {i} has {length} actions, so it needs {length + 1} observations: {found}.")
         joined = Batch()
         for name in (name for name in episodes[0] if all(each.get(name) is not None for each in episodes)):
-            join: Callable[..., np.ndarray] = np.array if name in ("terminated", "success") else np.concatenate
+            join: Callable[..., np.ndarray] = (
+                np.array if name in ("terminated", "success", "last_observed") else np.concatenate
+            )
             joined[name] = map_leaves(lambda *pieces, join=join: join(pieces), *(each[name] for each in episodes))
         return cls(**joined, length=lengths)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The contents under their names in a file."""
-        arrays = nesting.flatten({name: value for name, value in vars(self).items() if value is not None})
-        return {"format_version": np.array(FORMAT_VERSION if isinstance(self.action, dict) else 1), **arrays}
+        arrays = nesting.flatten(self._fields())
+        if self.layout:
+            arrays["layout"] = np.frombuffer(json.dumps(self.layout).encode(), np.uint8)
+        version = 3 if arrays.keys() & {"layout", *_OF_LOGS} else 2 if isinstance(self.action, dict) else 1
+        return {"format_version": np.array(version), **arrays}
+
+    @classmethod
+    def from_steps(cls, **fields: Any) -> "Demonstrations":
+        """From arrays with a row for each step, which are named as a table's columns are, or as D4RL's arrays.
+
+        They are `observation` and `action`; `episode`, or `terminated` and `truncated`, or all three; and optionally
+        `reward`, `next_observation`, `action_probability` and `step`.
+        """
+        return cls(**flat.from_arrays(fields))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Demonstrations":
+        """From what `arrays` gives, from the arrays of the `imitation` package, or as `from_steps` does."""
+        if arrays.keys() >= flat.IMITATION:
+            return cls(**flat.from_imitation(arrays))
+        if not arrays.keys() & {"length", "format_version"}:
+            return cls.from_steps(**arrays)
         prefixes = tuple(f"{field}/" for field in _NESTED)
         fields: dict[str, Any] = {name: arrays[name] for name in arrays if not name.startswith(prefixes)}
-        if (version := fields.pop("format_version", np.array(1)).tolist()) not in range(1, FORMAT_VERSION + 1):
+        if (version := np.asarray(fields.pop("format_version", 1)).tolist()) not in range(1, FORMAT_VERSION + 1):
             raise SettingError(
                 f"The demonstrations have format {version!r}, and this release reads 1 to {FORMAT_VERSION}. "
                 "Upgrade rl_lightning."
@@ -105,7 +161,9 @@ class Demonstrations:
         for field in _NESTED:
             if entries := {name.partition("/")[2]: arrays[name] for name in arrays if name.startswith(f"{field}/")}:
                 fields[field] = entries
-        for name in fields.keys() - {*_NEEDED, *_OPTIONAL}:
+        if "layout" in fields:
+            fields["layout"] = _layout(fields["layout"])
+        for name in fields.keys() - {*_NEEDED, *_OPTIONAL, "layout"}:
             raise SettingError(f"Demonstrations have no field {name!r}.{suggest(name, _NEEDED + _OPTIONAL)}")
         if missing := [name for name in _NEEDED if name not in fields]:
             raise SettingError(f"The demonstrations lack {' and '.join(missing)}.")
@@ -118,10 +176,39 @@ class Demonstrations:
             np.savez_compressed(file, **arrays)
 
     @classmethod
-    def load(cls, source: FilePath) -> "Demonstrations":
-        """Read a file by its path or fsspec URL, or with "minari:ID" a local Minari data set."""
+    def load(
+        cls,
+        source: Any,
+        *,
+        columns: Mapping[str, Any] | None = None,
+        action_type: ActionType | None = None,
+        action_names: Sequence[str] | None = None,
+    ) -> "Demonstrations":
+        """Read episodes. The other arguments are for tables.
+
+        Args:
+            source: The path or fsspec URL of an .npz, CSV or Parquet file; "minari:ID" for a local Minari data set;
+                a DataFrame; or a dictionary of arrays.
+            columns: The table's own names, such as {"episode": "patient", "observation": ["age", "pulse"]}.
+            action_type: "discrete" allows numbers among actions that are words.
+            action_names: The words, in the order of the actions' numbers. Default: that of the alphabet.
+        """
+        if is_table(source):
+            from rl_lightning.memory.logs import from_table  # pandas is slow to import
+
+            return cls(**from_table.read(source, Reading(columns, action_type, action_names)))
+        if columns:
+            raise SettingError(
+                "columns names those of a CSV file, a Parquet file or a DataFrame. Leave it out.", "columns"
+            )
+        if isinstance(source, Mapping):
+            return cls.from_arrays(source)
         if str(source).startswith(minari_sets.PREFIX):
-            return cls.from_episodes(list(minari_sets.read(str(source).removeprefix(minari_sets.PREFIX))))
+            episodes, spaces = minari_sets.read(str(source).removeprefix(minari_sets.PREFIX))
+            (loaded := cls.from_episodes(episodes)).spaces = spaces
+            return loaded
+        if str(source).lower().endswith((".xlsx", ".xls", ".ods", ".json", ".jsonl")):
+            raise SettingError(f"Save {source} as CSV, or read it with pandas and give the DataFrame.")
         try:
             arrays = read_arrays(locate(source), str(source))
         except FileNotFoundError:
@@ -136,6 +223,15 @@ class Demonstrations:
     def to_minari(self, dataset_id: str, env: str | gym.Env | gym.vector.VectorEnv) -> None:
         """Write a local Minari data set, with the spaces of `env`, an id or an environment."""
         minari_sets.write(list(self), dataset_id, env)
+
+
+def _layout(text: np.ndarray) -> dict[str, list[str]]:
+    try:
+        return {part: list(names) for part, names in json.loads(text.tobytes()).items()}
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise SettingError(
+            "The demonstrations' layout must be the bytes of a JSON object with lists of names."
+        ) from None
 
 
 def _arrays(name: str, value: ArrayLike | Mapping[str, ArrayLike], rows: int) -> Tree[np.ndarray]:

@@ -23,15 +23,16 @@ def _minari() -> ModuleType:
     return require_extra("minari", "minari", "A Minari data set")
 
 
-def read(dataset_id: str) -> Iterator[Batch]:
-    """The episodes of a data set. Nothing is downloaded."""
+def read(dataset_id: str) -> tuple[list[Batch], tuple[gym.Space, gym.Space]]:
+    """The episodes of a data set, and its spaces of observations and of actions. Nothing is downloaded."""
     minari = _minari()
     try:
         if not minari.storage.get_dataset_path(dataset_id).is_dir():
             hint = "See `minari list local` and `minari download`."
             raise SettingError(f"There is no local Minari data set {dataset_id}. {hint}")
         os.listdir(minari.storage.get_dataset_path(dataset_id) / "data")  # Minari takes what it may not see for absent
-        yield from _episodes(minari.load_dataset(dataset_id, download=False), dataset_id)
+        dataset = minari.load_dataset(dataset_id, download=False)
+        return list(_episodes(dataset, dataset_id)), (dataset.observation_space, dataset.action_space)
     except SettingError:
         raise
     except (OSError, MemoryError, ValueError, KeyError, RuntimeError, AssertionError) as error:

@@ -131,3 +131,12 @@ class QCritics(nn.Module):
         inputs = features.float() if action is None else torch.cat([features.float(), action], -1)
         values = (critic(inputs) for critic in list(self.critics)[:n])
         return torch.stack([each if self.outputs else each.squeeze(-1) for each in values]).float()
+
+    def of_actions(self, observation: Tree[Tensor], action: Tensor) -> Tensor:
+        """[critics, batch], for Box or Discrete actions."""
+        if action.is_floating_point():
+            return self(observation, action)
+        return self(observation).gather(-1, action.expand(len(self.critics), -1).unsqueeze(-1)).squeeze(-1)
+
+    def last_layers(self) -> list[nn.Module]:
+        return [list(critic.children())[-1] for critic in self.critics]

@@ -68,6 +68,7 @@ class Policy(nn.Module):
     """Base of all policies. A subclass writes `choose`."""
 
     layout: dict[str, list[str]] | None = None  # the environment's names for its actions and observed entries
+    inferred = False  # whether its actions are those of a log, and so may be fewer than an environment's
     recall: Any = None  # arrays that `choose` keeps from one step of its episodes to the next
     _host_buffers: tuple[str, ...] = ()
 

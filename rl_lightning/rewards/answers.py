@@ -110,7 +110,7 @@ def _segment(given: Any, side: str, policy: Policy) -> State:
         observation, action = (
             map_leaves(lambda x: np.array(x, float), given[key]) for key in ("observation", "action")
         )
-        arrays = [*named_leaves(observation).values(), action]
+        arrays = [*named_leaves(observation).values(), np.asarray(action, float)]
         sound = {len(each) for each in arrays} == {batch_size(action)} != {0} and all(
             np.isfinite(x).all() for x in arrays
         )

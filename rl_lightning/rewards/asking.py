@@ -42,7 +42,8 @@ class Asking:
             raise SettingError("The teacher is a file of answers already. Leave answers out.", "answers")
         if (wait or port) and not self.asks_person:
             raise SettingError('wait and port are for teacher="person".', "wait" if wait else "port")
-        self._teacher, self._earlier = (None, teacher) if _is_file(teacher) else (teacher, earlier)
+        self._teacher: Any = None if _is_file(teacher) else teacher
+        self._earlier: Any = teacher if _is_file(teacher) else earlier
         if isinstance(self._teacher, str) and not self.asks_person:
             trust.require(teacher)
         self.n_queries, self.per_round, self._port, self._wait = n_queries, per_round, port, wait

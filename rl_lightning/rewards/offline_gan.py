@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from rl_lightning import checks, settings
 from rl_lightning.batch import Batch, batch_size
 from rl_lightning.core.bases.fixed_data import FixedDataAgent
-from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations
+from rl_lightning.core.data.demonstrations import open_demonstrations
+from rl_lightning.core.data.transitions import Transitions
 from rl_lightning.core.update.optimizers import Optimization
 from rl_lightning.errors import SettingError
 from rl_lightning.memory import Demonstrations
@@ -36,6 +37,8 @@ _UNUSED = (
     "normalize_rewards",
     "max_episodes",
     "eval_max_steps",
+    "eval_share",
+    "eval_updates",
 )
 
 
@@ -46,7 +49,7 @@ class OfflineGAN(FixedDataAgent):
     `scorer_structure`, `build_decoders` and `encoder_loss`.
     """
 
-    main_score, draws_in_test = "eval/auc", True
+    main_score, draws_in_test, needs_env = "eval/auc", True, True
 
     policy: Scorer  # type: ignore[assignment]
 
@@ -256,9 +259,9 @@ class OfflineGAN(FixedDataAgent):
     def held_out(self, demonstrations: Demonstrations | str | None = None) -> Demonstrations:
         """The given demonstrations, or else those of evaluation."""
         if demonstrations is not None:
-            return open_demonstrations(demonstrations, self.source)
+            return open_demonstrations(demonstrations, self.source, self.facts)
         if self._held_out is None and self._eval_demonstrations is not None:
-            self._held_out = open_demonstrations(self._eval_demonstrations, self.source)
+            self._held_out = open_demonstrations(self._eval_demonstrations, self.source, self.facts)
         elif self._held_out is None:
             if not self.eval_episodes:
                 raise SettingError("No demonstrations were held out, as eval_episodes is 0. Give test_demonstrations.")

@@ -12,8 +12,8 @@ from rl_lightning.batch import Batch, to_tensor
 from rl_lightning.core.bases.extensions import summed_over_steps
 from rl_lightning.core.bases.gradient_agent import GradientAgent
 from rl_lightning.core.bases.learned_reward import LearnedReward
-from rl_lightning.core.data.demonstrations import Transitions
 from rl_lightning.core.data.sources import DemonstrationSource
+from rl_lightning.core.data.transitions import Transitions
 from rl_lightning.core.update.objective import Clipping
 from rl_lightning.core.update.optimizers import Optimization
 from rl_lightning.errors import SettingError, warn

@@ -40,10 +40,10 @@ class RewardEnsemble(nn.Module):
         self.preprocess, self.code = Preprocessor(policy.observations, normalize=True), ActionCode(policy.actions)
         space = self.preprocess.space
         encoders = (Features(build_encoder(None, space), space, None) for _ in range(members))
-        self.members = nn.ModuleList(QCritics(each, net_arch, "relu", self.code.size, 1) for each in encoders)
-        for last in (each for each in self.modules() if isinstance(each, nn.Linear) and each.out_features == 1):
-            nn.init.zeros_(last.weight)
-            nn.init.zeros_(last.bias)
+        networks = [QCritics(each, net_arch, "relu", self.code.size, 1) for each in encoders]
+        for weight in (weight for each in networks for weight in each.last_layers()[0].parameters()):
+            nn.init.zeros_(weight)
+        self.members = nn.ModuleList(networks)
 
     def forward(self, observation: Tree[Tensor], action: Tensor) -> Tensor:
         inputs = self.preprocess(observation), self.code(action)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from rl_lightning.core.data.demonstrations import Transitions
+from rl_lightning.core.data.transitions import Transitions
 from rl_lightning.errors import SettingError
 from rl_lightning.files import Location, locate, replacing, shown
 from rl_lightning.memory import Demonstrations

@@ -29,12 +29,12 @@ def markdown(header: Sequence[str], rows: Rows, aligned: bool = False) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
 
 
-def as_csv(header: Sequence[str], rows: Rows) -> bytes:
+def guarded(cell: Cell) -> Cell:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    is_formula = isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell)
+    return f"'{cell}" if is_formula and not re.fullmatch(r"\s*[-+][\d.,]+([eE][-+]?\d+)?\s*", str(cell)) else cell
 
-    def guarded(cell: Cell) -> Cell:
-        is_formula = isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell)
-        return f"'{cell}" if is_formula and not re.fullmatch(r"-[\d.]+(e[-+]?\d+)?", str(cell)) else cell
 
+def as_csv(header: Sequence[str], rows: Rows) -> bytes:
     csv.writer(text := io.StringIO()).writerows([map(guarded, row) for row in (header, *rows)])
     return text.getvalue().encode(errors="backslashreplace")

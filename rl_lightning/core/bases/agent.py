@@ -58,6 +58,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     memory_lasts: ClassVar[bool] = True  # whether the memories matter beyond one cycle, and so belong in checkpoints
     env_edits: ClassVar[tuple[str, ...]] = ()  # methods of the environment that it calls through `Collector.edit`
     steps_environments: ClassVar[bool] = True  # or else it learns from fixed data, or from a simulation of its own
+    needs_env: ClassVar[bool] = True  # or else `find_facts` has another way to the spaces
 
     policy: Policy
     facts: EnvFacts
@@ -127,7 +128,14 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         """
         super().__init__()
         self.automatic_optimization = False
-        self.source = EnvSource(env, env_kwargs or {}, wrappers or (), vectorization_mode, eval_n_envs=eval_n_envs)
+        self.source = EnvSource(
+            env,
+            env_kwargs or {},
+            wrappers or (),
+            vectorization_mode,
+            eval_n_envs=eval_n_envs,
+            optional=not self.needs_env,
+        )
         self.n_envs: int = self.source.env.num_envs if self.source.ready else n_envs or 1
         if n_envs not in (None, self.n_envs):
             raise SettingError(f"n_envs is {n_envs}, but the ready VectorEnv has {self.n_envs}. Leave n_envs out.")
@@ -160,7 +168,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
             agent.finds_channels = record["finds_channels"]
         elif agent.init_from is not None:
             agent.finds_channels = loading.finds_channels(agent.init_from)
-        agent._build_for(agent.source.inspect() if record is None else records.saved_facts(record))
+        facts = agent.find_facts() if record is None else records.saved_facts(record)
+        if agent.init_from is not None and record is None:
+            facts = loading.with_logged_actions(facts, agent.init_from)
+        agent._build_for(facts)
         if agent.init_from is not None and record is None:
             agent.start_from(agent.init_from)
         return agent
@@ -179,7 +190,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         with finding_channels(self.finds_channels):
             self.build()
         vars(self)["policy"] = self.policy  # nn.Module finds a child ten times slower than a plain attribute
-        self.policy.layout = self.facts.layout
+        self.policy.layout, self.policy.inferred = self.facts.layout, self.facts.inferred
         self.after_build()
         if not any(parameter.requires_grad for parameter in self.parameters()):
             self.placeholder = torch.nn.Parameter(torch.zeros(()))  # DDP refuses a module that has none
@@ -369,8 +380,17 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
 
     # What the core's own subclasses extend.
 
+    def find_facts(self) -> EnvFacts:
+        """The spaces of a new agent."""
+        return self.source.inspect()
+
     def eval_source(self) -> EnvSource:
         return self.source.for_evaluation(*self._eval_choice)
+
+    @property
+    def has_simulator(self) -> bool:
+        """Whether evaluation can play episodes."""
+        return self.source.env is not None or self._eval_choice[0] is not None
 
     @property
     def data_context(self) -> DataContext:
@@ -447,9 +467,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         """Refuse what would fail later, before a step is taken or a folder made."""
         trainer_checks.check_trainer(trainer)
         trainer_checks.check_callbacks(trainer, self.hparams)
-        evaluation.require_same_spaces(self.policy, facts := self.source.check(), "env")
+        facts = self.facts if self.source.env is None else self.source.check()
+        evaluation.require_same_spaces(self.policy, facts, "env")
         self._round_scale = _TENSOR_ROUND_SCALE if facts.in_tensors else 1
-        if self.eval_episodes:
+        if self.eval_episodes and self.has_simulator:
             evaluation.require_same_spaces(self.policy, self.eval_source().check(), "eval_env")
         if self.eval_video_interval:
             if not self.eval_episodes:
@@ -471,7 +492,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     def check_eval_copies(self) -> None:
         """Refuse a simulator that cannot open evaluation's copies. Those of training are open by now."""
         episodes = len(self.run.ranks.share_of(self.eval_episodes))
-        if episodes and not (source := self.eval_source()).ready:
+        if episodes and self.has_simulator and not (source := self.eval_source()).ready:
             evaluation.require_copies(source, self.policy, evaluation.copies_for(source, episodes, self.n_envs))
 
     @property

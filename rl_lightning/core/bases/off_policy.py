@@ -14,9 +14,10 @@ from rl_lightning.batch import Batch, Mask, Observation
 from rl_lightning.core.bases.cloning_term import CloningTerm
 from rl_lightning.core.bases.gradient_agent import GradientAgent
 from rl_lightning.core.collect import Collector
-from rl_lightning.core.data.demonstrations import Transitions, open_demonstrations
+from rl_lightning.core.data.demonstrations import arrays_as_demonstrations, open_demonstrations
 from rl_lightning.core.data.experts import Expert
 from rl_lightning.core.data.sources import record_expert
+from rl_lightning.core.data.transitions import Transitions
 from rl_lightning.devices import download, read_together
 from rl_lightning.errors import SettingError, warn
 from rl_lightning.memory import Demonstrations, ReplayMemory
@@ -56,7 +57,7 @@ class OffPolicyAgent(GradientAgent):
         memory: ReplayMemory | None = None,
         sequence_length: Count | None = None,
         burn_in: Whole | None = None,
-        demonstrations: Any = None,
+        demonstrations: Annotated[Any, arrays_as_demonstrations] = None,
         demonstration_share: Fraction = 0.0,
         expert: Any = None,
         expert_episodes: Count | None = None,
@@ -180,7 +181,7 @@ class OffPolicyAgent(GradientAgent):
 
     def _read_demonstrations(self) -> Transitions | None:
         if self._transitions is None and self._demonstrations is not None:
-            self._accept_demonstrations(open_demonstrations(self._demonstrations, self.source))
+            self._accept_demonstrations(open_demonstrations(self._demonstrations, self.source, self.facts))
         return self._transitions
 
     def _accept_demonstrations(self, demonstrations: Demonstrations) -> None:

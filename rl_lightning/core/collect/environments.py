@@ -84,9 +84,10 @@ class EnvSource:
     eval_n_envs: int | None = None
     team: TeamRules | None = None  # if each environment becomes a `Team`, after its wrappers
     camera: Wrapper | None = None  # the outermost wrapper
+    optional: bool = False  # whether `env` may be `None`
 
     def __post_init__(self) -> None:
-        if self.env is None:
+        if self.env is None and not self.optional:
             raise SettingError('An agent needs an environment, such as env="CartPole-v1".')
         if inspect.ismodule(self.env):
             vars(self)["env"] = self.env.__name__
@@ -153,6 +154,11 @@ class EnvSource:
             yield env
 
     def _guarded(self, make: Callable[[], Made]) -> Made:
+        if self.env is None:
+            raise SettingError(
+                "This agent learned from a log, and has no environment. Give it one as env. To judge it on a log, use "
+                "`test --demonstrations`, or rl_lightning.evaluate_offline."
+            )
         for setting in (self.env, self.kwargs, self.wrappers):
             if isinstance(setting, Unsaved):
                 setting()

@@ -12,7 +12,7 @@ from rl_lightning.batch import Batch, Rng
 from rl_lightning.core.collect.collector import Collector, Episode
 from rl_lightning.core.collect.environments import EnvSource
 from rl_lightning.core.collect.facts import EnvFacts
-from rl_lightning.core.collect.spaces import interchangeable
+from rl_lightning.core.collect.spaces import interchangeable, lies_within
 from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.errors import SettingError, TrainingError, warn
 from rl_lightning.networks import Policy
@@ -46,8 +46,11 @@ def require_same_spaces(policy: Policy, facts: EnvFacts, name: str, owner: str =
         ("observations", policy.observations.space, facts.observation_space),
         ("actions", policy.actions.space, facts.action_space),
     ):
-        if not interchangeable(ours, theirs, bounds=kind == "actions"):
-            raise SettingError(f"{owner} has {kind} {ours}, but {name} has {theirs}.")
+        if not interchangeable(ours, theirs, bounds=kind == "actions") and not (
+            kind == "actions" and policy.inferred and lies_within(ours, theirs)
+        ):
+            hint = " For the environment's spaces, give env when you train from the log." * policy.inferred
+            raise SettingError(f"{owner} has {kind} {ours}, but {name} has {theirs}.{hint}")
     for part, names in (policy.layout or {}).items():
         for i, (own, other) in enumerate(zip_longest(names, (facts.layout or {}).get(part, names))):
             if own != other:

@@ -45,6 +45,7 @@ class EnvFacts:
     frame_stack: int = 1
     layout: dict[str, list[str]] | None = None
     in_tensors: bool = field(default=False, compare=False)  # whether it `steps_in_batches`, or is a simulator
+    inferred: bool = False  # whether the actions are those of a log, which may be fewer than its environment has
 
     @classmethod
     def of(cls, env: gym.Env) -> "EnvFacts":

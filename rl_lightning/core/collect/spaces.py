@@ -45,3 +45,13 @@ def interchangeable(first: spaces.Space, second: spaces.Space, bounds: bool) -> 
     if isinstance(first, spaces.Box) and isinstance(second, spaces.Box) and not bounds:
         return first.shape == second.shape and (first.dtype == np.uint8) == (second.dtype == np.uint8)
     return bool(first == second)
+
+
+def lies_within(inner: spaces.Space, outer: spaces.Space) -> bool:
+    """Whether each action of one Box or Discrete space is also one of another."""
+    if isinstance(inner, spaces.Box) and isinstance(outer, spaces.Box) and inner.shape == outer.shape:
+        low, high = (np.asarray(bound, inner.dtype) for bound in (outer.low, outer.high))
+        return outer.dtype.kind == "f" and bool((inner.low >= low).all() and (inner.high <= high).all())
+    if isinstance(inner, spaces.Discrete) and isinstance(outer, spaces.Discrete):
+        return bool(inner.start >= outer.start and inner.start + inner.n <= outer.start + outer.n)
+    return False

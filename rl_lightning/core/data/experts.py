@@ -18,6 +18,7 @@ from rl_lightning.core.collect.evaluation import Recalling, require_same_spaces
 from rl_lightning.core.store.loading import load
 from rl_lightning.errors import SettingError
 from rl_lightning.networks import Policy
+from rl_lightning.networks.heads import epsilon_random
 from rl_lightning.networks.observations import advance_window, start_window
 from rl_lightning.settings import Unsaved
 from rl_lightning.state import State
@@ -47,6 +48,27 @@ class FunctionPolicy(Policy):
         if action_mask is not None and not (legal := self.actions.is_legal(action, action_mask)).all():
             raise SettingError(f"The expert's action {answers[legal.argmin()]} is masked out.")
         return action
+
+
+class _PartlyRandom(Policy):
+    def __init__(self, policy: Policy, epsilon: float, seed: int) -> None:
+        super().__init__(policy.observations.space, policy.actions.space, policy.history)
+        self.inner, self.layout, self.inferred = policy, policy.layout, policy.inferred
+        self._epsilon, self._draws = epsilon, np.random.default_rng([seed, 1])
+
+    def begin(self, episode_start: np.ndarray) -> None:
+        with Recalling(self.inner, self):
+            self.inner.begin(episode_start)
+
+    def choose(self, observation: Observation, action_mask: Mask, rng: Rng) -> np.ndarray:
+        with Recalling(self.inner, self):
+            action = np.array(self.inner.choose(observation, action_mask, rng))
+        return epsilon_random(action, self._epsilon, self.actions, self._draws, action_mask)
+
+
+def with_random_actions(policy: Policy, epsilon: float, seed: int) -> Policy:
+    """The policy, except that a share `epsilon` of its actions is random."""
+    return _PartlyRandom(policy, epsilon, seed) if epsilon else policy
 
 
 def loaded(choice: Any, trusted: bool = False) -> Any:

@@ -42,7 +42,7 @@ class ProgressBar(LightningProgressBar):
         steps, total, metrics = run.num_timesteps, run.agent.total_timesteps, trainer.progress_bar_metrics
         speed = (steps - self._first_step) / max(time.monotonic() - self._started, 1e-9)
         left = timedelta(seconds=round(max(total - steps, 0) / speed)) if speed else "?"
-        labels = {"train/return": "return", "eval/return": "eval"}
+        labels = {"train/return": "return", "eval/return": "eval", "eval/value": "value"}
         returns = [f"{label} {metrics[key]:.1f}" for key, label in labels.items() if key in metrics]
         return "  ".join([f"{steps:,}/{total:,}", *returns, f"{speed:,.0f} steps/s", f"{left} left"])
 

@@ -13,6 +13,7 @@ from rl_lightning import trust
 from rl_lightning.batch import Batch
 from rl_lightning.core.collect import Collector, EnvSource
 from rl_lightning.core.collect.device_vector import DeviceVectorEnv
+from rl_lightning.core.collect.idle import IdleCollector
 from rl_lightning.core.collect.streams import random_state, set_random_state
 from rl_lightning.core.collect.tensor_collector import TensorCollector
 from rl_lightning.core.loop.curriculum import Curriculum
@@ -174,13 +175,7 @@ class Run:
         if len(set(steps)) > 1:
             raise CheckpointError(f"The ranks would start from the steps {steps}. All must read the same checkpoint.")
         self.seed = seeds[0]
-        env = agent.source.make_vector(agent.n_envs, True, agent.env_edits, [self.seed, self.ranks.rank])
-        self._opened.enter_context(agent.source.owning(env))
-        self._opened.enter_context(agent.policy.acting())
-        if isinstance(env, DeviceVectorEnv):
-            self.collector = TensorCollector(env, agent.policy, agent.device)
-        else:
-            self.collector = Collector(env, agent.policy)
+        self.collector = self._open_collector(self._opened)
         for memory in self.memories():
             memory.move_to(self.device if memory.on_device else None)
             if self.device != CPU:
@@ -216,6 +211,17 @@ class Run:
         agent.start_run(self.collector, self._opened)
         self.statistics.start(self.num_timesteps)
         return self.collector
+
+    def _open_collector(self, opened: ExitStack) -> Collector:
+        agent = self.agent
+        if agent.source.env is None:
+            return IdleCollector()
+        env = agent.source.make_vector(agent.n_envs, True, agent.env_edits, [self.seed, self.ranks.rank])
+        opened.enter_context(agent.source.owning(env))
+        opened.enter_context(agent.policy.acting())
+        if isinstance(env, DeviceVectorEnv):
+            return TensorCollector(env, agent.policy, agent.device)
+        return Collector(env, agent.policy)
 
     def _resume(self, collector: Collector, state: State, env_seed: int) -> tuple[list[str], bool]:
         notes, refill = [], False

@@ -68,7 +68,9 @@ class Statistics:
 def write(trainer: Trainer, scalars: dict[str, float], step: int) -> None:
     """Send scalars to monitors and loggers. `self.log` costs half a millisecond a call, and plots against batches."""
     trainer.callback_metrics.update(zip(scalars, torch.tensor(list(scalars.values())), strict=True))
-    trainer.progress_bar_metrics.update({key: scalars[key] for key in scalars if key.endswith("/return")})
+    trainer.progress_bar_metrics.update(
+        {key: scalars[key] for key in scalars if key.endswith(("/return", "eval/value"))}
+    )
     for logger in trainer.loggers:
         logger.log_metrics(scalars, step=step)
 

@@ -3,18 +3,23 @@
 import os
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
+from gymnasium import spaces
 from torch import nn
 
 from rl_lightning import settings, trust
-from rl_lightning.core.collect import require_same_spaces
+from rl_lightning.core.collect import EnvFacts, require_same_spaces
+from rl_lightning.core.collect.spaces import lies_within
 from rl_lightning.core.store import checkpoints
 from rl_lightning.core.store.records import Recorded, require_same_activation, require_same_weights, saved_facts
 from rl_lightning.errors import CheckpointError, SettingError, warn
 from rl_lightning.files import FilePath
 from rl_lightning.settings import Settings
 from rl_lightning.state import State
+
+_NEARLY_ALL = 0.95
 
 
 def load(
@@ -60,6 +65,29 @@ def finds_channels(path: str) -> bool:
     return checkpoints.record_of(_read_start(path))["finds_channels"]
 
 
+def with_logged_actions(facts: EnvFacts, path: str) -> EnvFacts:
+    """The spaces of a run that starts from a policy which learned from a log. Its weights fit only the log's actions."""
+    saved = saved_facts(checkpoints.record_of(_read_start(path)))
+    own, logged = facts.action_space, saved.action_space
+    if not saved.inferred:
+        return facts
+    if facts.inferred:  # another log, which is read into the same spaces
+        return saved
+    if (names := (saved.layout or {}).get("actions")) and "actions" not in (facts.layout or {}):
+        warn(f"In {path}, the actions from 0 up are {', '.join(names)}. The environment must number them alike.")
+    if own == logged or not lies_within(logged, own):
+        return facts
+    boxes = isinstance(own, spaces.Box) and isinstance(logged, spaces.Box)
+    if not (boxes and (logged.high - logged.low >= _NEARLY_ALL * (own.high - own.low)).all()):  # type: ignore[attr-defined]
+        warn(f"The run keeps to the logged actions, {logged}. For all of {own}, give env when you train from the log.")
+    return replace(facts, action_space=logged, inferred=True)
+
+
+def structure_of(path: str) -> State:
+    """What `Agent.structure` gave for `init_from`'s agent."""
+    return checkpoints.record_of(_read_start(path)).get("structure", {})
+
+
 def inherited_settings(given: Settings, names: Collection[str]) -> Settings:
     """Those settings of `init_from`'s policy that are among the names, and that the user did not give."""
     path, inherited = given["init_from"], {}
@@ -80,7 +108,10 @@ def start_from(agent: Recorded, path: str) -> list[str]:
     require_same_activation(ours, record["policy_settings"], str(path))
     if ours.get("squash_output") != record["policy_settings"].get("squash_output", ours.get("squash_output")):
         warn(f"Only one of this policy and that in {path} passes its actions through tanh, so large actions differ.")
-    weights, fresh = checkpoint["state_dict"], []
+    weights, fresh = dict(checkpoint["state_dict"]), []
+    learned = record.get("structure", {})
+    for name in () if "reward_scale" in agent.structure() else learned.get("value_weights", ()):
+        weights[name] = weights[name] / learned["reward_scale"]  # so that values are in the environment's units
     for name, module in agent.named_children():
         if getattr(module, "from_own_file", False):  # such as the reward model that the new run names
             continue

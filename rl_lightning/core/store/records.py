@@ -75,7 +75,13 @@ def adopt(checkpoint: State, agent: Recorded) -> State:
 
 def saved_facts(record: State) -> EnvFacts:
     spaces = build_space(record["observation_space"]), build_space(record["action_space"])
-    return EnvFacts(*spaces, record["time_limit"], record["frame_stack"], record.get("layout"))
+    return EnvFacts(
+        *spaces,
+        record["time_limit"],
+        record["frame_stack"],
+        record.get("layout"),
+        inferred=record.get("inferred", False),
+    )
 
 
 def require_same_weights(ours: Mapping[str, Tensor], saved: Mapping[str, Tensor], source: str) -> None:

@@ -1,0 +1,1 @@
+"""How good a policy is, as far as logged episodes can tell."""
