@@ -15,4 +15,3 @@ model:
     epoch_timesteps: 32_768
     n_steps: 256
     batch_size: 256
-    normalize_observations: true

@@ -10,9 +10,9 @@ model:
       class_path: rl_lightning.GAIL
       init_args:
         expert: preset:sac/pendulum
-    total_timesteps: 30_000
-    epoch_timesteps: 3000
+    total_timesteps: 20_000
+    epoch_timesteps: 2000
     eval_episodes: 20
     net_arch: [64, 64]
     gamma: 0.98
-    learning_rate: 1.0e-3
+    learning_rate: [1.0e-3, 0.0]

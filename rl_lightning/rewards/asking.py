@@ -52,9 +52,9 @@ class Asking:
         self._file, self._camera_on = AnswerFile(), False
 
     def __getstate__(self) -> State:
-        return vars(self) | {"page": None}
+        return vars(self) | {"page": None, "_function": None}
 
-    def _function(self) -> Callable[[Batch, Batch], Any]:
+    def _open_teacher(self) -> Callable[[Batch, Batch], Any]:
         function = parts.factory("teacher", self._teacher)
         return function() if inspect.isclass(getattr(function, "func", function)) else function
 
@@ -67,7 +67,7 @@ class Asking:
             with isolated_randomness():
                 agent.source = camera.with_snapshots(agent.source)
         elif self._teacher is not None:
-            self._function()
+            self._open_teacher()
 
     def start(self, agent: GradientAgent, answers: list[Answer], pool: SegmentPool) -> None:
         """Take up the checkpoint's answers, and those that were given after it. Every rank must call it."""
@@ -84,7 +84,7 @@ class Asking:
             agent.run.on_close(lambda: self._close(agent))
             print(f"Compare the agent's clips at {self.page.url}", flush=True)
         elif self._teacher is not None:
-            self._ask = self._function()
+            self._function = self._open_teacher()
 
     def _open_file(self, folder: Location, agent: GradientAgent) -> None:
         """A Trainer's folder may hold the files of other runs, which a new one leaves alone. A run folder has one."""
@@ -127,24 +127,24 @@ class Asking:
         if self.page is not None:
             self._ask_person(self.page, agent, pool, choose)
         elif self._teacher is not None and len(pool.segments) > 1:
-            known = self._given_by(step)
+            known = self._given_by(step - 1)
             asked = sum(each.step > 0 for each in known)
             if (due := min(number * self.per_round - asked, self.n_queries - len(known))) > 0:
                 for i, pair in enumerate(choose(segments := list(pool.segments), due), len(known)):
-                    left, right = (segments[side] for side in pair)
-                    word = self._word_of(self._ask(Batch(copied(dict(left))), Batch(copied(dict(right)))))
-                    self._file.add(question(f"{agent.run.seed:x}-{step}-{i}", left, right, step)._replace(answer=word))
+                    self._ask_function(f"{agent.run.seed:x}-{step}-{i}", *(segments[side] for side in pair), step=step)
         return self._given_by(step)
 
     def _given_by(self, step: int) -> list[Answer]:
         """A resumed run takes each later answer when it was first given, and so repeats itself."""
         return [each for each in list(self._file.answers.values()) if each.step <= step or self.asks_person]
 
-    @staticmethod
-    def _word_of(answer: Any) -> str:
-        if not (isinstance(answer, str) and answer in LABELS):
-            raise TrainingError(f'The teacher must return "left", "right", "tie" or "skip", not {answer!r:.80}.')
-        return str(answer)
+    def _ask_function(self, name: str, *sides: Batch, step: int) -> None:
+        if name in self._file.answers or len(self._file.answers) >= self.n_queries:  # asked before a crash
+            return
+        word = self._function(*(Batch(copied(dict(side))) for side in sides))
+        if not (isinstance(word, str) and word in LABELS):
+            raise TrainingError(f'The teacher must return "left", "right", "tie" or "skip", not {word!r:.80}.')
+        self._file.add(question(name, sides[0], sides[1], step)._replace(answer=str(word)))
 
     def _ask_person(self, page: Page, agent: GradientAgent, pool: SegmentPool, choose: Choose) -> None:
         left_over, filmed = self.n_queries - len(self._file.answers), list(pool.filmed)

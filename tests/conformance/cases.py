@@ -95,6 +95,12 @@ RELAY = {"memory": rl.ReplayMemory(hindsight=True, relay=[0]), "wrappers": [toys
 SHOWN = {"expert": toys.guess_goal_expert, "expert_episodes": 3, "demonstration_share": 0.25, "cloning_weight": 1}
 FROZEN = {"reward": rl.FrozenReward(guess_model(), env_weight=0, transform="logit")}
 ONLINE = {"reward": rl.GAIL(expert=toys.guess_expert, learning_rate=1e-2, n_epochs=1, batch_size=16, buffer_size=40)}
+LOG = {**NETS, "expert": toys.guess_expert, "expert_episodes": 10, "expert_epsilon": 0.5, "batch_size": 4}
+BOX_LOG = {**LOG, **BOX, "expert": toys.guess_box_expert}
+ASKING = {"n_queries": 24, "queries_per_round": 8, "query_timesteps": 48, "segment_length": 3, "net_arch": [8]}
+ANSWERS = {"reward": rl.Preferences(rl.rewards.ScriptedTeacher, learning_rate=3e-2, n_epochs=8, batch_size=8, **ASKING)}
+RESCORED = {"reward": rl.AIRL(expert=toys.guess_expert, learning_rate=1e-2, n_epochs=1, batch_size=8, net_arch=[8])}
+NOVELTY = {"bonus": rl.RND(weight=0.1, net_arch=[8], batch_size=8, update_timesteps=24)}
 TABLE = {"wrappers": [toys.GuessWhole], "gamma": 0.3, "learning_rate": [0.5, 0.2], "round_timesteps": 16}
 TEAM = {"wrappers": [GuessTogether]}
 MIXER = {"mixer_size": 4, "mixer_net_arch": [8]}
@@ -143,6 +149,13 @@ CASES = {
     "DAgger": Case(rl.DAgger, {**REPLAY, **BOX, "expert": toys.guess_box_expert, "continuous_loss": "nll"}),
     "FrozenReward": Case(rl.DQN, {**REPLAY, **FROZEN, "train_freq": 4, "target_update_interval": 20}),
     "GAIL": Case(rl.PPO, {**ROLLOUT, **ONLINE, "batch_size": 16, "n_epochs": 1}),
+    "ReplayAIRL": Case(rl.DQN, {**REPLAY, **PRIORITIES, **RESCORED, "train_freq": 4, "target_update_interval": 20}),
+    "Preferences": Case(rl.DQN, {**REPLAY, **ANSWERS, "train_freq": 4, "target_update_interval": 20}),
+    "RND": Case(rl.PPO, {**ROLLOUT, **NOVELTY, "batch_size": 16, "n_epochs": 1}),
+    "Counts": Case(rl.DQN, {**REPLAY, **PRIORITIES, "bonus": rl.EpisodicCounts(weight=0.1), "train_freq": 4}),
+    "IQL": Case(rl.IQL, BOX_LOG, steps_env=False),
+    "CQL": Case(rl.CQL, LOG, steps_env=False),
+    "TD3BC": Case(rl.TD3BC, BOX_LOG, steps_env=False),
     "TensorDQN": Case(rl.DQN, {**REPLAY, "env": tensor_toys.ID, "target_update_interval": 20}),
     "BoltzmannQ": Case(globals()["BoltzmannQ"], REPLAY),
     "Tabular": Case(Tabular, {}, has_gradients=False),
@@ -187,7 +200,7 @@ def having(capability):
 def sampled(names):
     """For a costly test: cases that take much the same paths as another run only with --full."""
     alike = {"A2C", "DDPG", "TD3", "DictBC", "BoltzmannQ", "Tabular", "MetaTeleporter", "QLearning", "Hindsight"}
-    alike |= {"RecurrentIPPO", "RecurrentVDN"}
+    alike |= {"RecurrentIPPO", "RecurrentVDN", "TD3BC", "CQL"}
     return [pytest.param(name, marks=[pytest.mark.slow] * (name in alike)) for name in names]
 
 

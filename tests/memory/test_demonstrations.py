@@ -163,7 +163,7 @@ def test_transitions_stay_inside_their_episodes():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "format 3.*Upgrade"),
+        ({"format_version": 4}, "format 4.*Upgrade"),
         ({"actions": [0]}, "no field 'actions'. Did you mean action"),
         ({"length": None}, "lack length"),
         ({"length": [2, 0]}, "must list each episode's steps"),

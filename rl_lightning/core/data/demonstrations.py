@@ -57,7 +57,9 @@ def record(
     """
     at_once = None if eval_n_envs is None else checks.count("eval_n_envs", eval_n_envs)
     source = EnvSource(env, env_kwargs or {}, wrappers or (), eval_n_envs=at_once)
-    policy = with_random_actions(expert_policy(expert, source.check(), trust), checks.fraction("epsilon", epsilon), seed)
+    policy = with_random_actions(
+        expert_policy(expert, source.check(), trust), checks.fraction("epsilon", epsilon), seed
+    )
     limit = None if max_steps is None else checks.count("max_steps", max_steps)
     episodes, seed = checks.count("episodes", episodes), checks.whole(0)("seed", seed)
     return record_policy(policy, source, episodes, seed, deterministic, limit)

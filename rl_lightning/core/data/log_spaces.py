@@ -48,9 +48,12 @@ def _action_space(action: np.ndarray, reading: Reading, origin: str) -> spaces.S
     sizes, shown = high - low + 1, action[0].tolist()
     if reading.action_type is None:
         dense = sizes.max() <= _MOST_CHOICES and 2 * len(np.unique(rows)) >= sizes.max()
-        doubt = "whole numbers that are written as fractions" if action.dtype.kind == "f" else ""
-        doubt = doubt or "several whole numbers" * (rows.shape[1] > 1) or "whole numbers" * (low[0] < 0 or not dense)
-        if doubt:
+        doubts = {
+            "whole numbers that are written as fractions": action.dtype.kind == "f",
+            "several whole numbers": rows.shape[1] > 1,
+            "whole numbers": low[0] < 0 or not dense,
+        }
+        if doubt := next(filter(doubts.get, doubts), None):
             raise SettingError(
                 f"{origin}: the action {shown!r:.60} is ambiguous. All actions are {doubt}, from {low.min():g} to "
                 f'{high.max():g}. Give action_type="discrete" for choices, or "continuous" for amounts.',

@@ -19,7 +19,9 @@ def read(path: FilePath) -> Demonstrations:
     record = checkpoints.record_of(checkpoints.read(path))
     saved = [rank["parts"].get("memory") for rank in (record["training"] or {}).get("ranks", ())]
     if not (saved := [each for each in saved if each and each.get("count") and "fields" in each]):
-        raise SettingError(f"{path} holds no replay memory. Give the last.ckpt of an agent with replay.", "demonstrations")
+        raise SettingError(
+            f"{path} holds no replay memory. Give the last.ckpt of an agent with replay.", "demonstrations"
+        )
     facts = records.saved_facts(record)
     steps = Batch.join([column for state in saved for column in _columns(state, facts)])
     (ends,) = (steps.terminated | steps.truncated).nonzero()
@@ -30,7 +32,9 @@ def read(path: FilePath) -> Demonstrations:
 
     actions = actions_of(facts.action_space)
     action = nesting.flatten(actions.to_env(steps.action))
-    fields = Batch(observation=with_last("observation"), action=action.get("", action), length=np.diff(ends, prepend=-1))
+    fields = Batch(
+        observation=with_last("observation"), action=action.get("", action), length=np.diff(ends, prepend=-1)
+    )
     fields.update(reward=steps.get("env_reward", steps.reward), terminated=steps.terminated[ends])
     if "action_mask" in steps:
         fields["action_mask"] = np.asarray(with_last("action_mask"))[:, actions.maskable.exists]

@@ -29,13 +29,27 @@ class DataContext(NamedTuple):
 def record_expert(expert: Expert, episodes: int, context: DataContext, epsilon: float = 0.0) -> Demonstrations:
     """Episodes from seeds that follow the run's, and that no evaluation uses."""
     policy, source = expert.open(context.facts, context.trusted), context.source.for_evaluation(None, None)
-    return record_policy(with_random_actions(policy, epsilon, context.seed), source, episodes, _FIRST_RECORDING_SEED + context.seed // 4, True, None)
+    return record_policy(
+        with_random_actions(policy, epsilon, context.seed),
+        source,
+        episodes,
+        _FIRST_RECORDING_SEED + context.seed // 4,
+        True,
+        None,
+    )
 
 
 class DemonstrationSource(Shared):
     """The settings `demonstrations`, `expert` and `expert_episodes`. Nothing is read until training needs it."""
 
-    def __init__(self, demonstrations: Any, expert: Any, expert_episodes: int, reading: Reading | None = None, epsilon: float = 0.0) -> None:
+    def __init__(
+        self,
+        demonstrations: Any,
+        expert: Any,
+        expert_episodes: int,
+        reading: Reading | None = None,
+        epsilon: float = 0.0,
+    ) -> None:
         self._choice, self._expert = demonstrations, None if expert is None else Expert(expert)
         self._episodes, self._epsilon, self.reading = expert_episodes, epsilon, reading or Reading()
         self._opened: Demonstrations | None = None

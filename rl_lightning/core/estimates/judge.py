@@ -31,6 +31,8 @@ UPDATES = 4000
 _T_975 = 2.776  # Student's, for the five members' four degrees of freedom
 _MOST_UNCOVERED = 0.1
 _FEWEST_EFFECTIVE = 10  # episodes, for importance sampling
+_MOST_WHITENED, _LEAST_VARIANCE = 1024, 0.01
+_WIDEST = 0.25  # of the margin, as a share of the value or of the log's, whichever is larger
 _SLIGHT = 0.01  # the weight of what follows the cuts of episodes, below which it is left out
 
 
@@ -97,7 +99,7 @@ class Judge:
         return scores
 
     def _states(self) -> np.ndarray:
-        """Each of `choices.moments` as a standardised vector. Images are seen through the policy's encoder."""
+        """Each of `choices.moments` as a whitened vector. Images are seen through the policy's encoder."""
         policy, leaves = self.policy, self.policy.observations.leaves.values()
         seen = (self.steps.seen(*piece)[0] for piece in choices.in_pieces(self.steps))
         if type(policy) is NetworkPolicy and any(map(is_image, leaves)):
@@ -113,7 +115,11 @@ class Judge:
         state -= state.mean(0, dtype=np.float64).astype(np.float32)
         deviation = state.std(0, dtype=np.float64)
         state /= np.where(binary | (deviation == 0), 1, deviation).astype(np.float32)
-        return state.clip(-10, 10, out=state)
+        state.clip(-10, 10, out=state)
+        if state.shape[1] > _MOST_WHITENED:
+            return state
+        variances, axes = np.linalg.eigh(state.T @ state / len(state))
+        return state @ (axes / np.sqrt(variances.clip(0) + _LEAST_VARIANCE)).astype(np.float32)
 
     def _fit(
         self, state: np.ndarray, chosen: np.ndarray, rows: np.ndarray, weights: np.ndarray, asked: np.ndarray
@@ -144,6 +150,11 @@ class Judge:
                 f"The policy leaves what the log covers: {scores['uncovered']:.0%} of its actions were never taken in "
                 "similar states. Its estimated value is a guess there, and the interval does not show that."
             )
+        size = max(abs(scores.get(name, 0)) for name in ("value", "logged_value"))
+        if "value" in scores and scores["value_high"] - scores["value"] > _WIDEST * size:
+            found.append(
+                "The estimated value is uncertain: these episodes are few, or the policy leads to states that they lack."
+            )
         if "value" in scores and self.gamma == 1 and not self.ended.any():
             found.append("With gamma 1, a value needs episodes that terminate, and none of these does. Lower gamma.")
         return found
@@ -152,7 +163,8 @@ class Judge:
         meanings = {
             "value": f"the policy's return with gamma {self.gamma:g}, by fitted Q evaluation; "
             f"95% interval {scores.get('value_low', 0):.4g} to {scores.get('value_high', 0):.4g}",
-            "importance_value": f"the same by importance sampling, from {scores.get('effective_episodes', 0):,.0f} effective episodes",
+            "importance_value": "the same by importance sampling, "
+            f"from {scores.get('effective_episodes', 0):,.0f} effective episodes",
             "logged_value": "the log's own, by the same measure",
             "logged_return": "the log's own, without a discount",
             "accuracy": "the share of the logged actions that the policy would take",

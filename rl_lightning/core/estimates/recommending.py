@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-
 class Recommender:
     """Reads a table's observations, a piece at a time. Of its other columns, only `episode` is ever needed."""
 
@@ -30,13 +29,13 @@ class Recommender:
             )
         self._policy: Policy = agent.policy
         reading, layout = reading_of(agent, reading, source), self._policy.layout or {}
+        self._in_order = remembers(self._policy) or self._policy.history is not None
         # A table of new cases need not have the other columns that the agent learned from.
-        self.table: Table = Table(source, reading.columns, only=("observation", "episode"))
+        self.table: Table = Table(source, reading.columns, only=("observation", *["episode"] * self._in_order))
         found, by_place = list(self.table.columns.places["observation"]), "observation" in (reading.columns or ())
         self._places = log_spaces.places_of(layout.get(OBSERVATION_COLUMNS), found, "observation", by_place)
         self._words, self._entries = layout.get(ACTION_NAMES) or reading.action_names, layout.get(ACTION_COLUMNS)
         self._deterministic, self._episodes, self._running = deterministic, set[int](), -1
-        self._in_order = remembers(self._policy) or self._policy.history is not None
         if self._in_order:
             self.table.columns.require("episode", "episode", "NAME")
 

@@ -118,7 +118,7 @@ class Table:
             if not pd.api.types.is_numeric_dtype(piece[first]) or piece[first].hasnans:
                 text = piece[first].astype(str).str.strip("\ufeff\xa0 \t").fillna("")
                 blank, repeated = piece[text == ""], text == header[first]
-                empty = blank.index[blank.map(lambda cell: _text(cell) == "").all(axis=1)]
+                empty = blank.index[blank.astype(object).map(lambda cell: _text(cell) == "").all(axis=1)]
                 self.empty_rows, self.repeated_headers = (
                     self.empty_rows + len(empty),
                     self.repeated_headers + repeated.sum(),
@@ -200,7 +200,9 @@ class Table:
                 values = (self._stacked(cells) if listed else self.parse(cells)[:, None]).astype(np.float32)
             if (wrong := ~np.isfinite(values).all(1)).any():
                 values[wrong] = 0
-                self.require(piece, place, np.asarray(~wrong if optional is None else ~wrong | optional), self._number_wanted)
+                self.require(
+                    piece, place, np.asarray(~wrong if optional is None else ~wrong | optional), self._number_wanted
+                )
             blocks.append(values)
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, 1)
 
