@@ -81,6 +81,21 @@ def test_from_a_pettingzoo_class_to_a_trained_team(monkeypatch):
     assert Path("pilot.pt2").exists()
 
 
+def test_from_a_table_of_decisions_to_recommendations():
+    source, commands = (
+        next(each.values[0] for each in blocks(language) if each.id == "logs.md") for language in ("python", "sh")
+    )
+    exec(source, {})
+    fitting, predicting = (shlex.split(line)[1:] for line in commands.splitlines())
+    main([*fitting, "--model.eval_updates=100", "--model.net_arch=[32,32]", "--model.learning_rate=3e-3"])
+    main(predicting)
+    assert Path("recommendations.csv").read_text().split() == [
+        "obs_temperature,recommended_action",
+        "17,heat",
+        "25,cool",
+    ]
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

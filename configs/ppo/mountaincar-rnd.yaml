@@ -9,7 +9,7 @@ model:
     bonus:
       class_path: rl_lightning.RND
       init_args:
-        weight: [2.0, 0.0]
+        weight: [40.0, 0.0]
     n_envs: 8
     total_timesteps: 299_008
     epoch_timesteps: 32_768

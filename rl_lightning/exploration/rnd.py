@@ -1,5 +1,6 @@
 """Random network distillation (Burda et al., 2019)."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from rl_lightning.core.update.objective import Clipping
 from rl_lightning.core.update.optimizers import Optimization
 from rl_lightning.networks.encoders import build_encoder
 from rl_lightning.networks.models import Features, Network
-from rl_lightning.networks.moments import Standardizer
 from rl_lightning.networks.observations import newest
 from rl_lightning.networks.preprocessing import Preprocessor
 from rl_lightning.settings import Count, Rate, Widths
@@ -21,10 +21,13 @@ from rl_lightning.state import State
 
 _CLIP = 5.0  # of standardised observations
 _OUTPUTS = 64
+_UPDATES_REMEMBERED = 8  # in the size of the return
 
 
 class Distillation(nn.Module):
     """A frozen random network, one that learns to predict it, and the statistics of their input and their error."""
+
+    scale: Tensor
 
     def __init__(self, preprocess: Preprocessor, net_arch: list[int]) -> None:
         super().__init__()
@@ -36,8 +39,8 @@ class Distillation(nn.Module):
             made.init_orthogonal(1.0, encoder=True)
             return made
 
-        self.preprocess, self.returns = preprocess, Standardizer(())
-        self.returns.scale.zero_()  # no bonus until its size is known
+        self.preprocess = preprocess
+        self.register_buffer("scale", torch.zeros(()))  # of the error. There is no bonus until its size is known
         self.target, self.predictor = network(net_arch).requires_grad_(False), network([*net_arch, *net_arch[-1:]])
 
     def forward(self, observation: Tree[Tensor]) -> Tensor:
@@ -47,9 +50,10 @@ class Distillation(nn.Module):
 
 
 class RND(Bonus):
-    """The error in predicting a random network's output for the next observation, over the deviation of its return.
+    """The error in predicting a random network's output for the next observation, over the size of its return.
 
-    Unlike the paper's, the bonus joins the reward, and has no critic of its own. So it suits every agent.
+    Unlike the paper's, the bonus joins the reward and has no critic of its own, so that it suits every agent. And
+    that size is a recent one: on a small task, the first errors would dwarf all later ones.
     """
 
     agent: GradientAgent
@@ -65,7 +69,7 @@ class RND(Bonus):
     ) -> None:
         """
         Args:
-            weight: A number, or [start, end]. At 1, the bonus's discounted return has a deviation of 1.
+            weight: A number, or [start, end]. It is about the size of the bonus's discounted return.
             net_arch: Hidden layers of the random network. The predictor has one more. Default: [64, 64].
             learning_rate: Of the predictor: a number, or [start, end].
             batch_size: Observations in each of its updates.
@@ -76,7 +80,7 @@ class RND(Bonus):
         self.learning_rate, self.batch_size, self.update_timesteps = learning_rate, batch_size, update_timesteps
         self._unseen: list[Observation] = []  # since the statistics were updated
         self._unlearned: list[Observation] = []  # since the predictor was
-        self._returns = np.zeros(1)
+        self._returns, self._mean_square = np.zeros(1), 0.0
 
     def attach(self, agent: Any) -> nn.Module:
         super().attach(agent)
@@ -91,7 +95,7 @@ class RND(Bonus):
 
     def score(self, steps: Batch) -> Tensor:
         error = self.model(newest(steps.next_observation, self.agent.policy.history))
-        return error * self.model.returns.scale
+        return error * self.model.scale
 
     def start_run(self) -> None:
         # Ranks must update together, also if some have just joined the run.
@@ -113,8 +117,11 @@ class RND(Bonus):
         returns, running = [], np.resize(self._returns, agent.n_envs)
         for row in errors.reshape(-1, agent.n_envs):  # which go on across episodes
             returns.append(running := agent.gamma * running + row)
-        model.returns.update(np.concatenate(returns), agent.run.ranks.total)
-        agent.record("train/bonus", float(errors.mean() * model.returns.scale))
+        mean_square = agent.run.ranks.total(np.mean(np.square(returns), keepdims=True)).item() / agent.run.ranks.size
+        kept = math.exp(-len(errors) / (_UPDATES_REMEMBERED * self.update_timesteps)) if self._mean_square else 0.0
+        self._mean_square = kept * self._mean_square + (1 - kept) * mean_square
+        model.scale.fill_(scale := 1 / math.sqrt(self._mean_square + 1e-20))
+        agent.record("train/bonus", float(errors.mean()) * scale)
         self._returns, self._unseen, self._unlearned = running, [], self._unlearned + self._unseen
 
     def end_cycle(self) -> None:
@@ -130,3 +137,9 @@ class RND(Bonus):
     def load_state_dict(self, state: State) -> None:
         self._unseen, self._unlearned = list(state["unseen"]), list(state["unlearned"])
         self._returns = np.array(state["returns"])
+
+    def shared_state(self) -> State:
+        return {"mean_square": self._mean_square}
+
+    def load_shared_state(self, state: State) -> None:
+        self._mean_square = state.get("mean_square", 0.0)

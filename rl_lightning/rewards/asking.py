@@ -108,8 +108,8 @@ class Asking:
         self.page, given = None, len(self._file.answers)
         if agent.finished and given < self.n_queries:
             warn(
-                f"The run has ended with {given:,} of {self.n_queries:,} answers. To give more, resume it with a higher "
-                "total_timesteps. With the reward's wait=True, training keeps pace with you."
+                f"The run has ended with {given:,} of {self.n_queries:,} answers. To give more, resume it with a "
+                "higher total_timesteps. With the reward's wait=True, training keeps pace with you."
             )
 
     def point_camera(self, collector: Collector, pool: SegmentPool) -> None:

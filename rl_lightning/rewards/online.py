@@ -24,6 +24,8 @@ from rl_lightning.settings import Count, NonNegative, Positive, Rate
 from rl_lightning.state import State
 
 GAN_ADAM = functools.partial(torch.optim.Adam, betas=(0.5, 0.999))
+# With replay, the new steps for each n_epochs updates. With fewer, the discriminator learns the memory by heart.
+_NEW_BATCHES = 5
 
 
 def warn_of_one_sign(reward: LearnedReward, transform: str, remedy: str) -> None:
@@ -75,7 +77,8 @@ class OnlineReward(LearnedReward):
             absorbing: Value a termination as an absorbing state, which the demonstrations enter or avoid.
             learning_rate: Of the discriminator: a number, or [start, end] over the budget.
             batch_size: The policy's steps in each rank's update, beside as many demonstrated ones.
-            n_epochs: The discriminator's passes for each rollout, or with replay its updates for batch_size new steps.
+            n_epochs: The discriminator's passes for each rollout, or with replay its updates for every five
+                batches of new steps.
             buffer_size: Draw each pass from this many of the policy's latest steps. Default: the newest rollout,
                 or the whole replay memory.
             policy_delay: The policy learns from one rollout in this many, and the discriminator from all.
@@ -133,8 +136,13 @@ class OnlineReward(LearnedReward):
         self.scores_batches, self._rows = self.replayed, agent.cycle_steps * agent.n_envs
         if self.replayed and self.policy_delay > 1:
             raise SettingError("policy_delay counts rollouts. With replay, raise the reward's n_epochs instead.")
-        self._batches = -(-self._rows // self.batch_size)
-        self._cycles = max(self.batch_size // self._rows, 1) if self.replayed else 1  # between two calls that learn
+        self._cycles, self._batches = (
+            1,
+            -(-self._rows // self.batch_size),
+        )  # between two calls that learn, and in a pass
+        if self.replayed:
+            self._cycles = max(_NEW_BATCHES * self.batch_size // self._rows, 1)
+            self._batches = max(round(self._rows / (_NEW_BATCHES * self.batch_size)), 1)
         networks = self.build_networks()
         trained = networks, Optimization(GAN_ADAM, self.learning_rate, prefix="reward.")
         every = self._cycles * agent.cycle_updates / (self.n_epochs * self._batches)

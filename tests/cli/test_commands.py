@@ -303,6 +303,7 @@ def test_every_preset_starts_and_opens_without_trust(name, tmp_path, monkeypatch
         "lunarlander": "Box2D",
         "minigrid": "minigrid",
         "doorkey": "minigrid",
+        "keycorridor": "minigrid",
         "pong": "ale_py",
         "halfcheetah": "mujoco",
     }.items():

@@ -99,7 +99,7 @@ LOG = {**NETS, "expert": toys.guess_expert, "expert_episodes": 10, "expert_epsil
 BOX_LOG = {**LOG, **BOX, "expert": toys.guess_box_expert}
 ASKING = {"n_queries": 24, "queries_per_round": 8, "query_timesteps": 48, "segment_length": 3, "net_arch": [8]}
 ANSWERS = {"reward": rl.Preferences(rl.rewards.ScriptedTeacher, learning_rate=3e-2, n_epochs=8, batch_size=8, **ASKING)}
-RESCORED = {"reward": rl.AIRL(expert=toys.guess_expert, learning_rate=1e-2, n_epochs=1, batch_size=8, net_arch=[8])}
+RESCORED = {"reward": rl.AIRL(expert=toys.guess_expert, learning_rate=1e-2, n_epochs=4, batch_size=8, net_arch=[8])}
 NOVELTY = {"bonus": rl.RND(weight=0.1, net_arch=[8], batch_size=8, update_timesteps=24)}
 TABLE = {"wrappers": [toys.GuessWhole], "gamma": 0.3, "learning_rate": [0.5, 0.2], "round_timesteps": 16}
 TEAM = {"wrappers": [GuessTogether]}

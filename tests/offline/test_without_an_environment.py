@@ -27,7 +27,7 @@ def trained(cls, log, **settings):
 
 @pytest.mark.parametrize(("cls", "continuous"), AGENTS)
 def test_learns_from_the_rewards_of_random_actions(cls, continuous):
-    agent = trained(cls, guesses(continuous))
+    agent = trained(cls, guesses(continuous), eval_updates=400, eval_share=0.4)
     assert (
         rl.load(saved(agent), env="toys/Guess-v0", env_kwargs={"continuous": continuous}).evaluate(20)["success"] >= 0.9
     )

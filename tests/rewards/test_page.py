@@ -185,7 +185,8 @@ def test_another_site_cannot_answer_even_if_it_knows_the_address(browser):
 
     script = """const [url, body, done] = arguments;
         const tries = [{mode: "no-cors"}, {headers: {"Content-Type": "application/json"}}];
-        Promise.allSettled(tries.map((how) => fetch(url, {method: "POST", body, ...how}))).then((x) => done(x[0].status));"""
+        Promise.allSettled(tries.map((how) => fetch(url, {method: "POST", body, ...how})))
+            .then((x) => done(x[0].status));"""
     with running() as (agent, page), http.server.ThreadingHTTPServer(("127.0.0.1", 0), Site) as site:
         threading.Thread(target=site.serve_forever, daemon=True).start()
         browser.get(f"http://127.0.0.1:{site.server_port}/")

@@ -15,7 +15,7 @@ SETTINGS = {"net_arch": [16], "gamma": 0.5, "learning_rate": 1e-2, "batch_size":
 def imitator(cls, kind, reward=None, **settings):
     box = cls is not rl.DQN
     expert = toys.guess_box_expert if box else toys.guess_expert
-    reward = kind(expert=expert, learning_rate=1e-2, n_epochs=2, batch_size=32, **reward or {})
+    reward = kind(expert=expert, learning_rate=1e-2, batch_size=32, **reward or {})
     own = {"target_update_interval": 20} if cls is rl.DQN else {"ent_coef": "auto_0.1"} if cls is rl.SAC else {}
     return cls("toys/Guess-v0", env_kwargs={"continuous": box}, reward=reward, **SETTINGS | own | settings)
 
@@ -50,7 +50,9 @@ def test_fakes_can_be_limited_to_the_newest_steps():
     "other", [{"env": "CartPole-v1"}, {"env": "toys/Guess-v0", "env_kwargs": {"continuous": True}}]
 )
 def test_a_frozen_reward_is_checked_against_the_environment_when_it_is_loaded(other):
-    reward = rl.FrozenReward(saved(fit(small(encoder="none", random_action_share=1.0)), "model.ckpt"))
+    reward = rl.FrozenReward(
+        saved(fit(small(env="toys/Guess-v0", expert=toys.guess_expert, encoder="none")), "model.ckpt")
+    )
     with pytest.raises(rl.SettingError, match="model.ckpt has (observations|actions) .* but the environment has"):
         rl.PPO(reward=reward, **other)
     saved(fit(rl.PPO("toys/Guess-v0", reward=reward, n_steps=8, total_timesteps=8)))

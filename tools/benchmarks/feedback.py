@@ -46,7 +46,11 @@ ROWS = {
     "counts-control": [Row("No bonus", COUNTS, "success", None, {"bonus": "null"}, 200, ceiling=0.1)],
     "rnd": [
         Row(label, "ppo/mountaincar-rnd", "return", None, settings, 50)
-        for label, settings in (("RND", {}), ("No bonus", {"bonus": "null"}))
+        for label, settings in (
+            ("RND", {}),
+            ("No bonus", {"bonus": "null"}),
+            ("No bonus, normalised observations", {"bonus": "null", "normalize_observations": True}),
+        )
     ],
 }
 

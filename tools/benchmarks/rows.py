@@ -1,4 +1,4 @@
-"""Parts that are a list of presets, each with its settings and its bar, scored by the final policy on fresh episodes."""
+"""Parts that are a list of presets, each with its settings and its bar, whose final policies play fresh episodes."""
 
 import argparse
 import math

@@ -137,7 +137,8 @@ def in_words(facts: EnvFacts) -> str:
     layout, actions = facts.layout or {}, facts.action_space
 
     def named(space: spaces.Space, part: str) -> str:
-        names = ", ".join(filter(None, layout.get(part, ())))
+        entries = layout.get(part, [])
+        names = "" if entries == list(map(str, range(len(entries)))) else ", ".join(entries)
         kind = f"Box{space.shape}" if isinstance(space, spaces.Box) else " ".join(str(space).split())
         return f"{kind:.200}{f', with the entries {names:.300}' * bool(names)}"
 

@@ -153,7 +153,7 @@ class Judge:
         size = max(abs(scores.get(name, 0)) for name in ("value", "logged_value"))
         if "value" in scores and scores["value_high"] - scores["value"] > _WIDEST * size:
             found.append(
-                "The estimated value is uncertain: these episodes are few, or the policy leads to states that they lack."
+                "The estimated value is uncertain: the episodes are few, or the policy leads to states that they lack."
             )
         if "value" in scores and self.gamma == 1 and not self.ended.any():
             found.append("With gamma 1, a value needs episodes that terminate, and none of these does. Lower gamma.")

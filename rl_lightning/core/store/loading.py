@@ -66,7 +66,7 @@ def finds_channels(path: str) -> bool:
 
 
 def with_logged_actions(facts: EnvFacts, path: str) -> EnvFacts:
-    """The spaces of a run that starts from a policy which learned from a log. Its weights fit only the log's actions."""
+    """The spaces of a run that starts from a policy of a log, whose weights fit only the log's actions."""
     saved = saved_facts(checkpoints.record_of(_read_start(path)))
     own, logged = facts.action_space, saved.action_space
     if not saved.inferred:

@@ -136,8 +136,8 @@ class Columns:
             )
         if not (places["episode"] or places["terminated"] or places["truncated"] or self.single_steps):
             raise SettingError(
-                f"{table} does not say where its episodes end.{self._listed} Give columns={{episode: NAME}}; or, if each "
-                "row is a decision of its own, columns={terminated: true}."
+                f"{table} does not say where its episodes end.{self._listed} Give columns={{episode: NAME}}; "
+                "or, if each row is a decision of its own, columns={terminated: true}."
             )
         now, then = places["observation"], places["next_observation"]
         if then and now.keys() == then.keys():

@@ -88,7 +88,8 @@ def _fields(table: Table, piece: pd.DataFrame, actions: _Actions) -> dict[str, n
         table.columns.places,
         {"observation": table.numbers(piece, "observation"), "action": actions.read(piece)},
     )
-    for role, place in ((role, place) for role in ("terminated", "truncated") for place in places[role].values()):
+    for role in filter(places.get, ("terminated", "truncated")):
+        (place,) = places[role].values()
         flags = table.parse(piece[place])
         table.require(piece, place, (flags == 0) | (flags == 1), "true or false, 1 or 0, or yes or no")
         fields[role] = flags == 1

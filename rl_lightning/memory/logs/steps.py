@@ -65,8 +65,8 @@ class _Rows:
             at = wrong.argmax()
             raise self.refuse(
                 at + 1,
-                f"step {step[at + 1]:.0f} follows step {step[at]:.0f} of its episode. Add or remove rows, or begin a new "
-                "episode here. If the column does not count an episode's steps, give columns={step: null}.",
+                f"step {step[at + 1]:.0f} follows step {step[at]:.0f} of its episode. Add or remove rows, or begin "
+                "a new episode here. If the column does not count an episode's steps, give columns={step: null}.",
             )
 
     def require_continuity(self, last: np.ndarray) -> None:
@@ -172,12 +172,12 @@ def _require_numbers(role: str, array: np.ndarray) -> None:
 
 
 def from_imitation(arrays: Mapping[str, np.ndarray]) -> State:
-    """The `imitation` package's `terminal` is true at a time limit too. Episodes that share the greatest length met it."""
+    """That package's `terminal` is true at a time limit too. Episodes that share the greatest length met one."""
     length = np.diff([0, *arrays["indices"].ravel(), len(arrays["acts"])])
     if arrays["terminal"].shape != length.shape:
         raise SettingError(f"terminal has shape {arrays['terminal'].shape}, and there are {len(length)} episodes.")
     longest = length == length.max()
     cut = arrays["terminal"].astype(bool) & longest & (longest.sum() > 1) & (length.max() > 1)
-    note = f"The file does not mark time limits. The {cut.sum():,} episodes of {length.max():,} steps, its longest, count as truncated."
+    note = f"The file marks no time limit. Its {cut.sum():,} episodes of {length.max():,} steps count as truncated."
     fields = {"observation": arrays["obs"], "action": arrays["acts"], "reward": arrays.get("rews"), "length": length}
     return fields | {"terminated": arrays["terminal"].astype(bool) & ~cut, "notes": [note] * bool(cut.any())}

@@ -223,7 +223,7 @@ class Table:
             cell = _text(piece[place].loc[row])
             if cell.lower() in ("", "nan", "na", "n/a", "null", "-"):
                 raise SettingError(
-                    f"{self.name}, row {row}: {name!r} has a gap. Fill it in, or remove the rest of that episode from this row on."
+                    f"{self.name}, row {row}: {name!r} has a gap. Fill it in, or end the episode before it."
                 )
             raise SettingError(f"{self.name}, row {row}: {name!r} has {cell!r:.60}, and needs {wanted}.")
 
