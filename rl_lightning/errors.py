@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -74,3 +75,14 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
+
+
+def printable(text: object) -> str:
+    """On one line, and with nothing that steers a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: repr(found[0])[1:-1], str(text))
+
+
+def say(text: str) -> None:
+    """Print, with an escape for each letter that the terminal lacks, such as an emoji."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -41,6 +41,7 @@ FORMS = {
     "numbers": NUMBERED,
     "capitals": CLEAN.upper(),
     "mixed case of one word": CLEAN.replace("left", " Left ", 1),
+    "other letters and a full stop": CLEAN.replace("left", "ｌｅｆｔ.", 1),
     "decimal comma": EUROPEAN,
     "quoted decimal comma": "".join('"' + line.replace(";", '","') + '"\n' for line in EUROPEAN.splitlines()),
     "tabs": CLEAN.replace(",", "\t"),

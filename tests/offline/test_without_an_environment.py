@@ -118,6 +118,12 @@ def test_a_replay_agent_takes_a_table_without_the_rows_that_lead_nowhere():
     assert len(agent.memory) == len(log) - 60 + 4
 
 
+def test_actions_in_other_units_than_the_environments_are_warned_of(caplog):
+    log = guesses(continuous=True).assign(action=lambda table: 50 + table.action)
+    trained(rl.TD3BC, log, env="toys/Guess-v0", env_kwargs={"continuous": True}, total_updates=1)
+    assert "100% of the logged actions lie outside Box(-1.0, 1.0" in caplog.text
+
+
 def test_minari_states_the_spaces(monkeypatch, tmp_path):
     pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))

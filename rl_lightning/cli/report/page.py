@@ -11,6 +11,7 @@ import jinja2
 from rl_lightning import __version__
 from rl_lightning.cli.report import plots, tables
 from rl_lightning.cli.report.comparison import Comparison, Group
+from rl_lightning.errors import printable, say
 from rl_lightning.files import Location, check_output, replacing, shown
 
 _GROUP_COLUMNS = [
@@ -47,7 +48,7 @@ def _table(comparison: Comparison, groups: list[Group]) -> tuple[list[str], list
 
 
 def _picture(comparison: Comparison, groups: list[Group]) -> str:
-    curves = {tables.printable(group.label): [run.curve for run in group.runs] for group in groups}
+    curves = {printable(group.label): [run.curve for run in group.runs] for group in groups}
     with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks; the table has them
         figure = plots.learning_curves({"": curves}, comparison.metric, comparison.threshold)
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
@@ -71,15 +72,15 @@ def publish(comparison: Comparison, paths: list[Location]) -> None:
     for task in dict.fromkeys(group.task for group in comparison.groups):
         groups = [group for group in comparison.groups if group.task == task]
         header, rows = _table(comparison, groups)
-        tables.say(tables.printable(f"{task}: interquartile mean of {comparison.metric}"))
-        tables.say(tables.markdown(header, rows, aligned=True) + "\n")
+        say(printable(f"{task}: interquartile mean of {comparison.metric}"))
+        say(tables.markdown(header, rows, aligned=True) + "\n")
         picture = _picture(comparison, groups[: len(plots.COLOURS)])
         sections.append({"task": task, "groups": groups, "header": header, "rows": rows, "picture": picture})
     for note in comparison.notes:
-        tables.say(tables.printable(note))
+        say(printable(note))
     template = jinja2.Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True)
     html = template.render(comparison=comparison, sections=sections, colours=plots.COLOURS, version=__version__)
     for path, content in zip(paths, (html.encode(errors="replace"), *_csv_files(comparison)), strict=True):
         with replacing(path) as file:
             file.write(content)
-    tables.say(f"Report: {shown(paths[0])}, with {paths[1].name} and {paths[2].name} beside it")
+    say(f"Report: {shown(paths[0])}, with {paths[1].name} and {paths[2].name} beside it")

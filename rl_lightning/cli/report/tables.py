@@ -3,22 +3,12 @@
 import csv
 import io
 import re
-import sys
 from collections.abc import Sequence
+
+from rl_lightning.errors import printable
 
 Cell = str | float | None
 Rows = Sequence[Sequence[Cell]]
-
-
-def printable(text: Cell) -> str:
-    """On one line, and with nothing that steers a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: repr(found[0])[1:-1], str(text))
-
-
-def say(text: str) -> None:
-    """Print, with an escape for each letter that the terminal lacks, such as an emoji."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def markdown(header: Sequence[str], rows: Rows, aligned: bool = False) -> str:

@@ -10,14 +10,13 @@ from pathlib import Path
 from optuna.trial import TrialState
 
 from rl_lightning.cli.report import comparison, page
-from rl_lightning.cli.report.tables import printable, say
 from rl_lightning.cli.sweep.job import Job, folders_of
 from rl_lightning.cli.sweep.ledger import Ledger
 from rl_lightning.cli.sweep.owners import SILENCE_SECONDS
 from rl_lightning.cli.sweep.plan import Plan
 from rl_lightning.cli.sweep.storage import Unreachable
 from rl_lightning.core.loop.signals import StopRequests
-from rl_lightning.errors import SettingError, TrainingError, warn
+from rl_lightning.errors import SettingError, TrainingError, printable, say, warn
 from rl_lightning.files import shown
 
 _WORDS = {TrialState.COMPLETE: "finished", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}

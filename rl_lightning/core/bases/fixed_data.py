@@ -20,7 +20,7 @@ from rl_lightning.core.estimates import judge
 from rl_lightning.core.estimates.held_out import HeldOut
 from rl_lightning.core.loop.dataset import Round
 from rl_lightning.core.store import loading
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import SettingError, say
 from rl_lightning.memory import Demonstrations
 from rl_lightning.memory.logs.kinds import ActionType, Reading
 from rl_lightning.settings import Count, EnvChoice, Fraction, Keywords, Positive, Whole
@@ -194,7 +194,7 @@ class FixedDataAgent(GradientAgent):
             self._trainer and self.trainer.progress_bar_callback and self.demonstrations.given
         )
         if shows and not self.run.ranks.rank:
-            print(f"{log_spaces.in_words(self.facts)}\n{self._held_out_part.in_words(steps)}", flush=True)
+            say(f"{log_spaces.in_words(self.facts)}\n{self._held_out_part.in_words(steps)}")
         if self._epoch_is_a_pass:
             self.epoch_timesteps = self._batches_per_pass * self.timesteps_per_cycle
         if self._epochs is not None:

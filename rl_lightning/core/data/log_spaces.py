@@ -8,9 +8,9 @@ from gymnasium import spaces
 
 from rl_lightning.batch import map_leaves, named_leaves, only_leaf
 from rl_lightning.core.collect import EnvFacts
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import SettingError, printable, warn
 from rl_lightning.memory import Demonstrations
-from rl_lightning.memory.logs.kinds import ACTION_COLUMNS, ACTION_NAMES, OBSERVATION_COLUMNS, TRUTH, Reading
+from rl_lightning.memory.logs.kinds import ACTION_COLUMNS, ACTION_NAMES, OBSERVATION_COLUMNS, TRUTH, Reading, folded
 from rl_lightning.networks import nesting
 
 _MOST_CHOICES = 10_000
@@ -94,9 +94,13 @@ def places_of(wanted: Sequence[str] | None, found: Sequence[str] | None, what: s
 
 
 def conform(log: Demonstrations, facts: EnvFacts, reading: Reading) -> Demonstrations:
-    """A table's log with the spaces' shapes, with columns and words matched by their names."""
-    if not log.layout:
-        return log
+    """A log as the spaces have it. A table's columns and words are matched by their names."""
+    log = _by_names(log, facts, reading) if log.layout else log
+    _warn_of_clipping(log, facts.action_space)
+    return log
+
+
+def _by_names(log: Demonstrations, facts: EnvFacts, reading: Reading) -> Demonstrations:
     log, known = copy.copy(log), facts.layout or {}
     for field, part, space in (
         ("observation", OBSERVATION_COLUMNS, facts.observation_space),
@@ -113,6 +117,16 @@ def conform(log: Demonstrations, facts: EnvFacts, reading: Reading) -> Demonstra
     return log
 
 
+def _warn_of_clipping(log: Demonstrations, space: spaces.Space) -> None:
+    """Logged actions are clipped to a Box. If many lie well outside, they may be in other units."""
+    action = named_leaves(log.action).get("")
+    if isinstance(space, spaces.Box) and action is not None and action[0].size == space.low.size:
+        rows, low, high = action.reshape(len(action), -1), space.low.ravel(), space.high.ravel()
+        slack = np.nan_to_num(0.01 * high - 0.01 * low, posinf=0)
+        if (outside := ((rows < low - slack) | (rows > high + slack)).any(1).mean()) > 0.01:
+            warn(f"{outside:.0%} of the logged actions lie outside {space}, and are clipped to it.")
+
+
 def shaped(rows: np.ndarray, space: spaces.Space) -> np.ndarray:
     """Flat rows in the shape of a space, if they have its size."""
     fits = space.shape is not None and rows[0].size == np.prod(space.shape)
@@ -120,16 +134,16 @@ def shaped(rows: np.ndarray, space: spaces.Space) -> np.ndarray:
 
 
 def _numbers_of(words: list[str], names: Sequence[str] | None, space: spaces.Discrete) -> list[int]:
-    numbers = {str(name).casefold(): int(space.start) + i for i, name in enumerate(names or ())}
+    numbers = {folded(name): int(space.start) + i for i, name in enumerate(names or ())}
     if not names:
         numbers = {word: int(value) for word, value in TRUTH.items()}
-    if unknown := [word for word in words if word.casefold() not in numbers]:
+    if unknown := [word for word in words if folded(word) not in numbers]:
         raise SettingError(
             f"The log has the action {unknown[0]!r}, and the agent's actions are {names or space}. "
             "List the words in action_names, in the order of their numbers.",
             "action_names",
         )
-    return [numbers[word.casefold()] for word in words]
+    return [numbers[folded(word)] for word in words]
 
 
 def in_words(facts: EnvFacts) -> str:
@@ -148,4 +162,4 @@ def in_words(facts: EnvFacts) -> str:
         line += f", from {low} to {high}"
     if words := layout.get(ACTION_NAMES):
         line += f", which are {', '.join(f'{i} = {word}' for i, word in enumerate(words)):.300}"
-    return f"Observations: {named(facts.observation_space, OBSERVATION_COLUMNS)}\nActions: {line}"
+    return f"Observations: {named(facts.observation_space, OBSERVATION_COLUMNS)}\nActions: {printable(line)}"

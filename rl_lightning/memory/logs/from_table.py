@@ -8,7 +8,7 @@ import pandas as pd
 
 from rl_lightning.errors import SettingError
 from rl_lightning.memory.logs import steps
-from rl_lightning.memory.logs.kinds import ACTION_COLUMNS, ACTION_NAMES, OBSERVATION_COLUMNS, TRUTH, Reading
+from rl_lightning.memory.logs.kinds import ACTION_COLUMNS, ACTION_NAMES, OBSERVATION_COLUMNS, TRUTH, Reading, folded
 from rl_lightning.memory.logs.table import Table
 from rl_lightning.memory.tape import Tape
 from rl_lightning.state import State
@@ -26,7 +26,7 @@ class _Actions:
     def __init__(self, table: Table, reading: Reading, first: pd.DataFrame) -> None:
         self._table, self._given = table, reading.action_names is not None
         self._place, *others = table.columns.places["action"].values()
-        self._words = {_word(name).casefold(): (i, _word(name)) for i, name in enumerate(reading.action_names or ())}
+        self._words = {folded(_word(name)): (i, _word(name)) for i, name in enumerate(reading.action_names or ())}
         if len(self._words) != len(reading.action_names or ()):
             raise SettingError(f"action_names has a name twice: {reading.action_names}.", "action_names")
         cells, self.are_words = first[self._place], False
@@ -53,8 +53,8 @@ class _Actions:
         codes, distinct = pd.factorize(piece[self._place])
         words = [_word(cell) for cell in distinct]
         for word in () if self._given else filter(None, words):
-            self._words.setdefault(word.casefold(), (len(self._words), word))
-        numbers = np.array([*(self._words.get(word.casefold(), [-1])[0] for word in words), -1])[codes]
+            self._words.setdefault(folded(word), (len(self._words), word))
+        numbers = np.array([*(self._words.get(folded(word), [-1])[0] for word in words), -1])[codes]
         known = ", ".join(name for _, name in self._words.values())
         self._table.require(piece, self._place, numbers >= 0, f"one of the actions {known:.300}")
         self._table.require(

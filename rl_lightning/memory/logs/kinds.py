@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +20,11 @@ class Reading(NamedTuple):
     columns: Mapping[str, Any] | None = None
     action_type: ActionType | None = None
     action_names: Sequence[str] | None = None
+
+
+def folded(word: object) -> str:
+    """An action's word as it is compared: whatever its case, spacing, form of letters or full stop."""
+    return " ".join(unicodedata.normalize("NFKC", str(word)).casefold().split()).removesuffix(".")
 
 
 def is_table(source: Any) -> bool:
