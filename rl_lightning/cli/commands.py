@@ -256,7 +256,7 @@ class CLI:
 
     def test(self) -> None:
         agent, options = self.model, self.options
-        if options["demonstrations"] is not None:
+        if logs.wanted(agent, options, "test"):
             logs.test(agent, options)
             return
         episodes = None if options["episodes"] is None else checks.count("episodes", options["episodes"])
@@ -273,8 +273,7 @@ class CLI:
             print(agent.test_report())
 
     def predict(self) -> None:
-        on_table = self.options["demonstrations"] is not None or not self.model.has_simulator
-        (logs if on_table else predict).predict(self.model, self.options)
+        (logs if logs.wanted(self.model, self.options, "predict") else predict).predict(self.model, self.options)
 
 
 def _names_foreign_code(options: Settings) -> bool:

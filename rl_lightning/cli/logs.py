@@ -6,7 +6,7 @@ from rl_lightning.cli.report.tables import guarded
 from rl_lightning.core.bases.agent import Agent
 from rl_lightning.core.estimates import judge
 from rl_lightning.core.estimates.recommending import Recommender
-from rl_lightning.errors import SettingError, require_extra
+from rl_lightning.errors import SettingError, require_extra, say
 from rl_lightning.files import check_output, replacing
 from rl_lightning.memory.logs.kinds import PARQUET, Reading
 from rl_lightning.settings import Settings
@@ -21,6 +21,14 @@ def add_arguments(parser: ArgumentParser, command: str) -> None:
     )
 
 
+def wanted(agent: Agent, options: Settings, command: str) -> bool:
+    """Whether the command works on a log. Without one, `test` scores an agent's own held-out episodes."""
+    on_log = options["demonstrations"] is not None or (command == "predict" and not agent.has_simulator)
+    for name in () if on_log else filter(options.get, ("columns", "action_names")):
+        raise SettingError(f"--{name} says how to read --demonstrations. Give those, or leave it out.")
+    return on_log
+
+
 def _reading(options: Settings) -> Reading:
     if options["episodes"] is not None:
         raise SettingError("All of a log's episodes are used. Leave --episodes out.")
@@ -32,7 +40,7 @@ def test(agent: Agent, options: Settings) -> None:
     reading = judge.reading_of(agent, _reading(options), source)
     found = judge.judge_of(agent, source, reading, None, updates, int(options["seed_everything"]))
     scores = found.scores(options["deterministic"])
-    print(found.report(scores), *found.doubts(scores), sep="\n")
+    say("\n".join([found.report(scores), *found.doubts(scores)]))
 
 
 def predict(agent: Agent, options: Settings) -> None:
@@ -59,8 +67,4 @@ def predict(agent: Agent, options: Settings) -> None:
                 piece.to_csv(sep=table.separator, decimal=table.decimal or ".", header=header, index=False).encode()
             )
             rows += len(piece)
-    skipped = table.empty_rows + table.repeated_headers
-    print(
-        f"Recommended actions for {rows:,} rows in {output}."
-        + f" {skipped:,} empty or header row(s) were left out." * bool(skipped)
-    )
+    print(f"Recommended actions for {rows:,} rows in {output}.", *table.notes())

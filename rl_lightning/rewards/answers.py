@@ -38,13 +38,13 @@ class AnswerFile:
     """The answers so far, by their ids. Once it has a `path`, each change is on the disk before it counts."""
 
     def __init__(self, answers: Iterable[Answer] = ()) -> None:
-        self.answers, self.path = {each.id: each for each in answers}, None
-
-    path: Location | None
+        self.answers = {each.id: each for each in answers}
+        self.path: Location | None = None
+        self._read = set[str]()  # the ids of the file that is being read
 
     def read(self, path: Location, policy: Policy, from_start: bool = False) -> None:
         """Add a file's answers, which must fit the policy's spaces. With `from_start`, their steps do not count."""
-        lines, found = read_text(path).splitlines(keepends=True), False
+        lines, found, self._read = read_text(path).splitlines(keepends=True), False, set()
         for number, line in enumerate(lines, 1):
             if not (line := line.strip(" \t\ufeff")).strip():
                 continue
@@ -73,6 +73,8 @@ class AnswerFile:
             raise SettingError(f"the answer must be one of {', '.join(LABELS)}, not {entry['answer']!r:.40}.")
         name, step = str(entry.get("id", place)), 0 if from_start else entry.get("step", 0)
         sides = [_segment(entry[side], side, policy) for side in ("left", "right")]
+        name = f"{name}, {place}" if name in self._read and name in self.answers else name  # as in joined files
+        self._read.add(name)
         if name in self.answers:
             step = self.answers[name].step
         self.answers[name] = Answer(name, sides[0], sides[1], word, step if isinstance(step, int) else 0)

@@ -31,6 +31,10 @@ def _is_file(teacher: Any) -> bool:
     return named or isinstance(teacher, os.PathLike)
 
 
+def _caption(segment: Batch) -> str:
+    return f"{len(segment.reward)} step(s){', and then the episode is over' * segment.terminated}"
+
+
 class Asking:
     """Rank 0 asks, and writes the file."""
 
@@ -63,6 +67,8 @@ class Asking:
             (file := AnswerFile()).read(locate(self._earlier), agent.policy)
             if self._teacher is None and all(LABELS[each.answer] is None for each in file.answers.values()):
                 raise SettingError(f"{self._earlier} holds no answer to learn from.")
+            if self._teacher is not None and len(file.answers) >= self.n_queries:
+                warn(f"The {len(file.answers):,} earlier answers use up n_queries. To be asked more, raise it.")
         if self.asks_person:
             with isolated_randomness():
                 agent.source = camera.with_snapshots(agent.source)
@@ -81,10 +87,10 @@ class Asking:
             self._open_file(locate(folder), agent)
         if self.asks_person:
             self.page, pool.clips_wanted = Page(self._file, self.n_queries, self._port), 2 * self.per_round
-            agent.run.on_close(lambda: self._close(agent))
             print(f"Compare the agent's clips at {self.page.url}", flush=True)
         elif self._teacher is not None:
             self._function = self._open_teacher()
+        agent.run.on_close(lambda: self._close(agent, pool))
 
     def _open_file(self, folder: Location, agent: GradientAgent) -> None:
         """A Trainer's folder may hold the files of other runs, which a new one leaves alone. A run folder has one."""
@@ -102,15 +108,17 @@ class Asking:
         self._file.keep_in(path)
         self.address = address_of(str(path))
 
-    def _close(self, agent: GradientAgent) -> None:
+    def _close(self, agent: GradientAgent, pool: SegmentPool) -> None:
         if self.page is not None:
             self.page.close()
         self.page, given = None, len(self._file.answers)
-        if agent.finished and given < self.n_queries:
-            warn(
-                f"The run has ended with {given:,} of {self.n_queries:,} answers. To give more, resume it with a "
-                "higher total_timesteps. With the reward's wait=True, training keeps pace with you."
+        if agent.finished and self._teacher is not None and given < self.n_queries:
+            why = (
+                f"A question needs two segments of {pool.length} steps. Raise total_timesteps, or lower segment_length."
             )
+            if self.asks_person:
+                why = "To give more, resume with a higher total_timesteps. With wait=True, training keeps your pace."
+            warn(f"The run has ended with {given:,} of {self.n_queries:,} answers. {why}")
 
     def point_camera(self, collector: Collector, pool: SegmentPool) -> None:
         """Have the training environments draw themselves while clips are wanted."""
@@ -152,7 +160,12 @@ class Asking:
             pairs = choose([segment for segment, _ in filmed], min(self.per_round, left_over))
             sides = [(*filmed[left], *filmed[right]) for left, right in pairs]
             step = agent.num_timesteps
-            page.offer([Question(question(secrets.token_hex(8), a, b, step), x, y) for a, x, b, y in sides])
+            page.offer(
+                [
+                    Question(question(secrets.token_hex(8), a, b, step), x, y, (_caption(a), _caption(b)))
+                    for a, x, b, y in sides
+                ]
+            )
         while self._wait and page.waiting and not agent.run.requests.received:
             time.sleep(0.05)
         pool.clips_wanted = self.per_round * (left_over > 0)

@@ -19,6 +19,7 @@ function show(next, message) {
     if (next.question !== null) image.src = `${next.question}/${side}.gif`;
   }
   state = next;
+  clips.forEach(([side], i) => (element(`${side}-caption`).textContent = state.question ? state.captions[i] : ""));
   if (state.budget) element("count").textContent = `${state.answered} of ${state.budget} answered`;
   const idle = state.answered >= state.budget ? "That is all. Thank you." : "Training goes on. More clips will follow.";
   element("status").textContent = message || failure || (state.question === null ? idle : "");

@@ -28,6 +28,7 @@ class Question(NamedTuple):
     blank: Answer
     left: Film
     right: Film
+    captions: tuple[str, str]
 
 
 class Page:
@@ -66,7 +67,12 @@ class Page:
         with self._lock:
             name = self._open[0].blank.id if self.waiting else None
             counts = {"answered": len(self._file.answers), "budget": self._budget}
-            return {"question": name, "can_undo": bool(self._answered), **counts}
+            return {
+                "question": name,
+                "captions": self._open[0].captions if name else ("", ""),
+                "can_undo": bool(self._answered),
+                **counts,
+            }
 
     def answer(self, name: Any, word: Any) -> bool:
         """Whether it was taken. That of another tab, or a key that repeats, may come too late."""

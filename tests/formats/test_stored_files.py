@@ -20,6 +20,8 @@ from tests import toys
 from tests.conformance.cases import TWICE
 from tests.formats.write import SWEEP, contents
 from tests.helpers import fit
+from tests.offline.logs import CLEAN
+from tests.offline.test_tables import assert_clean
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -38,7 +40,9 @@ def test_each_formats_version_has_files():
 
 ARCHIVES = {each / "agents.tar.xz": expected(each) for each in RELEASES}
 ARCHIVES |= {
-    file.with_suffix(".tar.xz"): json.loads(file.read_text()) for file in Path(__file__).parent.glob("*/teams.json")
+    file.with_suffix(".tar.xz"): json.loads(file.read_text())
+    for name in ("teams", "logs")
+    for file in Path(__file__).parent.glob(f"*/{name}.json")
 }
 
 
@@ -91,6 +95,28 @@ def test_demonstrations_of_dict_actions():
     again = rl.record(toys.guess_twice_expert, "toys/Guess-v0", **TWICE, episodes=2)
     np.testing.assert_equal(stored.arrays(), again.arrays())
     assert stored.arrays()["format_version"] == 2
+
+
+def test_demonstrations_from_a_table():
+    stored = rl.Demonstrations.load(Path(__file__).parent / "v2/table.npz")
+    assert_clean(stored)
+    assert (stored.arrays()["format_version"], stored.layout["actions"]) == (3, ["left", "right", "wait"])
+
+
+def test_an_agent_without_an_environment_recommends_and_trains_on():
+    Path("log.csv").write_text(CLEAN)
+    agent = rl.load(Path(__file__).parent / "v2/no-environment.ckpt", total_updates=4)
+    assert set(rl.recommend(agent, "log.csv").recommended_action) <= {"left", "right", "wait"}
+    assert (agent.num_timesteps, fit(agent).num_timesteps) == (4, 8)
+
+
+def test_a_teachers_answers():
+    reward = rl.Preferences(Path(__file__).parent / "v2/preferences.jsonl", n_epochs=1)
+    answers = fit(rl.DQN("toys/Guess-v0", reward=reward, total_timesteps=4)).reward.answers
+    assert len(answers) == 16
+    for each in answers:
+        left, right = (side["observation"][:, 0] @ (2 * side["action"] - 1) for side in (each.left, each.right))
+        assert each.answer == ("tie" if left == right else "left" if left > right else "right")
 
 
 @each_release

@@ -19,6 +19,7 @@ from rl_lightning.cli import main
 from tests import toys
 from tests.conformance.cases import CASES, TWICE, make
 from tests.helpers import fit, saved
+from tests.offline.logs import CLEAN
 from tests.rewards.tasks import small
 from tests.teams.tasks import FAR_CORNER
 
@@ -54,6 +55,20 @@ def write_teams(target):
     (target / "teams.json").write_text(json.dumps({name: contents(agents[name]) for name in agents}, indent=1) + "\n")
 
 
+def write_logs(target):
+    """Agents of a log, of answers and with a bonus; a table as demonstrations; and a teacher's answers."""
+    agents = {name: fit(make(name), max_epochs=1) for name in ("TD3BC", "CQL", "ReplayAIRL", "RND", "Counts", "IQL")}
+    asking = agents["Preferences"] = fit(make("Preferences"), max_epochs=1)
+    shutil.move(asking.reward.asking.address, target / "preferences.jsonl")
+    asking.run.saved_shared_state["reward"]["file"] = None
+    store_agents(agents, target / "logs.tar.xz")
+    (target / "logs.json").write_text(json.dumps({name: contents(agents[name]) for name in agents}, indent=1) + "\n")
+    Path("log.csv").write_text(CLEAN)
+    rl.Demonstrations.load("log.csv").save(target / "table.npz")
+    words = rl.CQL(demonstrations="log.csv", net_arch=[4], total_updates=2, batch_size=2, eval_episodes=0)
+    saved(fit(words), target / "no-environment.ckpt")
+
+
 def write(target):
     main(["fit", *FIT, "--run_folder=run", "--trainer.max_epochs=1"])
     shutil.copy("run/config.yaml", target)
@@ -76,6 +91,7 @@ def write(target):
     store_study(Path("sweep.db"), target / "sweep.db.gz")
     write_config_grid(target)
     write_teams(target)
+    write_logs(target)
 
 
 def write_configs():

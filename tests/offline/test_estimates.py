@@ -47,7 +47,9 @@ def test_fitted_q_evaluation_of_a_policy_that_samples():
     exact = {"logged_value": 1.9, "logged_return": 2, "accuracy": 0.5, "log_likelihood": math.log(0.25 * 0.75) / 2}
     assert {name: scores[name] for name in exact} == pytest.approx(exact)
     assert scores["uncovered"] == 0
-    best = rl.evaluate_offline(lambda observation: 0, log, gamma=0.9, updates=600)
+    best = rl.evaluate_offline(
+        lambda observation: "A", log.assign(action=log.action.map({0: "a", 1: "b"})), gamma=0.9, updates=600
+    )
     assert (best["value"], best["importance_value"]) == pytest.approx((2.8, 2.8), abs=0.01)
     assert best["effective_episodes"] == pytest.approx(100)
 
@@ -58,9 +60,16 @@ def test_importance_sampling_weighs_each_step_by_the_ratios_so_far():
 
 
 def test_values_go_on_where_episodes_are_cut_and_so_does_the_logs_own():
-    rows = {"episode": np.arange(300) // 3, "obs": 0, "action": np.arange(300) // 3 % 2, "reward": 1.0}
+    rows = {
+        "episode": np.arange(300) // 3,
+        "obs": 0,
+        "action": np.arange(300) // 3 % 2,
+        "reward": 1.0,
+        "propensity": 0.5,
+    }
     scores = rl.evaluate_offline(lambda observation: 1, pd.DataFrame(rows), gamma=0.9, updates=600)
     assert (scores["value"], scores["logged_value"], scores["logged_return"]) == pytest.approx((10, 10, 3), rel=0.03)
+    assert "importance_value" not in scores  # which would stop at the cuts
 
 
 def test_the_interval_follows_the_noise_of_the_log():

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import rl_lightning as rl
-from rl_lightning.memory.logs import table
+from rl_lightning.memory.logs import csv_file, table
 from tests import toys
 from tests.offline.logs import CLEAN, frame
 
@@ -135,8 +135,36 @@ def test_numbered_entries_are_in_the_order_of_their_numbers():
     assert log.observation[0].tolist() == [1, 2, 10]
 
 
+def test_dates_put_an_episodes_rows_in_order():
+    text = "episode,Date,obs,action\n1,2024-03-09 08:00,2,0\n1,2024-01-01,1,0\n1,2024-03-10,3,0\n"
+    for log in (
+        load(text, columns={"step": "date"}),
+        rl.Demonstrations.load(pd.read_csv("log.csv").assign(step=lambda x: pd.to_datetime(x.Date, format="mixed"))),
+    ):
+        assert log.observation.ravel().tolist() == [1, 2, 3, 3]
+
+
+def test_a_column_has_one_role_and_names_may_differ_by_a_sign():
+    text = "CD4+,CD4-,CD4 outcome,action,terminated\n1,2,3,0,1\n"
+    assert load(text, columns={"observation": ["CD4-", "CD4+"]}).observation[0].tolist() == [2, 1]
+    with pytest.raises(rl.SettingError, match="'CD4 outcome' twice"):
+        load(text, columns={"observation": "cd4*", "reward": "CD4 outcome"})
+
+
+def test_a_cell_may_have_lines_of_its_own():
+    assert_clean(load("note," + CLEAN.replace("\n", '\n"seen, at 5,\nagain",').removesuffix('"seen, at 5,\nagain",')))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("size", range(100, 104))
+def test_a_file_goes_on_beyond_the_part_that_is_looked_at(encoding, size, monkeypatch):
+    monkeypatch.setattr(csv_file, "_HEAD_BYTES", size)
+    assert load("action,obs,terminated\n" + "über,1,1\n" * 30, encoding).layout["actions"] == ["über"]
+
+
 def test_thousands_are_read_once_the_decimal_mark_is_plain():
-    assert load(EUROPEAN.replace(";3;0;1", ";1.234;0;1")).reward[-1] == 1234
+    assert (log := load(EUROPEAN.replace(";3;0;1", ";1.234;0;1"))).reward[-1] == 1234
+    assert "1.234 and the like count as thousands" in log.notes[0]
     assert load(CLEAN.replace(",3,0,1", ',"1,234.5",0,1')).reward[-1] == 1234.5
 
 
@@ -156,6 +184,14 @@ WITH_NEXT = "episode,obs,next_obs,action,terminated\n1,1,2,0,0\n1,2,3,1,0\n1,4,,
         ("Title\n\n" + CLEAN.replace("1.5,2", ",2"), "row 5: 'obs_0' has a gap. Fill it in"),
         (CLEAN.replace("b,4.5,5,wait", "\nb,4.5,5,"), "row 7: 'action' has a gap"),
         (CLEAN.replace("-1.25", "NaN"), "row 4: 'reward' has a gap"),
+        (CLEAN.replace("wait", "#N/A"), "row 6: 'action' has a gap, '#N/A'.*action_names"),
+        ("obs;action;terminated\n950;a;0\n1.200;b;1\n", "row 3: the point in '1.200' may mark decimals or thousands"),
+        ('obs,action,terminated,note\n1,0,1,"see\n2,1,1,\n3,0,1,2"\n', "row 2: a quote opens here"),
+        ("obs,action,terminated\n1,0,1\nobs,action,terminated,reward\n1,0,1,5\n", "row 2: this looks like a step"),
+        ("obs,action,terminated\n1,0,1\nobs,action,terminated,note\n1,0,1,x\n", "row 3: there are more cells"),
+        ("obs,action,terminated\n1,0,1\nobs,terminated,action\n1,1,0\n", "row 3: this header differs"),
+        ("step,obs,action,terminated\n2024-02-01,1,0,0\n2024-01-01,1,0,1\n", "row 3: its time lies before"),
+        ("step,obs,action,terminated\n01/02/2024,1,0,1\n", "row 2: 'step' has '01/02/2024'.*oldest first"),
         (CLEAN.replace("\nb,4.5", "\n,4.5"), "row 6: 'episode' has a gap"),
         (CLEAN.replace(",3,0,1", ",3"), "row 6: 'terminated' has a gap"),
         (CLEAN.replace("2.5", "1e99"), "row 4: 'obs_0' has '1e.99', and needs one finite number"),
@@ -209,11 +245,13 @@ def space_of(actions, **settings):
         (["0", "1", "3"], {}, spaces.Discrete(4)),
         (["1", "2"], {}, spaces.Discrete(2, start=1)),
         (["yes", "No"], {}, spaces.Discrete(2)),
-        (["None", "NA", "b"], {}, spaces.Discrete(3)),
+        (["None", "a", "b"], {}, spaces.Discrete(3)),
         (["-1", "0.5"], {}, spaces.Box(-1, 0.5, (1,))),
         (["0,1.5", "2,3"], {}, spaces.Box(np.float32([0, 1.5]), np.float32([2, 3]))),
         (["0.0", "2.0"], {"action_type": "continuous"}, spaces.Box(0, 2, (1,))),
-        (["-1", "1"], {"action_type": "discrete"}, spaces.Discrete(3, start=-1)),
+        (["-1", "0", "1"], {"action_type": "discrete"}, spaces.Discrete(3, start=-1)),
+        (["0", "50", "500"], {"action_type": "discrete"}, spaces.Discrete(3)),
+        (["NA", "b"], {"action_names": ["b", "NA"]}, spaces.Discrete(2)),
         (["0,1", "2,0"], {"action_type": "discrete"}, spaces.MultiDiscrete([3, 2])),
         (["0", "2.5"], {"action_names": [0, 2.5, 250]}, spaces.Discrete(3)),
         (["stop", "5"], {"action_type": "discrete"}, spaces.Discrete(2)),

@@ -1,6 +1,7 @@
 """Training, resuming, testing and recommending from a log alone, and going on with an environment."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -64,6 +65,36 @@ def test_a_stopped_run_resumes_exactly(caplog):
     saved(fit(rl.IQL(**settings), max_epochs=1))
     assert_same(weights(fit(rl.load("agent.ckpt"))), unbroken)
     assert "not exactly" not in caplog.text
+
+
+def test_a_resume_on_a_changed_log_says_so(caplog):
+    saved(trained(rl.CQL, guesses(), total_updates=2, eval_updates=0))
+    fit(rl.load("agent.ckpt", demonstrations=guesses(), total_updates=3))
+    assert "have changed" not in caplog.text
+    fit(rl.load("agent.ckpt", demonstrations=guesses(episodes=61), total_updates=3))
+    assert "have changed since the checkpoint" in caplog.text
+
+
+def test_recommendations_keep_numbers_and_codes_as_they_were():
+    Path("log.csv").write_text("id,lab_a,lab_b,action\n007,1,2,0\n008,2,1,50\n009,2,2,500\n")
+    columns = {"observation": "lab_*", "terminated": True}
+    agent = rl.BC(demonstrations="log.csv", columns=columns, action_type="discrete")
+    advice = rl.recommend(agent, "log.csv")
+    assert advice.id.tolist() == ["007", "008", "009"]
+    assert advice.recommended_action.tolist() == [[0, 50, 500][i] for i in agent.act([[1, 2], [2, 1], [2, 2]])]
+    with pytest.raises(rl.SettingError, match="learned from the observation entries"):
+        rl.recommend(agent, pd.DataFrame({"lab_c": [1], "lab_a": [1]}))
+
+
+def test_an_environment_is_told_how_the_words_are_numbered(caplog):
+    saved(trained(rl.CQL, guesses(words=True), total_updates=1, eval_episodes=0))
+    for use in (
+        partial(rl.load, "agent.ckpt", env="toys/Guess-v0"),
+        partial(rl.DQN, "toys/Guess-v0", init_from="agent.ckpt"),
+    ):
+        caplog.clear()
+        use()
+        assert "actions from 0 up are minus, plus" in caplog.text
 
 
 def test_cloning_a_table_standardises_it_and_scores_held_out_episodes():
@@ -190,6 +221,13 @@ def test_the_command_line_fits_tests_and_recommends_with_a_tables_own_names(caps
         == "Id;Noise;Sign;Note;recommended_action\n007;0,5;-1;'=1+1;minus\n008;0,25;1;;plus\n"
     )
     assert "2 rows in advice.csv. 1 empty" in capsys.readouterr().out
+
+
+def test_a_log_of_one_episode_trains_with_one_warning(caplog):
+    guesses().assign(episode=1, terminated=False, truncated=False).to_csv("log.csv", index=False)
+    run("fit --model BC --model.demonstrations log.csv --trainer.max_epochs 3")
+    assert caplog.text.count("only episode cannot be held out") == 1
+    assert "best.ckpt" not in caplog.text
 
 
 def test_any_agent_is_tested_on_a_log(capsys):

@@ -125,6 +125,18 @@ def test_a_file_of_earlier_answers_teaches_a_new_run_and_stays_as_it_is():
     assert len(lines("preferences-2.jsonl")) == 30
 
 
+def test_joined_files_keep_all_their_answers():
+    for length in (2, 3):
+        fit(learner(asking={"segment_length": length}))
+    Path("both.jsonl").write_text(Path("preferences.jsonl").read_text() + Path("preferences-2.jsonl").read_text())
+    assert len(fit(learner("both.jsonl", total_timesteps=8)).reward.answers) == 48
+
+
+def test_a_run_that_could_not_ask_says_so(caplog):
+    fit(learner(total_timesteps=4))
+    assert "ended with 0 of 24 answers" in caplog.text
+
+
 SIDE = {"observation": [[1, 0]], "action": [1]}
 
 

@@ -373,6 +373,8 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
             raise SettingError("init_from starts a new run, and a checkpoint resumes its own. Give only one of them.")
         with torch.random.fork_rng(devices=[]):  # loading an agent in the middle of a run must not change that run
             agent = cls._construct(cls.checked_settings((), given), record)
+        if agent.has_simulator and record["settings"].get("env") is None:
+            loading.note_numbering(agent.facts)
         agent.run.trusted = trusted
         agent.run.adopt(records.adopt(checkpoint, agent))
         agent.load_state_dict(checkpoint["state_dict"])

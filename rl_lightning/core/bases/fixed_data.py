@@ -20,7 +20,7 @@ from rl_lightning.core.estimates import judge
 from rl_lightning.core.estimates.held_out import HeldOut
 from rl_lightning.core.loop.dataset import Round
 from rl_lightning.core.store import loading
-from rl_lightning.errors import SettingError, say
+from rl_lightning.errors import SettingError, say, warn
 from rl_lightning.memory import Demonstrations
 from rl_lightning.memory.logs.kinds import ActionType, Reading
 from rl_lightning.settings import Count, EnvChoice, Fraction, Keywords, Positive, Whole
@@ -139,7 +139,10 @@ class FixedDataAgent(GradientAgent):
             return (self.eval_source() if self.source.env is None else self.source).inspect()
         if not (self.learns_from_rewards or self.init_from):  # a table's columns have any scale
             self.normalize_observations = self.hparams["normalize_observations"] = True
-        return self.demonstrations.infer_facts(self.source)
+        facts, episodes = self.demonstrations.infer_facts(self.source)
+        if not self._held_out_part.share or episodes < 2:
+            self.main_score = None
+        return facts
 
     def after_build(self) -> None:
         super().after_build()
@@ -249,8 +252,8 @@ class FixedDataAgent(GradientAgent):
     def validation_step(self, batch: int, batch_idx: int) -> None:
         if self.has_simulator:
             super().validation_step(batch, batch_idx)
-        else:  # cloning's many epochs do without the costly value, until the last
-            self._judge(self.eval_deterministic, self.learns_from_rewards or self.finished)
+        else:
+            self._judge(self.eval_deterministic, self.finished or self.current_epoch + 1 == self.trainer.max_epochs)
 
     def test_step(self, batch: int, batch_idx: int) -> None:
         if self.has_simulator:
@@ -258,9 +261,10 @@ class FixedDataAgent(GradientAgent):
         else:
             self._judge(self.test_options.get("deterministic", True), True)
 
-    def _judge(self, deterministic: bool, value: bool) -> None:
+    def _judge(self, deterministic: bool, final: bool) -> None:
+        value = final or self.learns_from_rewards  # cloning's many epochs do without the costly value
         self.transitions  # noqa: B018 (it holds episodes out)
-        scores = {} if self.run.ranks.rank else self._held_out_part.scores(deterministic, value)
+        scores = {} if self.run.ranks.rank else self._held_out_part.scores(deterministic, value, final)
         if scores := self.run.ranks.gather(scores)[0]:
             self.last_evaluation = scores
             self.log_evaluation(scores)
@@ -269,9 +273,17 @@ class FixedDataAgent(GradientAgent):
         return super().test_report() if self.has_simulator else self._held_out_part.report
 
     def shared_state(self) -> State:
-        return super().shared_state() | (self.demonstrations.state_dict() if self.save_memory else {})
+        recorded = self.demonstrations.state_dict() if self.save_memory else {}
+        return super().shared_state() | recorded | {"checksum": self.demonstrations.checksum()}
 
     def load_shared_state(self, state: State) -> None:
         super().load_shared_state(state)
         self.demonstrations.load_state_dict(state)
+        if self.demonstrations.given and state.get("checksum") is not None:
+            self.demonstrations.open(self.data_context)
+            if state["checksum"] != self.demonstrations.checksum() and not self.run.ranks.rank:
+                held = " Episodes that it learned from may now be held out, which flatters eval/*." * (
+                    not self.has_simulator
+                )
+                warn(f"The demonstrations have changed since the checkpoint, so the run does not resume exactly.{held}")
         self._transitions = None

@@ -10,7 +10,16 @@ from rl_lightning.batch import map_leaves, named_leaves, only_leaf
 from rl_lightning.core.collect import EnvFacts
 from rl_lightning.errors import SettingError, printable, warn
 from rl_lightning.memory import Demonstrations
-from rl_lightning.memory.logs.kinds import ACTION_COLUMNS, ACTION_NAMES, OBSERVATION_COLUMNS, TRUTH, Reading, folded
+from rl_lightning.memory.logs.columns import lists_columns
+from rl_lightning.memory.logs.kinds import (
+    ACTION_COLUMNS,
+    ACTION_NAMES,
+    OBSERVATION_COLUMNS,
+    TRUTH,
+    ActionType,
+    Reading,
+    folded,
+)
 from rl_lightning.networks import nesting
 
 _MOST_CHOICES = 10_000
@@ -62,7 +71,7 @@ def _action_space(action: np.ndarray, reading: Reading, origin: str) -> spaces.S
     if not whole or sizes.max() > _MOST_CHOICES:
         raise SettingError(
             f"{origin}: discrete actions such as {shown!r:.60} must be whole numbers that lie within {_MOST_CHOICES:,} "
-            "of each other. In a table, list the choices in action_names instead.",
+            "of each other. Number them from 0, or give them as a table.",
             "action_type",
         )
     if rows.shape[1] == 1:
@@ -73,10 +82,8 @@ def _action_space(action: np.ndarray, reading: Reading, origin: str) -> spaces.S
 def for_spaces(reading: Reading, facts: EnvFacts) -> Reading:
     """How to read a table for an agent whose spaces are known."""
     names = (facts.layout or {}).get(ACTION_NAMES) if facts.inferred else None
-    continuous = isinstance(facts.action_space, spaces.Box)
-    return reading._replace(
-        action_type="continuous" if continuous else reading.action_type, action_names=names or reading.action_names
-    )
+    kind: ActionType | None = "continuous" if isinstance(facts.action_space, spaces.Box) else None
+    return reading._replace(action_type=kind, action_names=names or reading.action_names)
 
 
 def places_of(wanted: Sequence[str] | None, found: Sequence[str] | None, what: str, by_place: bool) -> list[int] | None:
@@ -108,7 +115,7 @@ def _by_names(log: Demonstrations, facts: EnvFacts, reading: Reading) -> Demonst
     ):
         array = named_leaves(getattr(log, field)).get("")
         if array is not None:
-            places = places_of(known.get(part), log.layout.get(part), field, field in (reading.columns or ()))
+            places = places_of(known.get(part), log.layout.get(part), field, lists_columns(reading.columns, field))
             setattr(log, field, shaped(array if places is None else array[:, places], space))
     if (words := log.layout.get(ACTION_NAMES)) and isinstance(facts.action_space, spaces.Discrete):
         numbers = _numbers_of(words, known.get(ACTION_NAMES) or reading.action_names, facts.action_space)

@@ -1,6 +1,10 @@
 """Where a learner's demonstrations come from: a file, the environment, or an expert that is recorded first."""
 
+import functools
+import zlib
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rl_lightning.core.collect import EnvFacts, EnvSource
 from rl_lightning.core.data import log_spaces
@@ -53,6 +57,7 @@ class DemonstrationSource(Shared):
         self._choice, self._expert = demonstrations, None if expert is None else Expert(expert)
         self._episodes, self._epsilon, self.reading = expert_episodes, epsilon, reading or Reading()
         self._opened: Demonstrations | None = None
+        self._checksum: int | None = None
 
     @property
     def given(self) -> bool:
@@ -77,16 +82,23 @@ class DemonstrationSource(Shared):
             self._opened = log_spaces.conform(self._opened, context.facts, self.reading)
         return self._opened
 
-    def infer_facts(self, source: EnvSource) -> EnvFacts:
-        """Read the demonstrations of an agent that has no environment."""
+    def infer_facts(self, source: EnvSource) -> tuple[EnvFacts, int]:
+        """The spaces, and the number of episodes, for an agent that has no environment."""
         self._opened = open_demonstrations(self._choice, source, None, self.reading)
-        return log_spaces.infer_facts(self._opened, self.reading)
+        return log_spaces.infer_facts(self._opened, self.reading), len(self._opened)
 
     def agree(self, context: DataContext, ranks: Ranks) -> None:
         """Take rank 0's recording on every rank, since an expert or an environment need not repeat itself."""
         if not self.given and ranks.size > 1:
             arrays, *_ = ranks.gather({} if ranks.rank else self.open(context).arrays())
             self._opened = Demonstrations.from_arrays(arrays)
+
+    def checksum(self) -> int | None:
+        """Of the given demonstrations, once they are open."""
+        if self._checksum is None and self.given and self._opened is not None:
+            arrays = (np.ascontiguousarray(array) for array in self._opened.arrays().values())
+            self._checksum = functools.reduce(lambda so_far, array: zlib.crc32(array.data, so_far), arrays, 0)
+        return self._checksum
 
     def state_dict(self) -> State:
         """What was recorded, so that a resume needs no expert."""

@@ -16,14 +16,13 @@ class HeldOut:
     def __init__(self, share: float, updates: int) -> None:
         if share == 1:
             raise SettingError("An eval_share of 1 would leave nothing to learn from. Lower it.", "eval_share")
-        self._share, self._updates = share, updates
+        self.share, self._updates = share, updates
         self._judge: Judge | None = None
-        self._warned = False
         self.report = "No episodes were held out. Give a log to test on, with --demonstrations."
 
     def split(self, steps: Transitions, policy: Policy, gamma: float) -> np.ndarray:
         """Take a share of the episodes, and return the numbers of the others."""
-        if not self._share:
+        if not self.share:
             return steps.episodes
         if (episodes := len(steps.episodes)) < 2:
             warn(
@@ -32,7 +31,7 @@ class HeldOut:
             return steps.episodes
         order = np.random.default_rng(0).permutation(episodes)
         fitting = int(np.searchsorted(steps.length[order].cumsum(), _MOST_STEPS, "right"))
-        held = max(min(round(self._share * episodes), fitting, episodes - 1), 1)
+        held = max(min(round(self.share * episodes), fitting, episodes - 1), 1)
         self._judge = Judge(steps.of_episodes(np.sort(order[:held]), False), policy, gamma, self._updates)
         return np.sort(order[held:])
 
@@ -45,13 +44,12 @@ class HeldOut:
         unknown = length.sum() - len(kept) - len(held or ())
         return line + f" The remaining {unknown:,} steps have no next observation." * bool(unknown)
 
-    def scores(self, deterministic: bool, value: bool) -> dict[str, float]:
+    def scores(self, deterministic: bool, value: bool, final: bool) -> dict[str, float]:
+        """Only a `final` policy is warned of. A barely trained one always leaves the log."""
         if self._judge is None:
             return {}
         scores = self._judge.scores(deterministic, value)
-        doubts = self._judge.doubts(scores)
-        self.report = "\n".join([self._judge.report(scores), *doubts])
-        if doubts and "value" in scores and not self._warned:
-            self._warned = True
-            warn(" ".join(doubts))
+        self.report = self._judge.report(scores)
+        for doubt in self._judge.doubts(scores) if final else ():
+            warn(doubt)
         return scores

@@ -1,8 +1,9 @@
 """All that logged episodes say about a policy, as scores and in words."""
 
 import functools
+import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,8 @@ from rl_lightning.core.data.transitions import Transitions
 from rl_lightning.core.estimates import choices, fitted_q
 from rl_lightning.core.estimates.coverage import uncovered_share
 from rl_lightning.core.estimates.importance import importance_sampling
-from rl_lightning.errors import warn
-from rl_lightning.memory.logs.kinds import ActionType, Reading, is_table
+from rl_lightning.errors import SettingError, warn
+from rl_lightning.memory.logs.kinds import ACTION_NAMES, ActionType, Reading, folded, is_table
 from rl_lightning.networks import NetworkPolicy, Policy
 from rl_lightning.networks.observations import newest
 from rl_lightning.networks.policy import outputs_for_acting
@@ -75,12 +76,26 @@ class Judge:
             mean, margin = float(members.mean()), _T_975 * float(members.std(ddof=1))
             scores |= {"value": mean, "value_low": mean - margin, "value_high": mean + margin}
             scores["logged_value"] = self._value_of_log(state, logged)
-        if self.probability is not None and chosen.ndim == 2 and self.probability.max() <= 1:
+        if self.probability is not None and not self._unfit_for_sampling:
             ratio = chosen[self.at, self.action] / self.probability
             estimate, effective = importance_sampling(ratio, self.reward, self.steps.length, self.gamma)
             scores |= {"importance_value": estimate} if effective >= _FEWEST_EFFECTIVE else {}
             scores["effective_episodes"] = effective
         return scores
+
+    @property
+    def _cuts_matter(self) -> bool:
+        """Whether enough of the discounted return lies beyond the cuts of truncated episodes."""
+        return bool((self.gamma**self.steps.length * ~self.ended).mean() > _SLIGHT)
+
+    @property
+    def _unfit_for_sampling(self) -> str:
+        reasons = {
+            "it needs Discrete actions": not isinstance(self.policy.actions.space, spaces.Discrete),
+            "some probabilities are above 1": self.probability is not None and self.probability.max() > 1,
+            "it cannot see beyond the cuts of truncated episodes": self._cuts_matter,
+        }
+        return next(filter(reasons.get, reasons), "")
 
     def _agreement(self, best: np.ndarray) -> dict[str, float]:
         """How well the policy clones the log."""
@@ -134,7 +149,7 @@ class Judge:
         if self._logged_value is None:
             assert self.reward is not None
             reward, discount, cut = self.reward.copy(), self.gamma**self.time, self.last & ~self.ended[self.episode]
-            if self.gamma * discount[cut].sum() > _SLIGHT * len(self.ended) and not cut.all():
+            if self._cuts_matter and not cut.all():
                 chosen = np.zeros((len(state), *logged.shape[1:]), np.float32)
                 chosen[self.at] = logged
                 weights = np.ones((fitted_q.MEMBERS, len(self.ended)))
@@ -173,6 +188,9 @@ class Judge:
             "uncovered": "the share of its actions that the log lacks in similar states",
         }
         lines = [f"eval/{name:17}{scores[name]:10.4g}  {text}" for name, text in meanings.items() if name in scores]
+        if self.probability is not None and self.reward is not None and "importance_value" not in scores:
+            why = self._unfit_for_sampling or "too few episodes agree with the policy"
+            lines.append(f"Importance sampling is left out: {why}.")
         return "\n".join([f"On {len(self.ended):,} logged episodes of {len(self.steps):,} steps:", *lines])
 
 
@@ -180,12 +198,24 @@ def _features(policy: NetworkPolicy, observation: Any) -> torch.Tensor:
     return policy.network.features(policy.preprocess(observation)).float()
 
 
+def _as_number(function: Callable[[Any], Any], words: list[str], observation: Any) -> Any:
+    """A function may answer with one of a table's words."""
+    action = function(observation)
+    if isinstance(action, str) and folded(action) not in (known := list(map(folded, words))):
+        raise SettingError(f"The policy's action {action!r} is none of the log's, which are {', '.join(words):.300}.")
+    return known.index(folded(action)) if isinstance(action, str) else action
+
+
 def judge_of(agent: Any, demonstrations: Any, reading: Reading, gamma: float | None, updates: int, seed: int) -> Judge:
     """For an agent, or a function of one observation, on a whole log."""
     facts: EnvFacts | None = getattr(agent, "facts", None)
     source = getattr(agent, "source", None) or EnvSource(None, optional=True)
     log = open_demonstrations(demonstrations, source, facts, reading)
-    policy = expert_policy(agent, facts or log_spaces.infer_facts(log, reading))
+    if facts is None:
+        log = log_spaces.conform(log, facts := log_spaces.infer_facts(log, reading), reading)
+        words = (facts.layout or {}).get(ACTION_NAMES)
+        agent = functools.partial(_as_number, agent, words) if words and inspect.isroutine(agent) else agent
+    policy = expert_policy(agent, facts)
     gamma = getattr(agent, "gamma", 0.99) if gamma is None else checks.fraction("gamma", gamma)
     return Judge(Transitions(log, policy, outcomes=False), policy, gamma, updates, seed)
 

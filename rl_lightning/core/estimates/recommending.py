@@ -1,6 +1,8 @@
 """An agent's actions for the rows of a table."""
 
-from collections.abc import Iterator, Mapping
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from rl_lightning.core.data.experts import loaded
 from rl_lightning.core.estimates.choices import ROWS_AT_ONCE, remembers
 from rl_lightning.core.estimates.judge import reading_of
 from rl_lightning.errors import SettingError
+from rl_lightning.memory.logs.columns import lists_columns
 from rl_lightning.memory.logs.kinds import ACTION_COLUMNS, ACTION_NAMES, OBSERVATION_COLUMNS, Reading, is_table
 from rl_lightning.networks import Policy, nesting
 
@@ -32,7 +35,7 @@ class Recommender:
         self._in_order = remembers(self._policy) or self._policy.history is not None
         # A table of new cases need not have the other columns that the agent learned from.
         self.table: Table = Table(source, reading.columns, only=("observation", *["episode"] * self._in_order))
-        found, by_place = list(self.table.columns.places["observation"]), "observation" in (reading.columns or ())
+        found, by_place = list(self.table.columns.places["observation"]), lists_columns(reading.columns, "observation")
         self._places = log_spaces.places_of(layout.get(OBSERVATION_COLUMNS), found, "observation", by_place)
         self._words, self._entries = layout.get(ACTION_NAMES) or reading.action_names, layout.get(ACTION_COLUMNS)
         self._deterministic, self._episodes, self._running = deterministic, set[int](), -1
@@ -69,7 +72,7 @@ class Recommender:
         for key in flat[0]:
             action = np.concatenate([each[key] for each in flat])
             if self._words and action.ndim == 1:
-                action = np.array(self._words, object)[action - getattr(self._policy.actions.space, "start", 0)]
+                action = _as_given(self._words)[action - getattr(self._policy.actions.space, "start", 0)]
             action = action.reshape(len(action), -1)
             entries = self._entries if len(self._entries or ()) == action.shape[1] else range(action.shape[1])
             for entry, values in zip(entries or (), action.T, strict=True):
@@ -77,6 +80,12 @@ class Recommender:
                     values
                 )
         return columns
+
+
+def _as_given(names: Sequence[str]) -> np.ndarray:
+    """Choices that were numbers are numbers again."""
+    numeric = all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", name) for name in names)
+    return np.array([json.loads(name) for name in names]) if numeric else np.array(names, object)
 
 
 def recommend(

@@ -14,7 +14,7 @@ from rl_lightning.core.collect import EnvFacts, require_same_spaces
 from rl_lightning.core.collect.spaces import lies_within
 from rl_lightning.core.store import checkpoints
 from rl_lightning.core.store.records import Recorded, require_same_activation, require_same_weights, saved_facts
-from rl_lightning.errors import CheckpointError, SettingError, warn
+from rl_lightning.errors import CheckpointError, SettingError, printable, warn
 from rl_lightning.files import FilePath
 from rl_lightning.settings import Settings
 from rl_lightning.state import State
@@ -65,6 +65,15 @@ def finds_channels(path: str) -> bool:
     return checkpoints.record_of(_read_start(path))["finds_channels"]
 
 
+def note_numbering(facts: EnvFacts) -> None:
+    """For a log's policy that meets an environment, which cannot tell whether it numbers the words alike."""
+    if facts.inferred and (names := (facts.layout or {}).get("actions")):
+        warn(
+            f"The agent's actions from 0 up are {printable(', '.join(names)):.300}. If the environment numbers them "
+            "otherwise, train from the log with action_names in its order."
+        )
+
+
 def with_logged_actions(facts: EnvFacts, path: str) -> EnvFacts:
     """The spaces of a run that starts from a policy of a log, whose weights fit only the log's actions."""
     saved = saved_facts(checkpoints.record_of(_read_start(path)))
@@ -73,8 +82,8 @@ def with_logged_actions(facts: EnvFacts, path: str) -> EnvFacts:
         return facts
     if facts.inferred:  # another log, which is read into the same spaces
         return saved
-    if (names := (saved.layout or {}).get("actions")) and "actions" not in (facts.layout or {}):
-        warn(f"In {path}, the actions from 0 up are {', '.join(names)}. The environment must number them alike.")
+    if "actions" not in (facts.layout or {}):
+        note_numbering(saved)
     if own == logged or not lies_within(logged, own):
         return facts
     boxes = isinstance(own, spaces.Box) and isinstance(logged, spaces.Box)

@@ -36,6 +36,11 @@ def role_of(name: Any) -> tuple[str, str]:
     return "", ""
 
 
+def lists_columns(mapping: Mapping[str, Any] | None, role: str) -> bool:
+    """Whether `columns` names each column of a role, and so gives their order."""
+    return any(role_of(key) == (role, "") and "*" not in str(value) for key, value in (mapping or {}).items())
+
+
 def recognised(header: Sequence[str], mapping: Mapping[str, Any]) -> int:
     """How many of a row's cells name columns that would be read."""
     words = [word for pair in mapping.items() for side in pair for word in (side if isinstance(side, list) else [side])]
@@ -74,7 +79,8 @@ class Columns:
         if role and all(map(self._matching, names)):
             for place in (place for name in names for place in self._matching(name)):
                 own = role_of(self.header[place])
-                self._take(role, entry or (own[1] if own[0] == role else plain(self.header[place])), place)
+                name = own[1] if own[0] == role else plain(self.header[place])
+                self._take(role, entry or (self.header[place] if name in self.places[role] else name), place)  # as CD4+
             return "" if entry else role
         if isinstance(value, str) and role_of(value)[0] and (places := self._matching(key)):
             (role, entry), several = role_of(value), role_of(value)[0] in _SEVERAL
@@ -98,6 +104,8 @@ class Columns:
                 f"{self._table} has both {first!r} and {second!r} for the {role}. "
                 f"Rename one, or choose with columns={{{role}: NAME}}."
             )
+        if place in self._claimed:
+            raise SettingError(f"columns names {self.header[place]!r} twice, the second time as the {role}.", "columns")
         found[entry] = place
         self._claimed.add(place)
 

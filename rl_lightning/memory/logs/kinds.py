@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 ActionType = Literal["discrete", "continuous"]
 PARQUET = (".parquet", ".pq")
 TRUTH = dict.fromkeys(("true", "yes", "t", "y"), 1.0) | dict.fromkeys(("false", "no", "f", "n"), 0.0)
+MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "-")
 # The parts of a layout that a log gives.
 OBSERVATION_COLUMNS, ACTION_COLUMNS, ACTION_NAMES = "observation_columns", "action_columns", "actions"
 

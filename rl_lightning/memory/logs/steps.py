@@ -52,10 +52,10 @@ class _Rows:
         last[sizes.cumsum() - 1] = True
         return last
 
-    def sort_by_step(self, last: np.ndarray) -> None:
-        if ((np.diff(self.fields["step"]) < 0) & ~last[:-1]).any():
-            order = np.lexsort((self.fields["step"], last.cumsum() - last))
-            self.reorder(order, "The rows of an episode have been put in the order of their steps.")
+    def sort_by(self, name: str, last: np.ndarray) -> None:
+        if ((np.diff(self.fields[name]) < 0) & ~last[:-1]).any():
+            order = np.lexsort((self.fields[name], last.cumsum() - last))
+            self.reorder(order, f"The rows of an episode have been put in the order of their {name}s.")
 
     def require_all_steps(self, last: np.ndarray) -> None:
         step = self.fields.pop("step")
@@ -93,8 +93,8 @@ def as_episodes(fields: State, name: str, row_of: Callable[[int], int]) -> State
 
     if numbered := "episode" in fields:
         last = rows.group()
-        if "step" in fields:
-            rows.sort_by_step(last)
+        for order in fields.keys() & {"step", "time"}:
+            rows.sort_by(order, last)
     else:
         last = np.append(flagged()[:-1], True)
     if numbered and (early := flagged() & ~last).any():
@@ -105,6 +105,8 @@ def as_episodes(fields: State, name: str, row_of: Callable[[int], int]) -> State
         )
     if "step" in fields:
         rows.require_all_steps(last)
+    if "time" in fields and (back := (np.diff(fields.pop("time")) < 0) & ~last[:-1]).any():
+        raise rows.refuse(back.argmax() + 1, "its time lies before that of the row above. Sort the rows, oldest first.")
     (ends,) = last.nonzero()
     if unmarked := int((~flagged()[ends]).sum()):
         rows.notes.append(f"{unmarked:,} episode(s) end without terminated or truncated, and count as truncated.")

@@ -1,10 +1,6 @@
 """A CSV file, a Parquet file or a DataFrame, read a piece at a time, and its cells as numbers."""
 
-import csv
-import io
-import itertools
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
@@ -15,15 +11,13 @@ import numpy as np
 import pandas as pd
 
 from rl_lightning.errors import SettingError, require_extra
-from rl_lightning.files import encoding_of, explaining, locate
-from rl_lightning.memory.logs.columns import Columns, recognised, role_of
-from rl_lightning.memory.logs.kinds import PARQUET, TRUTH
+from rl_lightning.files import explaining, locate
+from rl_lightning.memory.logs.columns import Columns, plain, role_of
+from rl_lightning.memory.logs.csv_file import GROUPED, CsvFile
+from rl_lightning.memory.logs.kinds import MISSING, PARQUET, TRUTH
 
-_HEAD_BYTES = 2**20  # of a CSV file, which show how it is written
-_TITLE_ROWS = 100
 _CELLS_AT_ONCE = 2**20
-_SEPARATORS = ",;\t| "
-_GROUPED = r"[-+]?[1-9]\d{{0,2}}(\{0}\d{{3}})+"  # a whole number with a mark between its thousands
+_NUMBERS = ("observation", "next_observation", "action", "reward", "action_probability")
 
 
 class Table:
@@ -36,8 +30,9 @@ class Table:
         """With `only`, the mapping's other roles do not count."""
         mapping = {key: value for key, value in (mapping or {}).items() if not only or _roles(key, value) & set(only)}
         self._source, self.separator, self.decimal = source, ",", ""  # the decimal mark, if the file shows one
-        self.empty_rows = self.repeated_headers = 0
-        self._head: list[list[str]] = []
+        self._empty_rows = self._repeated_headers = self._title_rows = 0
+        self._csv: CsvFile | None = None
+        self._grouped = ""  # a cell that was read as thousands
         if isinstance(source, pd.DataFrame):
             named = any(name is not None and name not in source.columns for name in source.index.names)
             self.name, self._source = "The table", source.reset_index() if named else source
@@ -48,9 +43,24 @@ class Table:
                 self.columns = Columns(file.schema_arrow.names, mapping, self.name)
         else:
             self.name = str(source)
-            self.columns = Columns(self._find_header(mapping), mapping, self.name)
-            self._find_decimal_mark()
+            self._csv = file = CsvFile(self.name, self._open, mapping)
+            self.columns, self.separator = Columns(file.header, mapping, self.name), file.separator
         self.columns.require("observation", "obs_* or observation_*", "[NAME, NAME]")
+        if self._csv is not None:
+            self._title_rows, self.decimal = self._csv.title_rows(), self._csv.decimal_mark(self._places(*_NUMBERS))
+
+    def _places(self, *roles: str) -> list[int]:
+        return [place for role in roles for place in self.columns.places[role].values()]
+
+    def notes(self) -> list[str]:
+        """What was left out or assumed in the pieces so far."""
+        found = {
+            f"{self._title_rows:,} row(s) above the header were taken for a title.": self._title_rows,
+            f"{self._empty_rows:,} empty row(s) were left out.": self._empty_rows,
+            f"{self._repeated_headers:,} row(s) that repeat the header were left out.": self._repeated_headers,
+            f"The decimal mark is {self.decimal!r}, so {self._grouped} and the like count as thousands.": self._grouped,
+        }
+        return [note for note in found if found[note]]
 
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
@@ -67,68 +77,37 @@ class Table:
             except arrow.ArrowException as error:
                 raise SettingError(f"{self.name} is damaged, or is no Parquet file: {error}") from None
 
-    def _find_header(self, mapping: Mapping[str, Any]) -> list[str]:
-        """It is the row, and the separator, that give the most known names."""
-        with self._open() as file:
-            head = file.read(_HEAD_BYTES)
-        self._encoding = encoding_of(head[: head.rfind(b"\n") + 2 & ~1] if len(head) == _HEAD_BYTES else head)
-        lines = io.StringIO(head.decode(self._encoding, "ignore"), newline=None).readlines()
-        lines = lines[: -1 if len(head) == _HEAD_BYTES else None]
-
-        def rows(separator: str) -> Iterator[list[str]]:
-            try:
-                yield from csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            except csv.Error:
-                return
-
-        found = [
-            (recognised(cells, mapping), separator != " ", sum(map(bool, cells)), -row, separator, cells)
-            for separator in _SEPARATORS
-            for row, cells in enumerate(itertools.islice(rows(separator), _TITLE_ROWS))
-        ]
-        if not found:
-            raise SettingError(f"{self.name} is empty, or is no table.")
-        *_, row, self.separator, header = max(found, key=lambda each: each[:4])
-        self._first_row, self._head = 2 - row, list(rows(self.separator))[1 - row :]
-        return [name.strip("\ufeff\xa0 ") for name in header]
-
-    def _first_cells(self, *roles: str) -> list[str]:
-        places = [place for role in roles for place in self.columns.places[role].values()]
-        return [row[place].strip() for row in self._head for place in places if place < len(row)]
-
-    def _find_decimal_mark(self) -> None:
-        cells = self._first_cells("observation", "next_observation", "action", "reward", "action_probability")
-        for mark in ",.":
-            fraction, grouped = re.compile(rf"[-+−]?[\d\s.,]*\{mark}\d+([eE].\d*)?"), re.compile(_GROUPED.format(mark))
-            if any(fraction.fullmatch(cell) and not grouped.fullmatch(cell) for cell in cells):
-                self.decimal = mark
-                return
-
     def writes_fractions(self, role: str, piece: pd.DataFrame) -> bool:
         """Whether a role's numbers are given as floats, as 1.0 is."""
-        if self._head:  # pandas also makes floats of whole numbers that have an empty row among them
-            return any(re.search(r"\d[.,]\d", cell) for cell in self._first_cells(role))
-        return any(np.asarray(piece[place].iloc[0]).dtype.kind == "f" for place in self.columns.places[role].values())
+        if self._csv is not None:  # pandas also makes floats of whole numbers that have an empty row among them
+            return any(re.search(r"\d[.,]\d", cell) for cell in self._csv.first_cells(self._places(role)))
+        return any(np.asarray(piece[place].iloc[0]).dtype.kind == "f" for place in self._places(role))
 
     def pieces(self, as_text: bool = False) -> Iterator[pd.DataFrame]:
         """Without empty rows. With `as_text`, a CSV file's cells stay as they are written."""
-        header, any_rows = self.columns.header, False
-        first = next(iter(self.columns.places["observation"].values()))
-        for piece in self._read(max(_CELLS_AT_ONCE // len(header), 1), as_text):
+        any_rows, first = False, self._places("observation")[0]
+        for piece in self._read(max(_CELLS_AT_ONCE // len(self.columns.header), 1), as_text):
             if not pd.api.types.is_numeric_dtype(piece[first]) or piece[first].hasnans:
-                text = piece[first].astype(str).str.strip("\ufeff\xa0 \t").fillna("")
-                blank, repeated = piece[text == ""], text == header[first]
-                empty = blank.index[blank.astype(object).map(lambda cell: _text(cell) == "").all(axis=1)]
-                self.empty_rows, self.repeated_headers = (
-                    self.empty_rows + len(empty),
-                    self.repeated_headers + repeated.sum(),
-                )
-                piece = piece[~repeated].drop(empty)
+                piece = self._without_fillers(piece, first)
             if len(piece):
                 any_rows = True
                 yield piece
         if not any_rows:
             raise SettingError(f"{self.name} has no rows.")
+
+    def _without_fillers(self, piece: pd.DataFrame, first: int) -> pd.DataFrame:
+        """Less empty rows, and the headers of files that were joined."""
+        header, text = self.columns.header, piece[first].astype(str).str.strip("\ufeff\xa0 \t").fillna("")
+        blank, repeated = piece[text == ""].astype(object), piece[text == header[first]]
+        for row, *cells in repeated.itertuples():
+            if [plain(_text(cell)) for cell in cells] != list(map(plain, header)):
+                raise SettingError(
+                    f"{self.name}, row {row}: this header differs from the first. Put the columns in one order."
+                )
+        empty = blank.index[blank.map(lambda cell: _text(cell) == "").all(axis=1)]
+        self._empty_rows += len(empty)
+        self._repeated_headers += len(repeated)
+        return piece.drop(empty).drop(repeated.index)
 
     def _read(self, rows: int, as_text: bool) -> Iterator[pd.DataFrame]:
         def numbered(piece: pd.DataFrame, start: int) -> pd.DataFrame:
@@ -136,45 +115,18 @@ class Table:
 
         if isinstance(self._source, pd.DataFrame):
             yield from (numbered(self._source.iloc[i : i + rows], i) for i in range(0, len(self._source), rows))
-        elif self.name.lower().endswith(PARQUET):
+        elif (csv := self._csv) is None:
             with self._parquet() as file:
                 start = 0
                 for batch in file.iter_batches(rows):
                     yield numbered(batch.to_pandas(ignore_metadata=True), start)
                     start += len(batch)
         else:
-            yield from self._read_csv(rows, as_text)
-
-    def _read_csv(self, rows: int, as_text: bool) -> Iterator[pd.DataFrame]:
-        width, too_long = (
-            len(self.columns.header),
-            "more cells than the header has. Put a cell with a separator in quotes",
-        )
-        texts = range(width) if as_text else self.columns.places["episode"].values()
-        options: dict[str, Any] = {
-            "sep": r"\s+" if self.separator == " " else self.separator,
-            "decimal": self.decimal or ".",
-        }
-        options |= {"names": range(width + 1), "index_col": False, "dtype": dict.fromkeys(texts, object)}
-        options |= {"skip_blank_lines": False, "skipinitialspace": True, "keep_default_na": False, "na_values": [""]}
-        try:
-            with self._open() as file, warnings.catch_warnings(action="ignore", category=pd.errors.ParserWarning):
-                text = io.TextIOWrapper(file, self._encoding, newline=None)
-                for piece in pd.read_csv(
-                    text, skiprows=self._first_row - 1, chunksize=rows, low_memory=False, **options
-                ):
-                    piece.index += self._first_row
-                    if len(beyond := piece.pop(width).dropna()) and (beyond := beyond.map(_text) != "").any():
-                        raise SettingError(f"{self.name}, row {beyond.idxmax()}: there are {too_long}.")
-                    yield piece
-        except UnicodeDecodeError:
-            raise SettingError(
-                f"{self.name} begins as {self._encoding}, and goes on otherwise. Save it as UTF-8."
-            ) from None
-        except (pd.errors.ParserError, EOFError) as error:
-            if found := re.search(r"fields in line (\d+)", str(error)):
-                raise SettingError(f"{self.name}, row {found[1]}: there are {too_long}.") from None
-            raise SettingError(f"{self.name} is no whole table: {str(error).strip()}") from None
+            others = set(range(len(csv.header))) - set(self._places(*_NUMBERS, "terminated", "truncated", "step"))
+            codes = [place for place in others if any(re.match(r"0\d", cell) for cell in csv.first_cells([place]))]
+            yield from csv.pieces(
+                rows, self.decimal, range(len(csv.header)) if as_text else [*self._places("episode"), *codes]
+            )
 
     def parse(self, cells: pd.Series) -> np.ndarray:
         """Numbers, with NaN for what is none. TRUE and yes are 1."""
@@ -185,7 +137,8 @@ class Table:
         text = text.str.replace(r"(?<=\d)\s(?=\d{3}\b)", "", regex=True)
         if self.decimal:
             other = "." if self.decimal == "," else ","
-            grouped = text.str.fullmatch(_GROUPED.format(other) + rf"(\{self.decimal}\d*)?")
+            grouped = text.str.fullmatch(GROUPED.format(other) + rf"(\{self.decimal}\d*)?")
+            self._grouped = self._grouped or next(iter(text[grouped]), "")
             text = text.where(~grouped, text.str.replace(other, "")).str.replace(other, "?").str.replace(",", ".")
         values = pd.to_numeric(text, errors="coerce").fillna(text.map(TRUTH))
         return np.append(values.to_numpy(np.float64, na_value=np.nan), np.nan)[codes]
@@ -216,15 +169,13 @@ class Table:
         rows = [pd.to_numeric(np.ravel(cell), errors="coerce") for cell in cells]
         return np.stack([row if len(row) == len(rows[0]) else np.full(len(rows[0]), np.nan) for row in rows])
 
-    def require(self, piece: pd.DataFrame, place: int, sound: np.ndarray, wanted: str) -> None:
-        """Refuse the first cell of a column that is not sound."""
+    def require(self, piece: pd.DataFrame, place: int, sound: np.ndarray, wanted: str, filler: str = "") -> None:
+        """Refuse the first cell of a column that is not sound. `filler` says what a gap may be filled with."""
         if not sound.all():
             row, name = piece.index[sound.argmin()], self.columns.header[place]
-            cell = _text(piece[place].loc[row])
-            if cell.lower() in ("", "nan", "na", "n/a", "null", "-"):
-                raise SettingError(
-                    f"{self.name}, row {row}: {name!r} has a gap. Fill it in, or end the episode before it."
-                )
+            if (cell := _text(piece[place].loc[row])).lower() in MISSING:
+                remedy = filler or "Fill it in, or end the episode before it."
+                raise SettingError(f"{self.name}, row {row}: {name!r} has a gap{f', {cell!r}' * bool(cell)}. {remedy}")
             raise SettingError(f"{self.name}, row {row}: {name!r} has {cell!r:.60}, and needs {wanted}.")
 
 
