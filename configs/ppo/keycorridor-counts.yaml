@@ -12,7 +12,7 @@ model:
         init_args:
           key: image
       - class_path: rl_lightning.envs.SuccessFromReward
-    bonus:
+    curiosity:
       class_path: rl_lightning.EpisodicCounts
       init_args:
         weight: 0.01

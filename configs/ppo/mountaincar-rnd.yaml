@@ -6,7 +6,7 @@ model:
   class_path: rl_lightning.PPO
   init_args:
     env: MountainCarContinuous-v0
-    bonus:
+    curiosity:
       class_path: rl_lightning.RND
       init_args:
         weight: [40.0, 0.0]

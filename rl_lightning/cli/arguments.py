@@ -120,7 +120,7 @@ def prepare(command: str, options: list[str]) -> Request:
                 value = json.dumps({"class_path": "rl_lightning.FrozenReward", "init_args": {"model": value}})
             if isinstance(inline, dict) and inline.keys() & {"problem", "unknowns"}:
                 value = yaml.safe_dump(inline, sort_keys=False)  # which quotes the problem's names for the parser
-            if value == "null" and (inner := re.fullmatch(r"model\.(reward|bonus)\.(\w+)", key)):
+            if value == "null" and (inner := re.fullmatch(r"model\.(reward|curiosity)\.(\w+)", key)):
                 # The parser would hand an untyped setting of a part the word None.
                 name, value = f"--model.{inner[1]}", json.dumps({"init_args": {inner[2]: None}})
             request.args.append(name if value is None else f"{name}={config_files.tidy(value, name)}")

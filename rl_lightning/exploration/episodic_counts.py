@@ -44,7 +44,9 @@ class EpisodicCounts(Bonus):
             return self.bin_width
         span = leaf.high.astype(np.float64) - leaf.low
         if (span >= _HUGE).any():
-            raise SettingError(f"EpisodicCounts needs a bin_width for {leaf}, which has no bounds.", "bonus.bin_width")
+            raise SettingError(
+                f"EpisodicCounts needs a bin_width for {leaf}, which has no bounds.", "curiosity.bin_width"
+            )
         return np.where(span > 0, span / _BINS, 1.0)
 
     def _digests(self, observation: Observation) -> list[int]:

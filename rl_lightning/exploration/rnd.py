@@ -85,7 +85,7 @@ class RND(Bonus):
     def attach(self, agent: Any) -> nn.Module:
         super().attach(agent)
         self.model = Distillation(Preprocessor(agent.policy.observations, True, _CLIP), self.net_arch)
-        trained = self.model.predictor, Optimization(torch.optim.Adam, self.learning_rate, prefix="bonus.")
+        trained = self.model.predictor, Optimization(torch.optim.Adam, self.learning_rate, prefix="curiosity.")
         every = agent.cycle_updates * self.update_timesteps / (agent.cycle_steps * agent.n_envs)
         self.update = agent.make_updater("predictor", self.loss, trained, every=every, clipping=Clipping())
         return self.model

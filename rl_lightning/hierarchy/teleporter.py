@@ -111,7 +111,7 @@ class Teleporter(OffPolicyAgent):
             warmup_max_steps=None,
             **kwargs,
         )
-        for name in ("normalize_observations", "normalize_rewards", "reward", "bonus"):
+        for name in ("normalize_observations", "normalize_rewards", "reward", "curiosity"):
             if kwargs.get(name):
                 reason = "its tiers read binary planes, and their costs suit a game whose reward is 1 for a win"
                 raise SettingError(f"{type(self).__name__} cannot take {name}: {reason}.")

@@ -32,7 +32,8 @@ def _is_file(teacher: Any) -> bool:
 
 
 def _caption(segment: Batch) -> str:
-    return f"{len(segment.reward)} step(s){', and then the episode is over' * segment.terminated}"
+    steps = len(segment.reward)
+    return f"{steps} step{'s' * (steps > 1)}{', and then the episode is over' * segment.terminated}"
 
 
 class Asking:

@@ -100,7 +100,7 @@ BOX_LOG = {**LOG, **BOX, "expert": toys.guess_box_expert}
 ASKING = {"n_queries": 24, "queries_per_round": 8, "query_timesteps": 48, "segment_length": 3, "net_arch": [8]}
 ANSWERS = {"reward": rl.Preferences(rl.rewards.ScriptedTeacher, learning_rate=3e-2, n_epochs=8, batch_size=8, **ASKING)}
 RESCORED = {"reward": rl.AIRL(expert=toys.guess_expert, learning_rate=1e-2, n_epochs=4, batch_size=8, net_arch=[8])}
-NOVELTY = {"bonus": rl.RND(weight=0.1, net_arch=[8], batch_size=8, update_timesteps=24)}
+NOVELTY = {"curiosity": rl.RND(weight=0.1, net_arch=[8], batch_size=8, update_timesteps=24)}
 TABLE = {"wrappers": [toys.GuessWhole], "gamma": 0.3, "learning_rate": [0.5, 0.2], "round_timesteps": 16}
 TEAM = {"wrappers": [GuessTogether]}
 MIXER = {"mixer_size": 4, "mixer_net_arch": [8]}
@@ -152,7 +152,7 @@ CASES = {
     "ReplayAIRL": Case(rl.DQN, {**REPLAY, **PRIORITIES, **RESCORED, "train_freq": 4, "target_update_interval": 20}),
     "Preferences": Case(rl.DQN, {**REPLAY, **ANSWERS, "train_freq": 4, "target_update_interval": 20}),
     "RND": Case(rl.PPO, {**ROLLOUT, **NOVELTY, "batch_size": 16, "n_epochs": 1}),
-    "Counts": Case(rl.DQN, {**REPLAY, **PRIORITIES, "bonus": rl.EpisodicCounts(weight=0.1), "train_freq": 4}),
+    "Counts": Case(rl.DQN, {**REPLAY, **PRIORITIES, "curiosity": rl.EpisodicCounts(weight=0.1), "train_freq": 4}),
     "IQL": Case(rl.IQL, BOX_LOG, steps_env=False),
     "CQL": Case(rl.CQL, LOG, steps_env=False),
     "TD3BC": Case(rl.TD3BC, BOX_LOG, steps_env=False),

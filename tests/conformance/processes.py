@@ -60,7 +60,12 @@ def main(folder, devices, accelerator, phase):
         saver = L.pytorch.callbacks.ModelCheckpoint(folder / f"{name}-{label}", monitor="eval/return", mode="max")
         strategy = "ddp" if devices > 1 else "auto"
         fitter = trainer(
-            devices=devices, strategy=strategy, accelerator=accelerator, callbacks=[witness, saver], precision=precision
+            default_root_dir=folder,
+            devices=devices,
+            strategy=strategy,
+            accelerator=accelerator,
+            callbacks=[witness, saver],
+            precision=precision,
         )
         status = None
         try:

@@ -15,6 +15,7 @@ from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, IterableDataset
 
 import rl_lightning as rl
+from rl_lightning.core.data.demonstrations import record_policy
 from tests.conformance.cases import BUDGET, CASES, EPOCH, LONGEST_CYCLE, cycle_ends, having, make, sampled, stored
 from tests.helpers import assert_same, fit, saved, weights
 
@@ -146,6 +147,15 @@ def test_loaded_agent_acts_alike_and_evaluation_changes_nothing(name):
     assert agent.action_space.contains(loaded.act(observations[0], **single))
     assert loaded.evaluate(3, seed=1) == agent.evaluate(3, seed=1)
     assert_same(weights(agent), before)
+
+
+def test_is_judged_on_a_log_of_its_own_episodes(name):
+    agent = make(name)
+    log = record_policy(agent.policy, agent.eval_source(), 4, 0, True, 10)
+    scores = rl.evaluate_offline(agent, log, updates=2)
+    assert (scores.get("accuracy", 1), scores.get("action_error", 0)) == pytest.approx((1, 0), abs=1e-5)
+    assert scores["logged_return"] == pytest.approx(log.reward.sum() / 4)
+    assert scores["value_low"] <= scores["value"] <= scores["value_high"]
 
 
 @pytest.mark.parametrize("name", having("needs_mask"))

@@ -33,12 +33,12 @@ class Chain(gym.Env):
 
 
 def bonuses(part, space, rows, ends=(), valid=None):
-    agent = rl.PPO(lambda: gym.wrappers.TransformObservation(Chain(), lambda x: x, space), bonus=part)
+    agent = rl.PPO(lambda: gym.wrappers.TransformObservation(Chain(), lambda x: x, space), curiosity=part)
     found = []
     for time, row in enumerate(rows):
         flags = {"terminated": np.array([time in ends]), "truncated": np.zeros(1, bool)}
         step = Batch(next_observation=np.array([row]), valid=np.array([valid is None or valid[time]]), **flags)
-        found.append(agent.bonus.on_step(step).bonus.item())
+        found.append(agent.curiosity.on_step(step).bonus.item())
     return found
 
 
@@ -54,12 +54,12 @@ def test_floats_are_counted_in_bins():
     assert bonuses(first(), spaces.Box(-8, 8, (1,)), rows) == [1, 0, 1, 1]
     assert bonuses(first(bin_width=2), spaces.Box(-np.inf, np.inf, (1,)), rows) == [1, 0, 0, 1]
     with pytest.raises(rl.SettingError, match="needs a bin_width"):
-        rl.PPO("CartPole-v1", bonus=first())
+        rl.PPO("CartPole-v1", curiosity=first())
 
 
 def test_a_transition_of_several_steps_gets_the_discounted_bonus_of_each():
     memory, bonus = rl.ReplayMemory(n_steps=3), rl.EpisodicCounts(weight=2)
-    agent = fit(rl.DQN(Chain, memory=memory, bonus=bonus, gamma=0.5, n_envs=2, batch_size=64, **BRIEF))
+    agent = fit(rl.DQN(Chain, memory=memory, curiosity=bonus, gamma=0.5, n_envs=2, batch_size=64, **BRIEF))
     drawn = agent.memory.sample(64, np.random.default_rng(0), 0.5)
     agent.memory.field("reward")[:] = agent.memory.field("bonus")  # so that the memory itself sums them
     summed = agent.memory.sample(64, np.random.default_rng(0), 0.5).reward
@@ -68,9 +68,18 @@ def test_a_transition_of_several_steps_gets_the_discounted_bonus_of_each():
 
 def test_the_distillation_error_is_small_only_where_the_agent_has_been():
     bonus = rl.RND(update_timesteps=8, learning_rate=3e-3)
-    agent = fit(rl.DQN(Chain, bonus=bonus, **BRIEF | {"total_timesteps": 1600}, learning_starts=1600))
-    scores = agent.bonus.score(Batch(next_observation=torch.arange(12)))
+    agent = fit(rl.DQN(Chain, curiosity=bonus, **BRIEF | {"total_timesteps": 1600}, learning_starts=1600))
+    scores = agent.curiosity.score(Batch(next_observation=torch.arange(12)))
     assert scores[:2].max() < 0.05 * scores[9:].min()
+
+
+def test_a_subclass_keeps_a_curiosity_of_its_own():
+    class Own(rl.PPO):
+        def build(self):
+            super().build()
+            self.curiosity = 0.5
+
+    assert fit(Own(Chain, n_steps=32, **BRIEF)).curiosity == 0.5
 
 
 AGENTS = {
@@ -92,7 +101,7 @@ AGENTS = {
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.parametrize("bonus", [rl.RND(weight=1e3, update_timesteps=16), rl.EpisodicCounts(weight=1e3)], ids=type)
 def test_any_agent_learns_from_a_bonus_that_no_return_shows(name, bonus, monkeypatch):
-    agent, largest = AGENTS[name]("toys/Guess-v0", bonus=bonus, **BRIEF), []
+    agent, largest = AGENTS[name]("toys/Guess-v0", curiosity=bonus, **BRIEF), []
     learn = agent.for_learning
     monkeypatch.setattr(agent, "for_learning", lambda batch: largest.append((x := learn(batch)).reward.max()) or x)
     metrics = fit(agent).trainer.callback_metrics
@@ -109,5 +118,5 @@ def test_any_agent_learns_from_a_bonus_that_no_return_shows(name, bonus, monkeyp
 )
 def test_a_bonus_leads_to_a_reward_that_chance_does_not_find(bonus, solved):
     settings = {"n_envs": 8, "n_steps": 32, "n_epochs": 2, "batch_size": 128, "learning_rate": 5e-3, "gamma": 0.9}
-    agent = fit(rl.PPO(Chain, bonus=bonus, total_timesteps=12_000, ent_coef=0.01, net_arch=[32], **settings))
+    agent = fit(rl.PPO(Chain, curiosity=bonus, total_timesteps=12_000, ent_coef=0.01, net_arch=[32], **settings))
     assert agent.evaluate(1)["return"] == solved

@@ -16,6 +16,7 @@ from rl_lightning.cli.sweep import ledger
 from rl_lightning.core.store import checkpoints
 from rl_lightning.memory import demonstrations
 from rl_lightning.metareasoning import rollouts
+from rl_lightning.rewards import answers
 from tests import toys
 from tests.conformance.cases import TWICE
 from tests.formats.write import SWEEP, contents
@@ -33,8 +34,8 @@ def expected(release):
 
 def test_each_formats_version_has_files():
     """After raising one, write a new folder with `python -m tests.formats.write`, and note the versions here."""
-    formats = (checkpoints, config_files, demonstrations, rollouts, ledger)
-    assert [each.FORMAT_VERSION for each in formats] == [2, 2, 2, 1, 2]
+    formats = (checkpoints, config_files, demonstrations, rollouts, ledger, answers)
+    assert [each.FORMAT_VERSION for each in formats] == [2, 2, 3, 1, 2, 1]
     assert torch.load(RELEASES[-1] / "last.ckpt")["rl_lightning"]["format_version"] == checkpoints.FORMAT_VERSION
 
 

@@ -177,7 +177,7 @@ def test_a_checkpoints_replay_is_a_log():
         (lambda: rl.IQL(), "needs demonstrations"),
         (lambda: rl.TD3BC(demonstrations=guesses()), "cannot take actions in Discrete"),
         (lambda: rl.IQL(demonstrations=guesses(), normalize_rewards=True), "give reward_scale"),
-        (lambda: rl.IQL(demonstrations=guesses(), bonus=rl.RND()), "a bonus has no effect"),
+        (lambda: rl.IQL(demonstrations=guesses(), curiosity=rl.RND()), "a bonus has no effect"),
         (lambda: fit(rl.IQL(demonstrations=guesses().drop(columns="reward"))), "log has none.*use BC"),
         (lambda: rl.IQL(demonstrations=guesses()).evaluate(), "has no environment.*evaluate_offline"),
     ],

@@ -185,8 +185,7 @@ def test_a_recurrent_policy_on_environments_that_reset_a_step_late():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: rl.DQN(GUESS, reward=rl.GAIL(**SHOWN)), "on-policy agent.*outdated rewards"),
-        (lambda: rl.DQN(GUESS, reward=rl.FineTunedReward(guess_model())), "on-policy agent"),
+        (lambda: rl.DQN(GUESS, reward=rl.GAIL(**SHOWN, policy_delay=2)), "policy_delay counts rollouts"),
         (lambda: rl.DQN(GUESS, reward=rl.FrozenReward(guess_model(), center_window=5)), "different means"),
         (lambda: rl.DQN(GUESS, reward=rl.FrozenReward(guess_model()), memory={"hindsight": True}), "hindsight"),
         (lambda: rl.BC(GUESS, reward=rl.GAIL(), **SHOWN), "no effect"),

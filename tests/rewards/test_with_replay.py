@@ -1,13 +1,15 @@
 """Rewards that keep learning beside an agent with replay, and a frozen one in the wrong place."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 import rl_lightning as rl
 from tests import toys
-from tests.helpers import fit, saved
-from tests.rewards.tasks import small
+from tests.helpers import fit, saved, weights
+from tests.rewards.tasks import guess_model, small
 
 SETTINGS = {"net_arch": [16], "gamma": 0.5, "learning_rate": 1e-2, "batch_size": 32, "train_freq": 4, "compile": False}
 
@@ -27,10 +29,17 @@ def test_imitates_without_the_tasks_reward(cls, kind):
     assert result["return"] > 0.6 * result["length"]
 
 
+def test_a_fine_tuned_model_goes_on_learning_beside_replay():
+    agent = imitator(rl.DQN, partial(rl.FineTunedReward, guess_model()), total_timesteps=600)
+    before = weights(agent.reward_model)
+    assert fit(agent).evaluate(30)["success"] >= 0.9
+    assert any((value != before[name]).any() for name, value in weights(agent.reward_model).items() if value.ndim == 2)
+
+
 @pytest.mark.parametrize("n_steps", [1, 3])
 def test_a_batch_has_the_rewards_of_the_present_discriminator(n_steps):
-    weights, memory = {"env_weight": 0.25, "weight": 2, "absorbing": False}, rl.ReplayMemory(n_steps=n_steps)
-    agent = fit(imitator(rl.DQN, rl.GAIL, weights, memory=memory, total_timesteps=200, n_envs=2))
+    shares, memory = {"env_weight": 0.25, "weight": 2, "absorbing": False}, rl.ReplayMemory(n_steps=n_steps)
+    agent = fit(imitator(rl.DQN, rl.GAIL, shares, memory=memory, total_timesteps=200, n_envs=2))
     found = agent.for_learning(agent.memory.sample(64, np.random.default_rng(0), 0.5))
     steps = agent.memory.read(np.arange(200)).to(agent.device)
     with torch.no_grad():

@@ -43,13 +43,13 @@ ROWS = {
         pendulum("GAIL, from imitation's log", GAIL, -200, reward__expert="null", reward__demonstrations=EXPERT_LOG)
     ],
     "counts": [Row("Episodic counts", COUNTS, "success", 0.8, episodes=200)],
-    "counts-control": [Row("No bonus", COUNTS, "success", None, {"bonus": "null"}, 200, ceiling=0.1)],
+    "counts-control": [Row("No bonus", COUNTS, "success", None, {"curiosity": "null"}, 200, ceiling=0.1)],
     "rnd": [
         Row(label, "ppo/mountaincar-rnd", "return", None, settings, 50)
         for label, settings in (
             ("RND", {}),
-            ("No bonus", {"bonus": "null"}),
-            ("No bonus, normalised observations", {"bonus": "null", "normalize_observations": True}),
+            ("No bonus", {"curiosity": "null"}),
+            ("No bonus, normalised observations", {"curiosity": "null", "normalize_observations": True}),
         )
     ],
 }

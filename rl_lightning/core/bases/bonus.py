@@ -1,4 +1,4 @@
-"""The part that an agent takes as `bonus`: a reward for novelty, which is added to each batch that it learns from."""
+"""The part that an agent takes as `curiosity`: a bonus for novelty, added to each batch that it learns from."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ class Bonus(Part, Extension):
         self.weight = weight
 
     def attach(self, agent: Any) -> nn.Module | None:
-        """Build any networks. They become `agent.bonus_model`, and so move to its device and into its checkpoints."""
+        """Build any networks. They become `agent.curiosity_model`, and so move to its device and checkpoints."""
         self.agent = agent
         return None
 

@@ -59,6 +59,7 @@ class GradientAgent(Agent):
     memory: Memory
     carried_states: CarriedStates | None = None  # if a network carries a state
     held_noise: HeldNoise | None = None  # with use_sde
+    _curiosity: Bonus | None = None  # private, since a subclass may have a `curiosity` of its own
     _added_extensions: tuple[str, ...] = ()
     _rolls_out = False  # whether it collects tensors
 
@@ -81,7 +82,7 @@ class GradientAgent(Agent):
         min_obs_std: NonNegative = 0.0,
         normalize_rewards: bool = False,
         reward: LearnedReward | None = None,
-        bonus: Bonus | None = None,
+        curiosity: Bonus | None = None,
         cuda_graphs: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -102,7 +103,7 @@ class GradientAgent(Agent):
             min_obs_std: The least deviation that they are divided by.
             normalize_rewards: Scale rewards by the running deviation of the return. Logs stay raw.
             reward: A learned reward, such as GAIL, Preferences or FrozenReward. Default: the environment's alone.
-            bonus: A reward for novelty that only training sees: RND or EpisodicCounts.
+            curiosity: A bonus for novelty that only training sees: RND or EpisodicCounts.
             cuda_graphs: Replay the compiled update as a CUDA graph.
         """
         super().__init__(env, **kwargs)
@@ -130,11 +131,10 @@ class GradientAgent(Agent):
         if isinstance(reward, str | os.PathLike) and str(reward).endswith(".ckpt"):
             raise SettingError(f"Give a reward model as reward=rl_lightning.FrozenReward({str(reward)!r}).")
         self.reward = None if reward is None else parts.instance("reward", reward, LearnedReward)
-        if bonus is not None and not (self.learns_from_rewards and self.steps_environments):
-            raise SettingError(
-                f"{type(self).__name__} does not explore for rewards, so a bonus has no effect.", "bonus"
-            )
-        self.bonus = None if bonus is None else parts.instance("bonus", bonus, Bonus)
+        if curiosity is not None:
+            if not (self.learns_from_rewards and self.steps_environments):
+                raise SettingError(f"{type(self).__name__} does not explore, so a bonus has no effect.", "curiosity")
+            self.curiosity = self._curiosity = parts.instance("curiosity", curiosity, Bonus)
         self._unscored: list[Batch] = []
 
     def configure_critic(
@@ -303,8 +303,8 @@ class GradientAgent(Agent):
             self.observation_tracker = ObservationTracker(self.policy, self.run.ranks)
         if self.reward is not None:
             self.reward_model = self.reward.attach(self)
-        if self.bonus is not None:
-            self.bonus_model = self.bonus.attach(self)
+        if self._curiosity is not None:
+            self.curiosity_model = self._curiosity.attach(self)
 
     def add_extension(self, name: str, extension: Extension) -> None:
         """From a constructor: make it the attribute `name`, and call its hooks before those of the core's own."""
@@ -314,7 +314,7 @@ class GradientAgent(Agent):
     @functools.cached_property
     def _extensions(self) -> dict[str, Extension]:
         """By the names under which their shared state is saved. The first is the innermost `around` the policy."""
-        own = "held_noise", "carried_states", "reward", "observation_tracker", "reward_scaler", "bonus"
+        own = "held_noise", "carried_states", "reward", "observation_tracker", "reward_scaler", "_curiosity"
         return {name: each for name in (*self._added_extensions, *own) if (each := getattr(self, name)) is not None}
 
     def structure(self) -> State:

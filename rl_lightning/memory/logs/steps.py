@@ -140,7 +140,7 @@ def from_arrays(arrays: Mapping[str, Any]) -> State:
     if missing := [name for name in ("observation", "action") if name not in fields]:
         raise SettingError(f"The steps lack {' and '.join(missing)}.")
     if not fields.keys() & {"episode", "terminated", "truncated"}:
-        raise SettingError("The steps do not say where episodes end. Give episode, or terminated and truncated.")
+        raise SettingError("The steps lack length, episode, terminated and truncated. One must say where episodes end.")
     sizes = {role: [*x.shape, 0][0] for role, field in fields.items() for x in named_leaves(field).values()}
     if len(set(sizes.values())) > 1 or not sizes["action"]:
         raise SettingError(f"Each field needs one row for each step, and they have {sizes}.")

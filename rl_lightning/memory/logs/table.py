@@ -97,7 +97,8 @@ class Table:
 
     def _without_fillers(self, piece: pd.DataFrame, first: int) -> pd.DataFrame:
         """Less empty rows, and the headers of files that were joined."""
-        header, text = self.columns.header, piece[first].astype(str).str.strip("\ufeff\xa0 \t").fillna("")
+        header, text = self.columns.header, piece[first].astype(str).str.strip("\ufeff\xa0 \t")
+        text = text.where(piece[first].notna(), "")
         blank, repeated = piece[text == ""].astype(object), piece[text == header[first]]
         for row, *cells in repeated.itertuples():
             if [plain(_text(cell)) for cell in cells] != list(map(plain, header)):
