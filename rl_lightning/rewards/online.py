@@ -26,6 +26,8 @@ from rl_lightning.state import State
 GAN_ADAM = functools.partial(torch.optim.Adam, betas=(0.5, 0.999))
 # With replay, the new steps for each n_epochs updates. With fewer, the discriminator learns the memory by heart.
 _NEW_BATCHES = 5
+# A memory makes the discriminator far surer of what the expert never does. The absorbing state must keep up with that.
+_ENDS_WITH_REPLAY = 2**-10
 
 
 def warn_of_one_sign(reward: LearnedReward, transform: str, remedy: str) -> None:
@@ -185,7 +187,8 @@ class OnlineReward(LearnedReward):
 
     def _value_absorbing_state(self) -> None:
         (ends, steps), shown = self._ends_and_steps, self.transitions
-        odds = (shown.demonstrations.terminated.sum() + 1) / len(shown) * steps / (ends + 1)  # one more, so never 0
+        more = _ENDS_WITH_REPLAY if self.replayed else 1  # so that neither rate is 0
+        odds = (shown.demonstrations.terminated.sum() + more) / len(shown) * steps / (ends + more)
         self._absorbing_reward = float(formulas.transformed(torch.tensor(odds / (1 + odds)), self.transform))
 
     def start_run(self) -> None:
