@@ -33,11 +33,12 @@ def read(choice: str, source: EnvSource) -> Demonstrations:
         raise SettingError(f"The environment's demonstrations lack {' and '.join(missing)}.")
     if not len(rows["action"]):
         raise SettingError(f"{choice!r} selects no demonstrations.")
-    return _episodes(Batch(rows).map(np.asarray))
+    return episodes_of(Batch(rows).map(np.asarray))
 
 
-def _episodes(rows: Batch) -> Demonstrations:
-    last = np.union1d((rows.terminated | rows.truncated).nonzero()[0], [len(rows.action) - 1])
+def episodes_of(rows: Batch) -> Demonstrations:
+    """From transitions, episode after episode. The last row ends one too."""
+    last = np.union1d((rows.terminated | rows.truncated).nonzero()[0], [len(rows.terminated) - 1])
     both = rows.observation, rows.next_observation
     observation = map_leaves(lambda seen, following: np.insert(seen, last + 1, following[last], axis=0), *both)
     outcomes = {"reward": rows.get("reward"), "terminated": rows.terminated[last]}

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from rl_lightning.batch import Batch, map_leaves, named_leaves
+from rl_lightning.batch import Batch, named_leaves
 from rl_lightning.core.collect import EnvFacts
+from rl_lightning.core.data.env_demonstrations import episodes_of
 from rl_lightning.core.store import checkpoints, records
 from rl_lightning.errors import SettingError
 from rl_lightning.files import FilePath
@@ -24,21 +25,14 @@ def read(path: FilePath) -> Demonstrations:
         )
     facts = records.saved_facts(record)
     steps = Batch.join([column for state in saved for column in _columns(state, facts)])
-    (ends,) = (steps.terminated | steps.truncated).nonzero()
-
-    def with_last(name: str) -> object:
-        both = steps[name], steps[f"next_{name}"]
-        return map_leaves(lambda seen, following: np.insert(seen, ends + 1, following[ends], 0), *both)
-
     actions = actions_of(facts.action_space)
     action = nesting.flatten(actions.to_env(steps.action))
-    fields = Batch(
-        observation=with_last("observation"), action=action.get("", action), length=np.diff(ends, prepend=-1)
-    )
-    fields.update(reward=steps.get("env_reward", steps.reward), terminated=steps.terminated[ends])
+    log = episodes_of(Batch(steps, action=action.get("", action), reward=steps.get("env_reward", steps.reward)))
     if "action_mask" in steps:
-        fields["action_mask"] = np.asarray(with_last("action_mask"))[:, actions.maskable.exists]
-    (log := Demonstrations(**fields)).spaces = facts.observation_space, facts.action_space
+        after = log.length.cumsum()
+        masks = np.insert(steps.action_mask, after, steps.next_action_mask[after - 1], 0)
+        log.action_mask = masks[:, actions.maskable.exists]
+    log.spaces = facts.observation_space, facts.action_space
     return log
 
 

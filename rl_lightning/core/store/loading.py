@@ -16,6 +16,7 @@ from rl_lightning.core.store import checkpoints
 from rl_lightning.core.store.records import Recorded, require_same_activation, require_same_weights, saved_facts
 from rl_lightning.errors import CheckpointError, SettingError, printable, warn
 from rl_lightning.files import FilePath
+from rl_lightning.memory.logs.kinds import ACTION_NAMES
 from rl_lightning.settings import Settings
 from rl_lightning.state import State
 
@@ -67,7 +68,7 @@ def finds_channels(path: str) -> bool:
 
 def note_numbering(facts: EnvFacts) -> None:
     """For a log's policy that meets an environment, which cannot tell whether it numbers the words alike."""
-    if facts.inferred and (names := (facts.layout or {}).get("actions")):
+    if facts.inferred and (names := (facts.layout or {}).get(ACTION_NAMES)):
         warn(
             f"The agent's actions from 0 up are {printable(', '.join(names)):.300}. If the environment numbers them "
             "otherwise, train from the log with action_names in its order."
@@ -82,7 +83,7 @@ def with_logged_actions(facts: EnvFacts, path: str) -> EnvFacts:
         return facts
     if facts.inferred:  # another log, which is read into the same spaces
         return saved
-    if "actions" not in (facts.layout or {}):
+    if ACTION_NAMES not in (facts.layout or {}):
         note_numbering(saved)
     if own == logged or not lies_within(logged, own):
         return facts
