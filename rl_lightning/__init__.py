@@ -25,12 +25,14 @@ if TYPE_CHECKING:
     from rl_lightning.agents.td3 import TD3
     from rl_lightning.agents.tqc import TQC
     from rl_lightning.checkup import check_env
+    from rl_lightning.cli.diagnose import diagnose
     from rl_lightning.core.bases.agent import Agent, load
     from rl_lightning.core.bases.fixed_data import FixedDataAgent
     from rl_lightning.core.bases.gradient_agent import ActorCritic
     from rl_lightning.core.bases.off_policy import OffPolicyAgent
     from rl_lightning.core.bases.on_policy import OnPolicyAgent
     from rl_lightning.core.data.demonstrations import record
+    from rl_lightning.core.diagnostics import Diagnostics
     from rl_lightning.core.estimates.judge import evaluate_offline
     from rl_lightning.core.estimates.recommending import recommend
     from rl_lightning.core.loop.progress import ProgressBar
@@ -63,13 +65,14 @@ _HOMES |= dict.fromkeys(("EpisodicCounts", "RND"), "exploration")
 _HOMES |= {"OffPolicyAgent": "core.bases.off_policy", "OnPolicyAgent": "core.bases.on_policy"}
 _HOMES |= {"ActorCritic": "core.bases.gradient_agent", "FixedDataAgent": "core.bases.fixed_data"}
 _HOMES |= {"evaluate_offline": "core.estimates.judge", "recommend": "core.estimates.recommending"}
+_HOMES |= {"Diagnostics": "core.diagnostics", "diagnose": "cli.diagnose"}
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "OffPolicyAgent", "OnPolicyAgent"]
 __all__ += ["MAPPO", "PQN", "QMIX", "QRDQN", "TQC", "CooperativeExploration", "CrossQ", "RandomWalk"]
 __all__ += ["BC", "BMPS", "CMAE", "Counterfactual", "DAgger", "LearnedSearch", "MetaTeleporter", "QLearning"]
 __all__ += ["AIRL", "GAIL", "FineTunedReward", "FrozenReward", "MultiLevelGAN", "OfflineGAN", "Teleporter"]
 __all__ += ["ActionNoise", "Demonstrations", "GaussianNoise", "OrnsteinUhlenbeckNoise", "ProgressBar", "ReplayMemory"]
 __all__ += ["CQL", "IQL", "RND", "TD3BC", "ActorCritic", "EpisodicCounts", "FixedDataAgent", "Preferences"]
-__all__ += ["evaluate_offline", "recommend"]
+__all__ += ["Diagnostics", "diagnose", "evaluate_offline", "recommend"]
 __all__ += ["check_env", "export", "film", "load", "record", "record_video"]
 __all__ += ["CheckpointError", "Error", "SettingError", "TrainingError"]
 _FAMILIES = ("exploration", "hierarchy", "imitation", "metareasoning", "offline", "rewards")

@@ -36,7 +36,8 @@ def assert_same(first, second, tolerance=0.0):
 
 
 def start(*args, **options):
-    env = {**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})}
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    env = {**os.environ, "PYTHONPATH": paths, **options.pop("env", {})}
     command = [sys.executable, *map(str, args)]
     return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
 

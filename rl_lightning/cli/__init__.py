@@ -12,7 +12,8 @@ from rl_lightning.cli import presets
 from rl_lightning.errors import Error, SettingError, suggest
 
 _ON_THE_TRAINER = ("fit", "test", "predict")
-_PLAIN = ("check", "sweep", "report", "export", "data", "metareasoning", "causal-graph")
+_PLAIN = ("check", "diagnose", "import", "sweep", "report", "export", "data", "metareasoning", "causal-graph")
+_MODULES = {"import": "importing", "causal-graph": "causal_graph"}
 _HELP = """\
 usage: rl-lightning COMMAND [options]
 
@@ -23,6 +24,8 @@ commands:
   test           Evaluate a checkpoint
   predict        Film, show or record a checkpoint's or an expert's episodes
   check          Try an environment, and report what would go wrong
+  diagnose       Say why a run may not be learning, and what to try
+  import         Bring in a model of Stable-Baselines3, or settings from its RL Zoo
   sweep          Train several seeds or a grid of settings, or search for settings
   report         Compare runs in a table and an HTML page
   export         Write a policy as ONNX, or for torch.export
@@ -39,6 +42,8 @@ examples:
   rl-lightning fit --ckpt_path lightning_logs/version_0/checkpoints/last.ckpt
   rl-lightning test --ckpt_path lightning_logs/version_0/checkpoints/best.ckpt
   rl-lightning predict --ckpt_path lightning_logs/version_0/checkpoints/best.ckpt --output episode.gif
+  rl-lightning diagnose lightning_logs/version_0
+  rl-lightning import ppo_cartpole.zip --env CartPole-v1 --output agent.ckpt
   rl-lightning sweep --config ppo/cartpole --n_seeds 5 --grid model.n_epochs=5,20
   rl-lightning report lightning_logs --threshold 475
   rl-lightning export --ckpt_path lightning_logs/version_0/checkpoints/best.ckpt --output policy.onnx
@@ -73,7 +78,7 @@ def main(args: list[str] | None = None) -> None:
         elif command == "list":
             print(presets.table())
         elif command in _PLAIN:
-            _load(command.replace("-", "_"), args is None).run(options)
+            _load(_MODULES.get(command, command), args is None).run(options)
         elif command in _ON_THE_TRAINER:
             _load("commands", args is None).run(command, options)
         else:

@@ -21,6 +21,7 @@ from rl_lightning import checks, parts, settings, trust
 from rl_lightning.cli import (
     arguments,
     config_files,
+    diagnose,
     logs,
     mistakes,
     predict,
@@ -40,7 +41,7 @@ from rl_lightning.core.collect.watchdog import Watchdog
 from rl_lightning.core.loop.progress import ProgressBar
 from rl_lightning.core.loop.trainer_checks import check_trainer, refuse_log_model
 from rl_lightning.core.store import checkpoints
-from rl_lightning.errors import SettingError, about
+from rl_lightning.errors import SettingError, TrainingError, about
 from rl_lightning.files import address_of, is_url, locate, shown
 from rl_lightning.settings import Settings
 
@@ -228,8 +229,19 @@ class CLI:
                 trainer.fit(agent, ckpt_path=ckpt_path)
         except MisconfigurationException as error:
             raise SettingError(f"trainer: {error}") from None
+        except TrainingError:
+            self._give_hints(leads)
+            raise
+        else:
+            self._give_hints(leads)
         finally:
             folder.place.close()
+
+    def _give_hints(self, leads: bool) -> None:
+        """The loggers have written everything by now."""
+        with suppress(SettingError):  # a run without TensorBoard's logger leaves nothing to read
+            if leads and (hints := diagnose.diagnose(self.folder.place.address)):
+                print(f"Hints:\n{diagnose.in_words(hints)}", flush=True)
 
     def _check_options(self) -> None:
         monitor, saved = self.options["monitor"], self.model.run.config

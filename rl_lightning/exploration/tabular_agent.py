@@ -174,7 +174,8 @@ class TabularAgent(Agent):
         for board in self.boards:
             for k, pair in enumerate(self.variables.cells):
                 name = f"train/visits/{self.variables.label(pair, '-')}"
-                board.experiment.add_image(name, self.visits.heat_map(k), self.num_timesteps, dataformats="HWC")
+                picture = self.visits.heat_map(k, self.variables.names)
+                board.experiment.add_image(name, picture, self.num_timesteps, dataformats="HWC")
             for name, text in self.notes().items():
                 board.experiment.add_text(name, text, self.num_timesteps)
 

@@ -4,14 +4,13 @@ import math
 
 import numpy as np
 
+from rl_lightning.exploration.heat_maps import Axis, draw_heat_map
 from rl_lightning.exploration.steps import Steps
 from rl_lightning.exploration.table import Rows, Table, find_or_add, key_weights
 from rl_lightning.kernels import kernel
 from rl_lightning.state import Shared, State
 
 _MOST_CELLS = 128  # along each side of a map; a wider variable is binned
-_PICTURE_SIZE = 256
-_UNVISITED, _RAMP = (235, 235, 235), ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37))
 
 
 @kernel
@@ -64,19 +63,16 @@ class Visits(Shared):
         _count(self.states.reserve(2 * n), self.pairs.reserve(n), self._weights, steps, before)
         return before
 
-    def heat_map(self, k: int) -> np.ndarray:
-        """Map k as an image [height, width, 3]: grey where unvisited, then violet to yellow on a log scale."""
-        x, y, x_bin, y_bin = self._axes[k]
+    def heat_map(self, k: int, names: list[str]) -> np.ndarray:
+        """Map k as an image [height, width, 3], whose axes have the `names` of the variables."""
+        x, y, x_bin, y_bin = self._axes[k].tolist()
         if x == y:
             size = min(int(self.ranges[x]), _MOST_CELLS**2)
             side = math.isqrt(size - 1) + 1
             cells = self.cells[k].ravel()[: -(-size // side) * side].reshape(-1, side)
-        else:
-            cells = self.cells[k, : -(-self.ranges[y] // y_bin), : -(-self.ranges[x] // x_bin)]
-        heat = np.log(np.maximum(cells, 1)) / math.log(max(cells.max(), 2))
-        colours = np.stack([np.interp(heat, np.linspace(0, 1, len(_RAMP)), ramp) for ramp in np.transpose(_RAMP)], -1)
-        scale = _PICTURE_SIZE // max(cells.shape)
-        return np.where(cells[..., None] > 0, colours, _UNVISITED).astype(np.uint8).repeat(scale, 0).repeat(scale, 1)
+            return draw_heat_map(cells, Axis(f"{names[x]} modulo {side}", 1), Axis(names[x], side))
+        cells = self.cells[k, : -(-self.ranges[y] // y_bin), : -(-self.ranges[x] // x_bin)]
+        return draw_heat_map(cells, Axis(names[x], x_bin), Axis(names[y], y_bin))
 
     def clear(self) -> None:
         self.states.clear()

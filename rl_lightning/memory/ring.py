@@ -179,8 +179,15 @@ class Memory(Part):
 
     def latest(self, rows: int) -> Batch:
         """The newest steps, oldest first, flattened from [rows, n_envs]."""
+        return self.read(self._latest_slots(rows))
+
+    def latest_actions(self, rows: int) -> Any:
+        """`latest(rows).action`, without reading the observations."""
+        return self._fields["action"][self._latest_slots(rows)]
+
+    def _latest_slots(self, rows: int) -> np.ndarray:
         first = max(self.count - min(rows, self.rows), 0) * self.n_envs
-        return self.read(np.arange(first, self.count * self.n_envs) % (self.rows * self.n_envs))
+        return np.arange(first, self.count * self.n_envs) % (self.rows * self.n_envs)
 
     def cut(self, environments: np.ndarray) -> None:
         """Mark the running episodes of some environments (a boolean mask) as truncated at the newest step."""

@@ -35,6 +35,9 @@ class _Gaussian(Head):
         log_prob = -0.5 * ((action - mean) * (-log_std).exp()).square().sum(-1) - normalizer
         return log_prob, normalizer + 0.5 * mean.shape[-1]
 
+    def action_std(self, outputs: Tensor) -> Tensor:
+        return self.moments(outputs)[1].exp()
+
 
 class StateDependentGaussianHead(_Gaussian):
     """Means, and log-deviations that count from `log_std_init`. With `squash`, only the mean passes through tanh."""

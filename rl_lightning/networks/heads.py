@@ -44,6 +44,10 @@ class Head(nn.Module):
         """log π(action | s) and the entropy of π(· | s), both [batch]."""
         raise NotImplementedError(f"{type(self).__name__} gives no probabilities.")
 
+    def action_std(self, outputs: Tensor) -> Tensor | None:
+        """The standard deviations of its Gaussian before any tanh, if it has one."""
+        return None
+
 
 class GreedyHead(Head):
     """One Q-value per action. Sampling takes a random legal action with probability `epsilon`."""
@@ -172,6 +176,9 @@ class GaussianHead(Head):
         log_prob = -0.5 * ((action - self.forward(outputs)) * (-self.log_std).exp()).square().sum(-1) - normalizer
         return log_prob, (normalizer + 0.5 * self.size).expand_as(log_prob)
 
+    def action_std(self, outputs: Tensor) -> Tensor:
+        return self.log_std.exp()
+
 
 class SquashedGaussianHead(Head):
     """Means and log-deviations of a diagonal Gaussian, whose draws pass through tanh."""
@@ -199,6 +206,9 @@ class SquashedGaussianHead(Head):
         """A draw through which gradients flow, and its log-probability (Haarnoja et al., 2018, appendix C)."""
         mean, log_std = outputs.chunk(2, -1)
         return squashed_sample(mean, log_std.clamp(*self.LOG_STD_RANGE))
+
+    def action_std(self, outputs: Tensor) -> Tensor:
+        return outputs[:, self.size // 2 :].clamp(*self.LOG_STD_RANGE).exp()
 
 
 def squashed_sample(mean: Tensor, log_std: Tensor) -> tuple[Tensor, Tensor]:
@@ -273,6 +283,10 @@ class DictHead(Head):
         parts = [head.log_prob_and_entropy(own, part, action_mask) for head, own, part in self.split(outputs, action)]
         log_probs, entropies = zip(*parts, strict=True)
         return torch.stack(log_probs).sum(0), torch.stack(entropies).sum(0)
+
+    def action_std(self, outputs: Tensor) -> Tensor | None:
+        head, own, _ = self._heads()[-1]  # the Box entries come last
+        return head.action_std(outputs[:, own])
 
 
 def head_for(actions: Actions, box_head: Callable[[Actions], Head]) -> Head:

@@ -72,6 +72,11 @@ class TeamHead(Head):
         log_prob, entropy = (take(torch.cat(each, 1), self._agent_order) for each in zip(*parts, strict=True))
         return log_prob, entropy
 
+    def action_std(self, outputs: Tensor) -> Tensor | None:
+        found = (head.action_std(own) for _, head, own, _ in self._split(outputs, None))
+        means = [each.mean() for each in found if each is not None]
+        return torch.stack(means) if means else None
+
 
 def epsilon_random_each(
     action: np.ndarray, epsilon: float | np.ndarray, actions: Actions, rng: np.random.Generator, action_mask: Mask

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from torch.utils.data import DataLoader, IterableDataset
 
 import rl_lightning as rl
@@ -187,3 +187,13 @@ def test_dataloader_workers_are_refused(name):
     with pytest.raises(rl.SettingError, match="vector environments"):
         L.Trainer(logger=False).fit(agent, DataLoader(agent.train_dataloader().dataset, batch_size=None, num_workers=1))
     assert agent.num_timesteps == 0
+
+
+def test_diagnostics_fit_every_agent_and_change_no_weight(name, caplog):
+    agent = fit(make(name), logger=TensorBoardLogger("logs"))
+    assert "cannot be logged" not in caplog.text
+    assert_same(weights(agent), weights(fit(make(name))))
+    logged = agent.trainer.callback_metrics
+    assert logged["time/evaluating_seconds"] > 0
+    assert logged["time/updating_seconds"] > 0
+    assert {f"train/grad_norm/{each.name}" for each in getattr(agent, "updaters", ())} <= logged.keys()

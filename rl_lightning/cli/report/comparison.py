@@ -1,6 +1,5 @@
 """Groups runs by their settings, and names each group by what sets it apart."""
 
-import csv
 import hashlib
 import json
 import math
@@ -20,7 +19,6 @@ from rl_lightning.files import Location, is_url, reason
 
 # The Trainer's settings that change what is learned, with their defaults, and the agent's that do not.
 _OF_THE_TRAINER = {"precision": "32-true", "devices": 1, "num_nodes": 1}
-_UNREADABLE = (OSError, ValueError, TypeError, RecursionError, csv.Error)
 _WITHOUT_EFFECT = ("save_memory", "round_timesteps", "eval_video_interval")
 
 
@@ -82,7 +80,7 @@ def _checkpoint_name(path: str, within: tuple[Location, ...]) -> str | None:
     run = within[0]
     if not path.endswith(".ckpt") or (is_url(path) and not path.startswith(f"{getattr(run, 'protocol', '')}://")):
         return None
-    with suppress(*_UNREADABLE):
+    with suppress(*logs.UNREADABLE):
         folder = (run.with_segments(path) if is_url(path) and not isinstance(run, Path) else Path(path)).parent.parent
         if folder not in within[1:] and (folder / "config.yaml").is_file():
             settings = _settings(logs.config_of(folder) or {}, (*within, folder))
@@ -125,7 +123,7 @@ def _curves(folders: Sequence[Location], metric: str) -> dict[Location, logs.Cur
     for folder in folders:
         try:
             curves[folder] = logs.curve_of(folder, metric) or f"{folder} has no {metric}."
-        except _UNREADABLE as error:
+        except logs.UNREADABLE as error:
             curves[folder] = f"Cannot read the logs of {folder}: {reason(error)}."
     return curves
 
@@ -137,7 +135,7 @@ def _usual_metric(configs: dict[Location, logs.Config]) -> str:
 
 
 def _scalar_names(folder: Location) -> list[str]:
-    with suppress(*_UNREADABLE):
+    with suppress(*logs.UNREADABLE):
         return logs.scalar_names(folder)
     return []
 
@@ -153,7 +151,7 @@ def compare(folders: Sequence[Location], metric: str | None, threshold: float | 
             all_settings[folder], configs[folder] = _settings(config, (folder,)), config
         except SettingError as error:
             notes.append(f"Left out: {error}")
-        except _UNREADABLE as error:
+        except logs.UNREADABLE as error:
             notes.append(f"Left out: Cannot read the settings of {folder}: {reason(error):.200}.")
     metric = metric or _usual_metric(configs)
     found: dict[str, Group] = {}

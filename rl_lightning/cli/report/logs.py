@@ -17,6 +17,7 @@ from rl_lightning.files import Location, read_text
 Config = dict[str, Any]  # as in config.yaml
 Curve = list[tuple[int, float]]  # environment steps, rising, and a scalar's value there
 
+UNREADABLE = (OSError, ValueError, TypeError, RecursionError, csv.Error)  # what reading a damaged run raises
 EVENTS = "events.out.tfevents."
 
 
@@ -71,12 +72,22 @@ def scalar_names(folder: Location) -> list[str]:
     return sorted({name for name, _, _ in _points(folder, None)})
 
 
-def curve_of(folder: Location, name: str) -> Curve:
-    """One scalar. Where a resumed run went back to its checkpoint, the later points replace the earlier."""
-    curve: Curve = []
+def _curves(folder: Location, name: str | None) -> dict[str, Curve]:
+    """Where a resumed run went back to its checkpoint, the later points replace the earlier."""
+    curves: dict[str, Curve] = {}
     for found, step, value in _points(folder, name):
-        if found == name and math.isfinite(value):
+        if math.isfinite(value):
+            curve = curves.setdefault(found, [])
             while curve and curve[-1][0] >= step:
                 curve.pop()
             curve.append((step, float(f"{value:.7g}")))  # what float32 held, so that 0.9 reaches a threshold of 0.9
-    return curve
+    return curves
+
+
+def curve_of(folder: Location, name: str) -> Curve:
+    return _curves(folder, name).get(name, [])
+
+
+def curves_of(folder: Location) -> dict[str, Curve]:
+    """Every scalar, by its name."""
+    return _curves(folder, None)

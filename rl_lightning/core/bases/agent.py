@@ -1,6 +1,7 @@
 """The base of every algorithm."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, ClassVar, Literal, NoReturn, Self
@@ -22,6 +23,7 @@ from rl_lightning.core.collect.commands import Command
 from rl_lightning.core.collect.environments import EnvSource, Wrapper
 from rl_lightning.core.collect.streams import isolated_randomness
 from rl_lightning.core.data.sources import DataContext
+from rl_lightning.core.diagnostics import Diagnostics, ValueUnits
 from rl_lightning.core.loop import best_scores, lifecycle, lightning_internals, statistics, trainer_checks
 from rl_lightning.core.loop.dataset import ExperienceDataset, Round
 from rl_lightning.core.loop.run import Run
@@ -240,6 +242,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         stateful = type(policy).begin is not Policy.begin
         # Reading the losses first refuses a broken one before its weights act.
         fixed = policy.with_fixed_weights(self.n_envs, *self.device_readers())
+        start = time.perf_counter()  # after that wait for the updates. A context manager would slow every step.
         try:
             with fixed, evaluation.Recalling(policy, collector):
                 for _ in range(steps):
@@ -249,6 +252,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
                     run.num_timesteps += stride
         except TrainingError as error:
             raise TrainingError(f"At step {run.num_timesteps}: {error}") from None
+        run.statistics.seconds["collecting"] += time.perf_counter() - start
 
     def _step_functions(self, collector: Collector) -> tuple[SelectAction, Remember]:
         return self.behave, self.remember  # by its alias, since a subclass may have a helper called select_action
@@ -407,7 +411,13 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     ) -> list[Episode]:
         with isolated_randomness(self.device):
             source, limit = source or self.eval_source(), self.eval_max_steps
-            return evaluation.play(self.policy, source, episodes, seed, deterministic, limit, keep_steps, self.n_envs)
+            how = episodes, seed, deterministic, limit, keep_steps, self.n_envs
+            return evaluation.play(self.policy, source, *how, gamma=self._value_units and self._value_units.gamma)
+
+    @property
+    def _value_units(self) -> ValueUnits | None:
+        """What its critic estimates, if that is a return of the environment's rewards."""
+        return None
 
     @property
     def timesteps_per_cycle(self) -> int:
@@ -547,6 +557,8 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
             self.prepare_fit(self.trainer)
             self._prepared = False
         lifecycle.prepare_trainer(self.trainer, evaluates=self.eval_episodes > 0)
+        if self.trainer.state.fn == "fit":
+            Diagnostics.join(self.trainer)
         return []
 
     def setup(self, stage: str) -> None:
@@ -567,6 +579,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         trainer_checks.check_device_memory(self._device_bytes, self.run.ranks)
         statistics.name_algorithm(self.trainer, type(self).__name__)
         lightning_internals.set_progress(self.trainer, self.run.rounds, self.run.epochs)
+        lightning_internals.plan_logging(self.trainer, self.num_timesteps, due=True)
         if self.finished and self.trainer.is_global_zero:
             warn(f"The budget is spent after {self.num_timesteps:,} steps. Raise {self.budget_setting} to train on.")
 
@@ -606,7 +619,9 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         if self.finished:
             trainer.should_stop, trainer.check_val_every_n_epoch = True, 1
         spacing = max(min(self.epoch_timesteps, self.total_timesteps) // _LOGS_PER_EPOCH, 1)
-        if trainer.is_last_batch or run.num_timesteps // spacing > run.statistics.flushed_at // spacing:
+        due = trainer.is_last_batch or run.num_timesteps // spacing > run.statistics.flushed_at // spacing
+        lightning_internals.plan_logging(trainer, run.num_timesteps, due)
+        if due:
             self.write_statistics()
 
     def val_dataloader(self) -> list[int]:
@@ -622,16 +637,18 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
 
     def _evaluate_together(self, episodes: int | None = None, seed: int = 0, deterministic: bool = True) -> None:
         own = self.run.ranks.share_of(episodes or self.eval_episodes or 10)
-        played = self.run.ranks.gather(self.play(len(own), seed + own.start, deterministic))
+        self.run.statistics.evaluated = self.play(len(own), seed + own.start, deterministic)
+        played = self.run.ranks.gather([each._replace(start=None) for each in self.run.statistics.evaluated])
         self.last_evaluation = evaluation.summarize([episode for share in played for episode in share])
         self.log_evaluation({name: value for name, value in self.last_evaluation.items() if name != "returns"})
 
     def on_save_checkpoint(self, checkpoint: State) -> None:
-        records.require_finite(self, self.num_timesteps)
-        # Lightning leaves the optimisers out when it is asked for weights only.
-        run = self.run.record(resumable="optimizer_states" in checkpoint, memory=self.save_memory)
-        budget = {"total_timesteps": self.total_timesteps} if self.hparams.get("total_timesteps") else {}
-        records.save(checkpoint, self, dict(self.hparams) | budget, run)
+        with self.run.statistics.timing("saving"):
+            records.require_finite(self, self.num_timesteps)
+            # Lightning leaves the optimisers out when it is asked for weights only.
+            run = self.run.record(resumable="optimizer_states" in checkpoint, memory=self.save_memory)
+            budget = {"total_timesteps": self.total_timesteps} if self.hparams.get("total_timesteps") else {}
+            records.save(checkpoint, self, dict(self.hparams) | budget, run)
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = checkpoint[checkpoints.KEY]["settings"]
 
     def get_extra_state(self) -> torch.Tensor:

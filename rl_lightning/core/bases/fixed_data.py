@@ -16,6 +16,7 @@ from rl_lightning.core.data import log_spaces
 from rl_lightning.core.data.demonstrations import arrays_as_demonstrations
 from rl_lightning.core.data.sources import DemonstrationSource
 from rl_lightning.core.data.transitions import Transitions
+from rl_lightning.core.diagnostics import ValueUnits
 from rl_lightning.core.estimates import judge
 from rl_lightning.core.estimates.held_out import HeldOut
 from rl_lightning.core.loop.dataset import Round
@@ -248,6 +249,10 @@ class FixedDataAgent(GradientAgent):
             del batch["truncated"]
         self.num_timesteps += self.timesteps_per_cycle
         yield self.complete(batch).to(self.device)
+
+    @property
+    def _value_units(self) -> ValueUnits | None:
+        return ValueUnits(self.gamma, self.reward_scale) if self.reward_scale else None
 
     def validation_step(self, batch: int, batch_idx: int) -> None:
         if self.has_simulator:

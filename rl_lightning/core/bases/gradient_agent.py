@@ -25,6 +25,7 @@ from rl_lightning.core.bases.normalization import ObservationTracker, RewardScal
 from rl_lightning.core.bases.stepping import CarriedStates, HeldNoise
 from rl_lightning.core.collect import Collector
 from rl_lightning.core.collect.tensor_collector import TensorCollector
+from rl_lightning.core.diagnostics import ValueUnits
 from rl_lightning.core.update.objective import Clipping, CompilePlan, Loss, Target, UpdateContext
 from rl_lightning.core.update.optimizers import Optimization, OptimizerFactory, ParameterGroup, SchedulerFactory
 from rl_lightning.core.update.updater import Updater
@@ -427,7 +428,8 @@ class GradientAgent(Agent):
     def collect(self, steps: int) -> None:
         collector = self.run.open()
         if self._rolls_out and steps and not collector.reads_info and not self.warming_up():
-            self._roll_out(cast(TensorCollector, collector), steps)
+            with self.run.statistics.timing("collecting"):
+                self._roll_out(cast(TensorCollector, collector), steps)
         else:
             super().collect(steps)
         if self._extensions:  # most agents skip this, at every step
@@ -442,6 +444,12 @@ class GradientAgent(Agent):
             batch = extension.on_batch(batch)
         batch.pop(SPANNED, None)
         return batch
+
+    @property
+    def _value_units(self) -> ValueUnits | None:
+        if self.reward is not None or not self.learns_from_rewards:
+            return None
+        return ValueUnits(self.gamma, 1.0 if self.reward_scaler is None else self.reward_scaler.returns.scale)
 
     def device_readers(self) -> Sequence[Reader]:
         return self.updaters

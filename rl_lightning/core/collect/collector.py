@@ -36,6 +36,7 @@ class Episode(NamedTuple):
     metrics: dict[str, float] = {}  # what the environment reported in info["metrics"]
     steps: Batch | None = None  # only where they were asked for
     wrapped_reward: float | None = None  # what the agent got, if wrappers may have changed the rewards
+    start: Batch | None = None  # where asked for: the first observation and action, and the `discounted_return`
 
     @property
     def received(self) -> float:

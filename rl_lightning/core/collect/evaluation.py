@@ -92,10 +92,12 @@ def play(
     keep_steps: bool = False,
     n_envs: int = 1,
     on_steps: OnSteps | None = None,
+    gamma: float | None = None,
 ) -> list[Episode]:
     """Play episodes. Episode i starts from `reset(seed=seed + i)`, and short ones are not favoured.
 
-    With `keep_steps`, each episode comes with its steps. `on_steps` is shown them as they happen.
+    With `keep_steps`, each episode comes with its steps, and with `gamma` with its `start`. `on_steps` is shown the
+    steps as they happen.
     """
     played: list[Episode] = []
     kept: dict[int, list[Batch]] = {}
@@ -123,7 +125,7 @@ def play(
                     wanted = min(env.num_envs, episodes - first)
                     annotate = source.shown and source.recorded
                     with policy.with_fixed_weights(env.num_envs):
-                        ended = _play_once(policy, collector, wanted, rng, limit, watcher, annotate)
+                        ended = _play_once(policy, collector, wanted, rng, limit, watcher, annotate, gamma)
                     played += [each._replace(steps=Batch.join(kept.pop(each.env))) if kept else each for each in ended]
                     if max_steps is None and _was_cut(collector, ended, limit):
                         warn(f"An evaluation episode was cut after {limit} steps. Set eval_max_steps, or a time limit.")
@@ -135,17 +137,27 @@ def _was_cut(collector: Collector, played: list[Episode], limit: int) -> bool:
 
 
 def _play_once(
-    policy: Policy, collector: Collector, wanted: int, rng: Rng, limit: int, on_steps: OnSteps | None, annotate: bool
+    policy: Policy,
+    collector: Collector,
+    wanted: int,
+    rng: Rng,
+    limit: int,
+    on_steps: OnSteps | None,
+    annotate: bool,
+    gamma: float | None,
 ) -> list[Episode]:
     """The first episode of the first `wanted` environments."""
     policy.begin(np.ones(collector.n_envs, bool))
     first: dict[int, Episode] = {}
-    running = np.arange(wanted)
+    running, start, outcomes = np.arange(wanted), Batch(), []
     for time in range(1, limit + 1):
         action = policy.choose(collector.observation, collector.action_mask, rng)
         for name, values in policy.annotations().items() if annotate else ():
             collector.env.set_attr(name, values)  # type: ignore[attr-defined]
         step = collector.step(action)
+        if gamma is not None:
+            start = start or Batch(observation=step["observation"], action=action)
+            outcomes.append((step["reward"], step["terminated"], step["truncated"]))
         if on_steps and len(running):
             steps = Batch(step.take(running), truncated=step["truncated"][running] | (time == limit))
             on_steps(steps, running)
@@ -157,7 +169,14 @@ def _play_once(
         if len(first) == wanted:
             break
     cut = collector.running() if len(first) < wanted else []
-    return [first.get(i) or cut[i] for i in range(wanted)]
+    played = [first.get(i) or cut[i] for i in range(wanted)]
+    if gamma is None:
+        return played
+    rewards, terminated, truncated = map(np.array, zip(*outcomes, strict=True))
+    ends = terminated | truncated
+    in_first_episode = ends.cumsum(0) == ends
+    start["discounted_return"] = gamma ** np.arange(len(rewards), dtype=float) @ (rewards * in_first_episode)
+    return [each._replace(start=start.take(slice(i, i + 1))) for i, each in enumerate(played)]
 
 
 def summarize(episodes: list[Episode]) -> State:

@@ -141,8 +141,14 @@ def _capture(native: Callable[..., list[Tensor]], inputs: list[Tensor]) -> Calla
         try:
             with torch.cuda.stream(stream):
                 native(*inputs)  # libraries allocate their workspaces on first use, which capture forbids
-                with torch.cuda.graph(graph, stream=stream):
-                    outputs = native(*inputs)
+                try:
+                    with torch.cuda.graph(graph, stream=stream):
+                        outputs = native(*inputs)
+                except RuntimeError:
+                    # The random generator now refuses every draw, until some capture has ended well.
+                    with quietly(), torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
+                        pass
+                    raise
         finally:  # that first call was a real update
             usual.wait_stream(stream)
             torch._foreach_copy_(inputs, before)

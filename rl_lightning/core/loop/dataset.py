@@ -28,12 +28,15 @@ class Round:
     def __init__(self, batches: Iterator[Batch]) -> None:
         self._batches = batches
         self._first = next(batches, None)
+        self.latest: Batch | None = None  # of those that were handed out
 
     def __iter__(self) -> Iterator[Batch]:
         if self._first is not None:
-            first, self._first = self._first, None
-            yield first
-        yield from self._batches
+            self.latest, self._first = self._first, None
+            yield self.latest
+        for batch in self._batches:
+            self.latest = batch
+            yield batch
 
 
 @dataclass(eq=False)

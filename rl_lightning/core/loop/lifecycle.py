@@ -6,16 +6,18 @@ import os
 import signal
 import sys
 from collections import Counter
+from contextlib import nullcontext
 from typing import Any
 
 import lightning.pytorch as pl
 from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.strategies import Strategy
 
 from rl_lightning.core.collect.watchdog import Watchdog
 from rl_lightning.core.loop import best_scores, lightning_internals, slurm
 from rl_lightning.core.loop.dataset import NO_WORKERS
-from rl_lightning.core.loop.run import run_of
+from rl_lightning.core.loop.run import Run, run_of
 from rl_lightning.core.loop.signals import Interrupted, StopRequests
 from rl_lightning.core.store import checkpoints
 from rl_lightning.core.store.saving import AtomicCheckpointIO
@@ -52,8 +54,14 @@ def save_atomically(trainer: pl.Trainer) -> AtomicCheckpointIO | None:
     strategy = trainer.strategy
     if type(strategy.checkpoint_io) is TorchCheckpointIO:
         strategy.checkpoint_io = AtomicCheckpointIO()
-    vars(strategy)["save_checkpoint"] = functools.partial(save_together, strategy)
+    vars(strategy)["save_checkpoint"] = functools.partial(_save, strategy)
     return strategy.checkpoint_io if isinstance(strategy.checkpoint_io, AtomicCheckpointIO) else None
+
+
+def _save(strategy: Strategy, *args: Any, **kwargs: Any) -> None:
+    run = getattr(strategy.lightning_module, "run", None)  # the Trainer may since have been given another module
+    with run.statistics.timing("saving") if isinstance(run, Run) else nullcontext():
+        save_together(strategy, *args, **kwargs)
 
 
 def finish_saving(trainer: pl.Trainer) -> None:

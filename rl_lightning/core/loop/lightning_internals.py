@@ -11,8 +11,9 @@ from fsspec.implementations.local import LocalFileSystem
 from lightning.fabric.utilities import cloud_io
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, StochasticWeightAveraging
-from lightning.pytorch.loggers import Logger, MLFlowLogger, WandbLogger
+from lightning.pytorch.loggers import Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.trainer.connectors.logger_connector import _LoggerConnector as LoggerConnector
 
 from rl_lightning.errors import warn
 from rl_lightning.state import State
@@ -79,12 +80,36 @@ def set_progress(trainer: Trainer, rounds: int, epochs: int) -> None:
     for progress, count in ((loop.epoch_progress, epochs), (steps, rounds)):
         for tracker in (progress.total, progress.current):
             vars(tracker).update(dict.fromkeys(vars(tracker), count))
-    set_logging_step(trainer, rounds)
 
 
 def set_logging_step(trainer: Trainer, step: int) -> None:
     """Set what `self.log` is plotted against."""
     trainer.fit_loop.epoch_loop._batches_that_stepped = step
+
+
+class _LoggerConnector(LoggerConnector):
+    """Lightning's own decides when `self.log` is written from the step, which here does not count batches."""
+
+    is_due = False
+
+    @property
+    def should_update_logs(self) -> bool:
+        if self.trainer.training and hasattr(self.trainer.lightning_module, "num_timesteps"):
+            return vars(self.trainer)["log_every_n_steps"] > 0 and (self.is_due or self.trainer.should_stop)
+        return super().should_update_logs
+
+
+def plan_logging(trainer: Trainer, step: int, due: bool) -> None:
+    """Plot `self.log` against `step`. It is written if it is `due`, and in every `log_every_n_steps`-th round."""
+    connector: Any = trainer._logger_connector
+    connector.__class__ = _LoggerConnector
+    connector.is_due = due or trainer.global_step % max(vars(trainer)["log_every_n_steps"], 1) == 0
+    set_logging_step(trainer, step)
+
+
+def drop_placeholder_metric(logger: TensorBoardLogger) -> None:
+    """By default the logger announces `hp_metric` as the run's only metric, and the HParams tab then shows no other."""
+    logger._default_hp_metric = False
 
 
 def bring_last_checkpoints_up_to_date(trainer: Trainer) -> None:

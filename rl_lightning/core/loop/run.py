@@ -117,12 +117,13 @@ class Run:
         self.open()
         self._in_round = True
         agent, limit = self.agent, self.agent.max_episodes
-        while self.num_timesteps < until and (limit is None or self.episodes < limit):
-            yield from agent.experience()
-            agent.end_cycle()
-            if limit is not None:
-                self.count_episodes()
-        self.settle(*agent.device_readers())
+        with self.statistics.timing("rounds"):
+            while self.num_timesteps < until and (limit is None or self.episodes < limit):
+                yield from agent.experience()
+                agent.end_cycle()
+                if limit is not None:
+                    self.count_episodes()
+            self.settle(*agent.device_readers())
         self._in_round = False
 
     def settle(self, *others: Reader) -> None:

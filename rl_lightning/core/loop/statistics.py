@@ -2,6 +2,8 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -32,12 +34,29 @@ class Statistics:
 
     def __init__(self) -> None:
         self._sums: dict[str, list[float]] = defaultdict([0.0, 0].copy)  # a total and a count
+        self.evaluated: list[Episode] = []  # this rank's episodes of the latest evaluation
         self.start(0)
 
     def start(self, timesteps: int) -> None:
         self.episode_sums = np.array(episode_sums([]), np.float64)  # of all ranks
         self.flushed_at = timesteps
         self._started = self._flush_time = time.perf_counter()
+        self.seconds = dict.fromkeys(("rounds", "collecting", "evaluating", "saving"), 0.0)  # rounds include collecting
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        """Add the time within to `seconds`."""
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[activity] += time.perf_counter() - start
+
+    def time_spent(self) -> dict[str, float]:
+        """The seconds of each activity since `start`, as scalars."""
+        seconds = dict(self.seconds)
+        seconds["updating"] = max(seconds.pop("rounds") - seconds["collecting"], 0)
+        return {f"time/{activity}_seconds": total for activity, total in seconds.items()}
 
     def record(self, name: str, value: float, count: int = 1) -> None:
         """Add a value, or the sum of `count` of them, to the mean that is logged under `name`."""

@@ -123,19 +123,23 @@ class _Program:
             gradients = torch.autograd.grad(loss, [tensors[i] for i in trained], materialize_grads=True)
         return gradients, torch.stack(list(scalars.values())), list(others.values())
 
-    def _apply(self, inputs: list[Tensor], gradients: Sequence[Tensor]) -> None:
+    def _apply(self, inputs: list[Tensor], gradients: Sequence[Tensor]) -> Tensor:
+        """Returns the norm [1] of the gradients as they came."""
+
         def traced(tensor: Tensor) -> Tensor:
             return inputs[self._index[id(tensor)]]
 
-        clipping = self.objective.clipping
+        clipping, squares = self.objective.clipping, [gradient.square().sum() for gradient in gradients]
+        norm = clipped_norm = torch.stack(squares).sum().sqrt()
         if clipping.max_value is not None:
             gradients = [gradient.clamp(-clipping.max_value, clipping.max_value) for gradient in gradients]
-        if (max_norm := clipping.max_norm) is not None:
             squares = [gradient.square().sum() for gradient in gradients]
+            clipped_norm = torch.stack(squares).sum().sqrt()
+        if (max_norm := clipping.max_norm) is not None:
             if clipping.each_tensor:
                 factors = [clip_factor(square.sqrt(), max_norm) for square in squares]
             else:
-                factors = [clip_factor(torch.stack(squares).sum().sqrt(), max_norm)] * len(squares)
+                factors = [clip_factor(clipped_norm, max_norm)] * len(squares)
             gradients = [gradient * factor for gradient, factor in zip(gradients, factors, strict=True)]
         gradient_of = dict(zip(map(id, self.owner.parameters), gradients, strict=True))
         numbers = iter(inputs[len(self._state)][0].unbind())
@@ -148,11 +152,11 @@ class _Program:
                 traced(ours).add_(tau * (traced(theirs) - traced(ours)))
             for ours, theirs in zip(target.copy.buffers(), target.source.buffers(), strict=True):
                 traced(ours).copy_(torch.where(tau > 0, traced(theirs), traced(ours)))
+        return norm[None]
 
     def _whole(self, inputs: list[Tensor]) -> list[Tensor]:
         gradients, scalars, others = self._gradients(inputs)
-        self._apply(inputs, gradients)
-        return [scalars, *others]
+        return [torch.cat([scalars, self._apply(inputs, gradients)]), *others]
 
     def _message(self, inputs: list[Tensor]) -> list[Tensor]:
         gradients, scalars, others = self._gradients(inputs)
@@ -161,5 +165,5 @@ class _Program:
     def _apply_message(self, inputs: list[Tensor]) -> list[Tensor]:
         parameters = self.owner.parameters
         pieces = inputs[-1][: self._size].split([parameter.numel() for parameter in parameters])
-        self._apply(inputs, [piece.view(parameter.shape) for piece, parameter in zip(pieces, parameters, strict=True)])
-        return [inputs[-1][self._size :].clone()]
+        gradients = [piece.view(parameter.shape) for piece, parameter in zip(pieces, parameters, strict=True)]
+        return [torch.cat([inputs[-1][self._size :], self._apply(inputs, gradients)])]

@@ -12,7 +12,8 @@ from rl_lightning.errors import SettingError, warn
 from rl_lightning.ranks import Ranks
 
 Loss = Callable[..., Tensor | dict[str, Tensor]]
-Outcome = tuple[list[str], Tensor, dict[str, Tensor]]  # the scalars' names, their values, and the other outputs
+# The scalars' names; their values, and after them the gradient's norm before clipping; and the other outputs.
+Outcome = tuple[list[str], Tensor, dict[str, Tensor]]
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The one place where a loss becomes a change of weights: gradient, averaging, unscaling, clipping, step, targets."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -21,6 +22,7 @@ from rl_lightning.state import Shared, State
 
 # Compiling saves about a millisecond an update. It takes 10 to 30 seconds, but only in the first run of its kind.
 UPDATES_THAT_REPAY_COMPILING = 5_000
+_KEPT_TD_ERRORS = 16  # batches
 
 
 class Updater(Shared):
@@ -40,13 +42,15 @@ class Updater(Shared):
         self._unread: list[Outcome] = []
         self._latest: tuple[list[str], list[float]] = [], []  # the scalars of the last update that was read
         self._labels: dict[str, str] = {"loss": f"loss/{name}"}
+        self._norm_label = f"train/grad_norm/{name}"
+        self.td_errors: deque[Tensor] = deque(maxlen=_KEPT_TD_ERRORS)  # of the latest updates that were read
 
     @property
     def clipping(self) -> Clipping:
         return self.own_clipping or self.context.clipping()
 
     def __getstate__(self) -> State:
-        return vars(self) | {"compiled": None, "before_step": None}
+        return vars(self) | {"compiled": None, "before_step": None, "td_errors": deque(maxlen=_KEPT_TD_ERRORS)}
 
     def start(
         self, scaler: torch.amp.GradScaler | None = None, before_step: Callable[[Optimizer], None] | None = None
@@ -108,8 +112,8 @@ class Updater(Shared):
     def take_in(self, arrived: list[Tensor]) -> None:
         unread, self._unread = self._unread, []
         numbers, labels, record, end = arrived[0].tolist(), self._labels, self.context.record, 0
-        for count, (names, _, _) in enumerate(unread, self.count - len(unread) + 1):
-            own = numbers[end : (end := end + len(names))]
+        for count, (names, _, outputs) in enumerate(unread, self.count - len(unread) + 1):
+            *own, norm = numbers[end : (end := end + len(names) + 1)]
             if not math.isfinite(own[0]):
                 raise TrainingError(
                     f"At step {self.context.timesteps()}: the {self.name} loss is {own[0]}, in update {count}. "
@@ -117,6 +121,10 @@ class Updater(Shared):
                 )
             for name, number in zip(names, own, strict=True):
                 record(labels.get(name) or labels.setdefault(name, name if "/" in name else f"loss/{name}"), number)
+            if math.isfinite(norm):  # a loss scaler overflows on purpose now and then
+                record(self._norm_label, norm)
+            if "td_error" in outputs:
+                self.td_errors.append(outputs["td_error"])
         self._latest = names, own
 
     def compiles(self) -> bool:
@@ -162,11 +170,14 @@ class Updater(Shared):
             scaled = loss if self.scaler is None else self.scaler.scale(loss)
             gradients = torch.autograd.grad(scaled, self.parameters, materialize_grads=True)
             torch._foreach_copy_(self._gradients, gradients)
-            self._unread.append((list(scalars), self._average(torch.stack(list(scalars.values()))), outputs))
+            averaged = self._average(torch.stack(list(scalars.values())))
+            norm = torch.linalg.vector_norm(self._flat, keepdim=True)
+            unscaled = norm if self.scaler is None else norm / self.scaler.scale(torch.ones_like(norm))
+            self._unread.append((list(scalars), torch.cat([averaged, unscaled]), outputs))
             if kind == "cpu":  # where reading waits for nothing, a broken loss is refused before it reaches the weights
                 self.read()
             with torch.no_grad():
-                self._step(move_targets)
+                self._step(move_targets, norm)
         finally:
             torch.set_autocast_enabled(kind, autocast)
         return outputs
@@ -181,7 +192,7 @@ class Updater(Shared):
         self._flat.copy_(message[: len(self._flat)])
         return message[len(self._flat) :]
 
-    def _step(self, move_targets: bool) -> None:
+    def _step(self, move_targets: bool, norm: Tensor) -> None:
         for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
             if parameter.grad is not gradient:  # the Trainer drops them, and another updater may share the parameter
                 parameter.grad = gradient
@@ -194,8 +205,10 @@ class Updater(Shared):
                 self.before_step(group.optimizer)
         if clipping.max_value is not None:
             self._flat.clamp_(-clipping.max_value, clipping.max_value)
+        untouched = scaler is None and self.before_step is None and clipping.max_value is None
         for part in () if not max_norm else self._gradients if clipping.each_tensor else [self._flat]:
-            factor = objective.clip_factor(torch.linalg.vector_norm(part), max_norm)
+            own_norm = norm if untouched and part is self._flat else torch.linalg.vector_norm(part)
+            factor = objective.clip_factor(own_norm, max_norm)
             # An overflow makes the scaler skip that optimiser's step. It must not spread to another's gradients.
             part *= factor if scaler is None else factor.nan_to_num(0.0)
         for group in self.groups:

@@ -1,0 +1,153 @@
+"""The faults that a run's curves give away. Each rule returns a hint, or `None`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_lightning.cli.diagnose.history import History
+
+_FEWEST_STEPS = 1000  # for a verdict on what a run has not seen
+_LOW_ENTROPY, _LOW_STD = 0.02, 0.02  # in nats, and in actions that span [-1, 1]
+_INPUT_SCALES = 0.01, 100.0
+_TIMES_THE_POSSIBLE = 5
+_MOST_DEAD = 0.9
+
+
+class Hint(NamedTuple):
+    """A likely cause. `cause` names it for programs, `finding` gives the evidence, and `advice` what to try."""
+
+    cause: str
+    finding: str
+    advice: str
+
+
+def _episodes_never_end(run: History) -> Hint | None:
+    length = run.last("train/longest_running_episode") or 0
+    if length < _FEWEST_STEPS or len(run.values("train/length", since=0.5)):
+        return None
+    return Hint(
+        "episodes never end",
+        f"Episodes never end: none did in the second half of the run, and one has lasted {length:,.0f} steps.",
+        "Make step return terminated=True when the task is over, and add a time limit, such as "
+        "wrappers=[partial(gymnasium.wrappers.TimeLimit, max_episode_steps=500)] or, for a registered environment, "
+        "--model.env_kwargs '{max_episode_steps: 500}'.",
+    )
+
+
+def _no_reward(run: History) -> Hint | None:
+    returns, success = (np.append(run.values(f"train/{x}"), run.values(f"eval/{x}")) for x in ("return", "success"))
+    received = run.values("train/wrapped_return")
+    if not run.learns_from_the_environment or run.steps < _FEWEST_STEPS or len(run.values("train/return")) < 3:
+        return None
+    if np.ptp(returns) == 0 and returns[0] <= 0 and not (len(received) and np.ptp(received)):
+        finding = f"No reward was ever seen: every episode had a return of {returns[0]:g}, so no action looks better."
+    elif len(success) and not success.any() and run.stalled:
+        finding = "The reward for success was never seen: no episode succeeded, and the return has not improved."
+    else:
+        return None
+    remedies = [
+        ("curiosity", "a bonus for novelty (--model.curiosity RND)"),
+        ("demonstrations", "a few demonstrations"),
+        ("memory", "hindsight, if the task has goals (--model.memory.hindsight true)"),
+        ("", "an easier task, or a reward for partial progress"),
+    ]
+    return Hint("no reward", finding, f"First check that the reward can be reached. {run.offered(remedies)}")
+
+
+def _badly_scaled_inputs(run: History) -> Hint | None:
+    scales, (low, high) = run.values("train/input_scale"), _INPUT_SCALES
+    scales = scales[-1:] if run.settings.get("normalize_observations") else scales  # whose statistics start empty
+    if not len(scales) or low <= (scale := float(np.median(scales))) <= high or not scale:
+        return None
+    size = f"one entry is typically {scale:,.0f}" if scale > high else f"no entry is typically above {scale:.1g}"
+    remedies = [("normalize_observations", "--model.normalize_observations true"), ("", "rescaling the observations")]
+    finding = f"The inputs are badly scaled: {size} in size, and networks learn best from numbers near 1."
+    return Hint("inputs badly scaled", finding, run.offered(remedies))
+
+
+def _largest_possible_value(run: History) -> float | None:
+    """Judged by the episodes so far, as if their rewards went on for ever. `None` where values count other rewards."""
+    gamma, bounds = run.number("gamma"), []
+    if gamma is None or gamma == 1 or not run.learns_from_the_environment or run.settings.get("curiosity"):
+        return None
+    for kind in ("train", "eval"):
+        returns = run.values(f"{kind}/wrapped_return")
+        returns, lengths = returns if len(returns) else run.values(f"{kind}/return"), run.values(f"{kind}/length")
+        if len(returns) == len(lengths) > 0:
+            bounds.append((np.abs(returns) * np.maximum(1, 1 / (lengths * (1 - gamma)))).max())
+    temperature, entropy = run.values("train/ent_coef"), run.values("train/entropy")
+    bonus = np.abs(temperature * entropy).max() / (1 - gamma) if len(temperature) == len(entropy) > 0 else 0
+    return max(*bounds, 1) + bonus if bounds else None
+
+
+def _diverging_values(run: History) -> Hint | None:
+    name = "train/q" if len(run.values("train/q")) and not run.settings.get("normalize_rewards") else None
+    values = np.abs(run.values(name := name or "eval/predicted_value"))
+    if not len(values):
+        return None
+    if (possible := _largest_possible_value(run)) is not None:
+        if values[-1] <= _TIMES_THE_POSSIBLE * possible:
+            return None
+        evidence = f"though the rewards so far allow at most about {possible:,.0f}"
+    elif values[-1] > max(10 * (halfway := values[len(values) // 2]), 1000):
+        evidence = f"up from {halfway:.3g} halfway through the run"
+    else:
+        return None
+    remedies = [
+        ("learning_rate", "a lower --model.learning_rate"),
+        ("target_update_interval", "a slower target network (a higher target_update_interval, or a lower tau)"),
+        ("double", "--model.double true"),
+        ("layer_norm", "--model.layer_norm true"),
+    ]
+    finding = f"The values are diverging: {name} has reached {run.last(name):.3g}, {evidence}."
+    return Hint("values diverging", finding, run.offered(remedies))
+
+
+def _collapsed_entropy(run: History) -> Hint | None:
+    name, limit = ("train/std", _LOW_STD) if len(run.values("train/std")) else ("train/entropy", _LOW_ENTROPY)
+    step = run.first_step_below(name, limit)
+    if step is None or step > 0.75 * run.steps or "ent_coef" not in run.settings:
+        return None
+    if not run.stalled and not (run.solved is False and run.late_rise("train/return") is None):
+        return None
+    finding = (
+        f"The policy's entropy has collapsed: {name} has been below {limit} since step {step:,}, so it stopped "
+        "exploring before it had solved the task."
+    )
+    more = "--model.ent_coef auto" if "target_entropy" in run.settings else "a higher --model.ent_coef, such as 0.01"
+    remedies = [("ent_coef", more), ("learning_rate", "a lower --model.learning_rate")]
+    if name == "train/std":
+        remedies.append(("log_std_init", "a higher --model.log_std_init"))
+    return Hint("entropy collapsed", finding, run.offered(remedies))
+
+
+def _dead_units(run: History) -> Hint | None:
+    share, network = max((run.last(f"train/dead_units/{name}") or 0, name) for name in ("policy", "critic"))
+    if share < _MOST_DEAD or not run.stalled:
+        return None
+    remedies = [("learning_rate", "a lower --model.learning_rate"), ("layer_norm", "--model.layer_norm true")]
+    finding = f"{share:.0%} of the {network}'s units are dead or saturated, and pass no gradient."
+    return Hint("dead units", finding, run.offered(remedies))
+
+
+def _still_improving(run: History) -> Hint | None:
+    rise = run.late_rise("train/return")
+    if rise is None or run.steps < (run.number("total_timesteps") or np.inf):
+        return None
+    earlier, late = run.values("eval/return", until=0.75), run.values("eval/return", since=0.75)
+    if len(earlier) and len(late) and late.max() <= earlier.max():  # only its exploration has died down
+        return None
+    return Hint(
+        "still improving",
+        f"It was still improving when the budget ran out: train/return rose from {rise[0]:.4g} to {rise[1]:.4g} "
+        "in the last stretch.",
+        f"Try a larger budget. To train on, resume from last.ckpt with --model.total_timesteps {2 * run.steps}.",
+    )
+
+
+_RULES = _episodes_never_end, _no_reward, _badly_scaled_inputs, _diverging_values, _collapsed_entropy, _dead_units
+
+
+def hints_for(run: History) -> list[Hint]:
+    """Causes come before their symptoms. A run that has solved its task needs no explanation."""
+    return [] if run.solved else [hint for rule in (*_RULES, _still_improving) if (hint := rule(run))]

@@ -1,0 +1,108 @@
+"""A run's curves and settings, and what they say of its progress."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rl_lightning.cli.report.logs import Config, Curve
+from rl_lightning.errors import printable
+
+_ENOUGH_SUCCESS = 0.9
+_CLEAR = 3  # standard errors, from which a difference counts
+_FEWEST_POINTS = 4
+
+
+class History:
+    """What the rules in `causes` read."""
+
+    def __init__(self, curves: dict[str, Curve], config: Config | None) -> None:
+        model = (config or {}).get("model") or {}
+        self._curves, self.algorithm = curves, str(model.get("class_path") or "An agent").rpartition(".")[2]
+        self.settings: dict[str, Any] = dict(model.get("init_args") or {})
+        self.steps = max((curve[-1][0] for curve in curves.values()), default=0)
+
+    def values(self, name: str, since: float = 0.0, until: float = 1.0) -> np.ndarray:
+        """A scalar's values within a part of the run, which is given in shares of its steps."""
+        points = self._curves.get(name, ())
+        return np.array([value for step, value in points if since * self.steps <= step <= until * self.steps])
+
+    def last(self, name: str) -> float | None:
+        return self._curves[name][-1][1] if name in self._curves else None
+
+    def first_step_below(self, name: str, limit: float) -> int | None:
+        """The step from which a scalar stays below a limit."""
+        curve = self._curves.get(name, [])
+        start = max((i + 1 for i, (_, value) in enumerate(curve) if value >= limit), default=0)
+        return curve[start][0] if start < len(curve) else None
+
+    def number(self, setting: str) -> float | None:
+        value = self.settings.get(setting)
+        return value if isinstance(value, int | float) else None
+
+    @property
+    def learns_from_the_environment(self) -> bool:
+        """Whether it takes steps there, and learns from their rewards, not from an expert or a learned reward."""
+        imitates = "continuous_loss" in self.settings or "total_updates" in self.settings
+        return not imitates and self.settings.get("reward") is None
+
+    @cached_property
+    def solved(self) -> bool | None:
+        """Whether an evaluation met the environment's own bar; `None` if it has none."""
+        kind = "eval" if "eval/return" in self._curves else "train"
+        if len(success := self.values(f"{kind}/success")):
+            return bool(success.max() >= _ENOUGH_SUCCESS)
+        bar = self.last("eval/reward_threshold")
+        return None if bar is None or kind != "eval" else bool(self.values("eval/return").max() >= bar)
+
+    @cached_property
+    def stalled(self) -> bool:
+        """Whether the return ends no better than it began, or has lost most of what it gained."""
+        returns = self.values("train/return")
+        if len(returns) < _FEWEST_POINTS:
+            return False
+        parts = [part.mean() for part in np.array_split(returns[1:], min(len(returns) - 1, 5))]
+        gain, noise = parts[-1] - returns[0], np.median(np.abs(np.diff(returns)))
+        return bool(gain <= max((max(parts) - returns[0]) / 4, noise))
+
+    def late_rise(self, name: str) -> tuple[float, float] | None:
+        """From where to where a scalar rose in the run's last quarter, if that is much, and beyond its noise."""
+        curve = self._curves.get(name, [])
+        late = curve[-max(len(self.values(name, since=0.75)), _FEWEST_POINTS) :]
+        if len(late) < _FEWEST_POINTS:
+            return None
+        steps, values = np.array(late).T
+        time = (steps - steps.mean()) / np.ptp(steps)
+        rise, middle = time @ values / (time @ time), values.mean()
+        error = np.sqrt(np.square(values - middle - rise * time).sum() / (len(late) - 2) / (time @ time))
+        start, end = middle + rise * time[[0, -1]]
+        whole = end - min(part.mean() for part in np.array_split(self.values(name), min(len(curve), 10)))
+        return (start, end) if rise > _CLEAR * error and rise > 0.2 * whole else None
+
+    def offered(self, remedies: Sequence[tuple[str, str]]) -> str:
+        """Those remedies whose setting the agent has, as a sentence. One with no setting suits every agent."""
+        kept = [text for setting, text in remedies if not setting or not self.settings or setting in self.settings]
+        return f"Try {', or '.join(kept)}." if kept else ""
+
+    def overview(self) -> str:
+        where = f" on {env}" if isinstance(env := self.settings.get("env"), str) else ""
+        text = printable(f"{self.algorithm}{where}, {self.steps:,} steps.")
+        for name in ("eval/return", "train/return", "eval/value", "eval/log_likelihood"):
+            if len(values := self.values(name)):
+                path = f"went from {values[0]:.4g} to {values[-1]:.4g}, with a best of {values.max():.4g}"
+                return f"{text} {name} {path if len(values) > 1 else f'is {values[0]:.4g}'}."
+        return text
+
+    def all_clear(self) -> str:
+        """What to say when no rule has found anything."""
+        if self.solved:
+            return "It has reached the environment's own bar for success."
+        if not any(name.startswith("time/updating") for name in self._curves):
+            return "No known fault shows, but the run has not logged the diagnostics that most checks read."
+        if self.stalled and self.learns_from_the_environment:
+            return (
+                "The return has not improved, but no known fault shows. Run `rl-lightning check` on the environment, "
+                "and then try more total_timesteps, or a learning_rate that is three times lower or higher."
+            )
+        return "No known fault shows."
