@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from rl_lightning.exploration import CMAE, RND, CooperativeExploration, EpisodicCounts, QLearning, RandomWalk
     from rl_lightning.hierarchy import Counterfactual, MetaTeleporter, Teleporter
     from rl_lightning.imitation import BC, DAgger
+    from rl_lightning.importing import from_stable_baselines3
     from rl_lightning.memory import Demonstrations, ReplayMemory
     from rl_lightning.metareasoning import BMPS, LearnedSearch
     from rl_lightning.offline import CQL, IQL, TD3BC
@@ -65,14 +66,14 @@ _HOMES |= dict.fromkeys(("EpisodicCounts", "RND"), "exploration")
 _HOMES |= {"OffPolicyAgent": "core.bases.off_policy", "OnPolicyAgent": "core.bases.on_policy"}
 _HOMES |= {"ActorCritic": "core.bases.gradient_agent", "FixedDataAgent": "core.bases.fixed_data"}
 _HOMES |= {"evaluate_offline": "core.estimates.judge", "recommend": "core.estimates.recommending"}
-_HOMES |= {"Diagnostics": "core.diagnostics", "diagnose": "cli.diagnose"}
+_HOMES |= {"Diagnostics": "core.diagnostics", "diagnose": "cli.diagnose", "from_stable_baselines3": "importing"}
 __all__ = ["A2C", "DDPG", "DQN", "PPO", "REINFORCE", "SAC", "TD3", "Agent", "OffPolicyAgent", "OnPolicyAgent"]
 __all__ += ["MAPPO", "PQN", "QMIX", "QRDQN", "TQC", "CooperativeExploration", "CrossQ", "RandomWalk"]
 __all__ += ["BC", "BMPS", "CMAE", "Counterfactual", "DAgger", "LearnedSearch", "MetaTeleporter", "QLearning"]
 __all__ += ["AIRL", "GAIL", "FineTunedReward", "FrozenReward", "MultiLevelGAN", "OfflineGAN", "Teleporter"]
 __all__ += ["ActionNoise", "Demonstrations", "GaussianNoise", "OrnsteinUhlenbeckNoise", "ProgressBar", "ReplayMemory"]
 __all__ += ["CQL", "IQL", "RND", "TD3BC", "ActorCritic", "EpisodicCounts", "FixedDataAgent", "Preferences"]
-__all__ += ["Diagnostics", "diagnose", "evaluate_offline", "recommend"]
+__all__ += ["Diagnostics", "diagnose", "evaluate_offline", "from_stable_baselines3", "recommend"]
 __all__ += ["check_env", "export", "film", "load", "record", "record_video"]
 __all__ += ["CheckpointError", "Error", "SettingError", "TrainingError"]
 _FAMILIES = ("exploration", "hierarchy", "imitation", "metareasoning", "offline", "rewards")

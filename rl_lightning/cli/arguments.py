@@ -20,7 +20,8 @@ from rl_lightning.errors import CheckpointError, SettingError
 from rl_lightning.settings import Settings
 from rl_lightning.state import State
 
-_SAVED = ("seed_everything", "threads", "monitor", "trainer")  # what a checkpoint may say beside its agent's settings
+# What a checkpoint may say beside its agent's settings.
+_SAVED = ("seed_everything", "threads", "monitor", "monitor_mode", "trainer")
 
 
 @dataclass

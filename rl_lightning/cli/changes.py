@@ -72,8 +72,8 @@ class Changes:
     def _comparable(self, options: Settings) -> Settings:
         arguments.without_default_rates(options["model"].get("init_args", {}))
         model = options["model"] | {"class_path": parts.path_of(trust.import_path(options["model"]["class_path"]))}
-        monitor = options["monitor"] or self._agent.main_score
-        return {"threads": options["threads"], "monitor": monitor, "trainer": options["trainer"], "model": model}
+        same = {name: options[name] for name in ("threads", "monitor_mode", "trainer")}
+        return same | {"monitor": options["monitor"] or self._agent.main_score, "model": model}
 
     def _left_out(self) -> str:
         listed = _listed(self._kept, "{} {} (not {})")

@@ -188,7 +188,7 @@ class CLI:
         agent, options, trainer_options = self.model, self.options, self.trainer_options
         saving = trainer_options["enable_checkpointing"] is not False and not trainer_options["fast_dev_run"]
         options["monitor"] = options["monitor"] or agent.main_score
-        self.folder = folder = run_folder.RunFolder(options["monitor"], saving)
+        self.folder = folder = run_folder.RunFolder(options["monitor"], saving, options["monitor_mode"])
         own = trainer_options["callbacks"] or []
         has_bar = any(isinstance(each, LightningProgressBar) for each in (own if isinstance(own, list) else [own]))
         bar = [] if has_bar or trainer_options["enable_progress_bar"] is False else [ProgressBar()]
@@ -213,7 +213,7 @@ class CLI:
             return
         del options["trust"]
         options["format_version"] = config_files.FORMAT_VERSION
-        folder.resume_options = " --trust" if _names_foreign_code(options) else ""
+        folder.resume_options = " --trust" if names_foreign_code(options) else ""
         folder.config_text = yaml.safe_dump(options, sort_keys=False, allow_unicode=True)
         agent.run.config = {key: value for key, value in options.items() if key != "model"}
         agent.run.config["command"] = {"appended": self.request.appended, "presets": self._made}
@@ -288,7 +288,7 @@ class CLI:
         (logs if logs.wanted(self.model, self.options, "predict") else predict).predict(self.model, self.options)
 
 
-def _names_foreign_code(options: Settings) -> bool:
+def names_foreign_code(options: Settings) -> bool:
     """Whether a resume will ask for --trust. By now, all that the options name has been imported."""
     ids = [options["model"].get("init_args", {}).get(name) for name in ("env", "eval_env")]
     paths = [text for text in arguments.texts(options) if callable(trust.imported(text))]

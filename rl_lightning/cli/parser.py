@@ -5,7 +5,7 @@ import re
 from argparse import HelpFormatter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 from unittest.mock import patch
 
 import gymnasium as gym
@@ -93,7 +93,8 @@ def parser_of(command: str) -> Parser:
     add("--trust", action="store_true", help="Let the checkpoint name code to import and run.")
     add("--threads", type=int | None, help="Threads of torch on each rank. Default: its own choice.")
     if command == "fit":
-        add("--monitor", type=str | None, help="What best.ckpt is highest in. Default: mostly eval/return.")
+        add("--monitor", type=str | None, help="The scalar that chooses best.ckpt. Default: mostly eval/return.")
+        add("--monitor_mode", type=Literal["max", "min"], default="max", help="Whether its best is highest or lowest.")
         add("--run_folder", type=str | None, help="In place of lightning_logs/version_N. A run in it resumes.")
         add("--format_version", type=int, default=config_files.FORMAT_VERSION, help="Of a config file.")
     else:

@@ -31,15 +31,16 @@ def folder_name(text: str) -> str:
 class RunFolder(Checkpoint):
     """Writes `config.yaml`, `last.ckpt` after every epoch, and `best.ckpt`, which has no memory."""
 
-    def __init__(self, monitor: str | None, saving: bool) -> None:
-        self.monitor, self.saving = monitor, saving
+    def __init__(self, monitor: str | None, saving: bool, mode: str = "max") -> None:
+        self.monitor, self.saving, self.mode = monitor, saving, mode
+        self._sign = 1 if mode == "max" else -1
         self.place = Folder(".")
         self.note: JobNote | None = None
         self.config_text = self.resume_options = ""
-        self.best_score, self.best_step = -math.inf, 0
+        self.best_score, self.best_step = -self._sign * math.inf, 0
         self.run_ids: dict[str, str] = {}  # of the loggers
         self._saved_step: int | None = None
-        self._for_loggers = trackers.Saved(monitor or "")
+        self._for_loggers = trackers.Saved(monitor or "", mode=mode)
 
     @property
     def result(self) -> str:
@@ -56,9 +57,12 @@ class RunFolder(Checkpoint):
     def on_load_checkpoint(self, trainer: pl.Trainer, agent: pl.LightningModule, checkpoint: State) -> None:
         checkpoint.get("callbacks", {}).pop("Timer", None)  # max_time limits each command, as a cluster's queue does
         saved = checkpoint.get("callbacks", {}).get(self.state_key, {})
-        if not self.place.is_new and saved.get("monitor", self.monitor) != self.monitor:
+        if not self.place.is_new and saved and not self._chose_alike(saved):
             self.best_step = saved["best_step"]
             self.forget_best(trainer, folder_name(saved["monitor"] or ""))
+
+    def _chose_alike(self, saved: State) -> bool:
+        return (saved["monitor"], saved.get("mode", "max")) == (self.monitor, self.mode)
 
     def on_train_start(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
         self._saved_step = run_of(agent).num_timesteps
@@ -80,7 +84,8 @@ class RunFolder(Checkpoint):
         score = self._for_loggers.current_score = trainer.strategy.broadcast(
             float(trainer.callback_metrics[self.monitor])
         )
-        if score >= self.best_score:  # of two that tie, the one that trained longer is usually the steadier
+        # Of two that tie, the one that trained longer is usually the steadier.
+        if self._sign * score >= self._sign * self.best_score:
             self.best_score, self.best_step = score, run_of(agent).num_timesteps
             assert isinstance(agent, Agent)
             save_memory, agent.save_memory = agent.save_memory, False
@@ -133,10 +138,10 @@ class RunFolder(Checkpoint):
 
     def state_dict(self) -> State:
         best = {"monitor": self.monitor, "best_score": self.best_score, "best_step": self.best_step}
-        return best | {"run_ids": self.run_ids}
+        return best | {"mode": self.mode, "run_ids": self.run_ids}
 
     def load_state_dict(self, state_dict: State) -> None:
-        if not self.place.is_new and state_dict["monitor"] == self.monitor:
+        if not self.place.is_new and self._chose_alike(state_dict):
             self.best_score, self.best_step = state_dict["best_score"], state_dict["best_step"]
 
     def forget_best(self, trainer: pl.Trainer, label: str) -> None:
@@ -146,7 +151,7 @@ class RunFolder(Checkpoint):
             with replacing(kept) as copy, self._file("best").open("rb") as best:
                 shutil.copyfileobj(best, copy)
             warn(f"The earlier best.ckpt is kept as {shown(kept)}.")
-        self.best_score = -math.inf
+        self.best_score = -self._sign * math.inf
 
     def teardown(self, trainer: pl.Trainer, agent: pl.LightningModule, stage: str) -> None:
         """Only rank 0 knows the result, and under `ddp_fork` or `ddp_spawn` that is not the command's own process."""
@@ -166,7 +171,7 @@ class RunFolder(Checkpoint):
         scores = [f"{key} {metrics[key]:.2f}" for key in (f"{kind}/return", f"{kind}/success") if key in metrics]
         lines += [f"Score: {', '.join(scores)}"] if scores else []
         lines += [agent.test_report()] if not agent.has_simulator and agent.main_score in metrics else []
-        if self._file("best").exists() and self.best_score > -math.inf:
+        if self._file("best").exists() and math.isfinite(self.best_score):
             best = f"{self.monitor} {self.best_score:.2f} at step {self.best_step:,}"
             lines.append(f"Best checkpoint ({best}): {shown(self._file('best'))}")
         if self._file("last").exists():

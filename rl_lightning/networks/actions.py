@@ -171,13 +171,19 @@ class ContinuousActions(Actions):
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
         self._whole = space.low.dtype.kind != "f"
 
+    @property
+    def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
+        """An action `a` is `centre + radius * a` in the environment. A dimension with one value has a radius of 1."""
+        return self._centre, np.where(self._radius, self._radius, 1)
+
     def to_env(self, action: np.ndarray) -> np.ndarray:
         scaled = np.minimum(np.maximum(self._centre + self._radius * action, self._low), self._high)
         return (np.rint(scaled) if self._whole else scaled).astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def from_env(self, action: ArrayLike | list[ArrayLike], name: str) -> np.ndarray:
         given = _batch_of(action, self.space.shape, name).reshape(-1, self.size).clip(self._low, self._high)
-        return ((given - self._centre) / np.where(self._radius, self._radius, 1)).astype(np.float32)
+        centre, radius = self.centre_and_radius
+        return ((given - centre) / radius).astype(np.float32)
 
     def to_env_tensor(self, action: Tensor) -> Tensor:
         arrays = self._centre, self._radius, self._low, self._high

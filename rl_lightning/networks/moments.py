@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rl_lightning.batch import to_tensor
 
-CLIP = 10.0
+CLIP, EPSILON = 10.0, 1e-8
 
 
 class Standardizer(nn.Module):
@@ -37,8 +37,12 @@ class Standardizer(nn.Module):
             return
         shift = first / (count + added)
         variance = np.maximum((count * variance + second) / (count + added) - shift**2, 0)
-        self._moments = np.stack([count + added, mean + shift, variance])
-        pair = torch.from_numpy(np.stack([mean + shift, 1 / np.maximum(np.sqrt(variance + 1e-8), self.min_std)]))
+        self.assign(count + added, mean + shift, variance)
+
+    def assign(self, count: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> None:
+        """Replace the statistics."""
+        self._moments = np.stack([count, mean, variance])
+        pair = torch.from_numpy(np.stack([mean, 1 / np.maximum(np.sqrt(variance + EPSILON), self.min_std)]))
         torch._foreach_copy_([self.mean, self.scale], to_tensor(pair.to(self.mean.dtype), self.mean.device).unbind())
 
     def get_extra_state(self) -> Tensor:

@@ -149,3 +149,29 @@ def test_a_non_finite_value_is_named_and_the_last_checkpoint_stays(what):
     with pytest.raises(rl.TrainingError, match=f"At step 120: .*{what}"):
         fit(agent, callbacks=[ModelCheckpoint(".", filename="good")])
     assert rl.load("good.ckpt").num_timesteps == 96
+
+
+@pytest.mark.parametrize("name", ["DQN", "PPO", "CMAE"])
+def test_save_works_before_during_and_after_fit_and_after_loading(name):
+    unbroken = weights(fit(make(name)))
+    agent = make(name)
+    agent.save("new/before.ckpt")
+
+    def during(trainer, agent, *args):
+        if trainer.global_step == 4:
+            agent.save("during.ckpt")
+
+    fit(agent, max_steps=6, callbacks=[LambdaCallback(on_train_batch_end=during)]).save("after.ckpt")
+    assert_same(weights(rl.load("new/before.ckpt", trust=True)), weights(make(name)))
+    rl.load("after.ckpt", trust=True).save("after.ckpt")
+    for path in ("during.ckpt", "after.ckpt"):
+        assert_same(weights(fit(make(name, seed=1), path)), unbroken)
+    assert fit(make(name), "new/before.ckpt").finished
+
+
+def test_the_calls_of_stable_baselines3_are_answered_with_this_librarys():
+    agent = make("PPO")
+    with pytest.raises(rl.SettingError, match=r"agent\.act\(observation\)"):
+        agent.predict([0, 0], deterministic=True)
+    with pytest.raises(rl.SettingError, match=r"Trainer\(\)\.fit\(agent\)"):
+        agent.learn(1000)

@@ -49,12 +49,12 @@ class History:
 
     @cached_property
     def solved(self) -> bool | None:
-        """Whether an evaluation met the environment's own bar; `None` if it has none."""
+        """Whether the run met the environment's own bar in its second half; `None` if that has none."""
         kind = "eval" if "eval/return" in self._curves else "train"
-        if len(success := self.values(f"{kind}/success")):
+        if len(success := self.values(f"{kind}/success", since=0.5)):
             return bool(success.max() >= _ENOUGH_SUCCESS)
-        bar = self.last("eval/reward_threshold")
-        return None if bar is None or kind != "eval" else bool(self.values("eval/return").max() >= bar)
+        bar, returns = self.last("eval/reward_threshold"), self.values("eval/return", since=0.5)
+        return None if bar is None or not len(returns) else bool(returns.max() >= bar)
 
     @cached_property
     def stalled(self) -> bool:

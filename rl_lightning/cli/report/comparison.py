@@ -35,6 +35,7 @@ class Group:
     label: str
     settings: dict[str, str]
     runs: list[Run]
+    sign: int = 1  # -1 where a lower score is better
 
     @cached_property
     def final(self) -> Estimate[float]:
@@ -42,7 +43,7 @@ class Group:
 
     @cached_property
     def best(self) -> Estimate[float]:
-        return Estimate.of([max(value for _, value in run.curve) for run in self.runs])
+        return Estimate.of([self.sign * max(self.sign * value for _, value in run.curve) for run in self.runs])
 
     @property
     def steps(self) -> tuple[int, int]:
@@ -52,7 +53,7 @@ class Group:
 
     def reaching(self, threshold: float) -> tuple[int, float]:
         """How many runs reach the threshold, and the median steps, in which the others count as never."""
-        steps = [steps_to(run.curve, threshold) for run in self.runs]
+        steps = [steps_to([(step, self.sign * y) for step, y in run.curve], self.sign * threshold) for run in self.runs]
         return sum(map(math.isfinite, steps)), statistics.median(steps)
 
 
@@ -154,13 +155,15 @@ def compare(folders: Sequence[Location], metric: str | None, threshold: float | 
         except logs.UNREADABLE as error:
             notes.append(f"Left out: Cannot read the settings of {folder}: {reason(error):.200}.")
     metric = metric or _usual_metric(configs)
+    modes = {config.get("monitor_mode") for config in configs.values() if config.get("monitor") == metric}
+    sign = -1 if modes == {"min"} else 1
     found: dict[str, Group] = {}
     for folder, curve in _curves(list(configs), metric).items():
         if isinstance(curve, str):
             notes.append(f"Left out: {curve}")
             continue
         settings, run = all_settings[folder], Run(folder, configs[folder].get("seed_everything"), curve)
-        group = found.setdefault(json.dumps(settings, sort_keys=True), Group("", "", settings, []))
+        group = found.setdefault(json.dumps(settings, sort_keys=True), Group("", "", settings, [], sign))
         twins = [each for each in group.runs if (each.seed, each.curve) == (run.seed, run.curve)]
         if twins and run.seed is not None:
             notes.append(f"Left out: {folder} repeats {twins[0].folder}, with the same seed and result.")
@@ -174,4 +177,5 @@ def compare(folders: Sequence[Location], metric: str | None, threshold: float | 
     for group in groups:
         if group.steps[0] < 0.9 * group.steps[1]:
             notes.append(f"The runs of {group.label} differ in length. Each counts with its last value.")
-    return Comparison(metric, threshold, sorted(groups, key=lambda each: (each.task, -each.final.middle)), notes)
+    groups.sort(key=lambda each: (each.task, -sign * each.final.middle))
+    return Comparison(metric, threshold, groups, notes)

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -178,6 +178,14 @@ class Plan:
         models = ["sweep", *(each.plain for name, each in self._common if name == "--model")]
         stem = stem_of(str(configs[0].typed)) if configs else folder_name(str(config_files.tidy(models[-1])))
         return f"{stem}-{fingerprint[:6]}"
+
+    @property
+    def direction(self) -> Literal["maximize", "minimize"]:
+        """Optuna's word for the runs' `monitor_mode`."""
+        files = [each for each in (*self.configs, *self.values.get("config", {}).values()) if each.is_file]
+        typed = [each.typed for name, each in self._common if name == "--monitor_mode"]
+        stated = ["max", *(each.plain["monitor_mode"] for each in files if "monitor_mode" in each.plain), *typed]
+        return "minimize" if stated[-1] == "min" else "maximize"
 
     @property
     def folder(self) -> Path:

@@ -106,7 +106,7 @@ def _sum_up(ledger: Ledger) -> None:
         compared.notes += [f"Left out: {each['key']} failed: {each['failure']}" for each in failed]
         page.publish(compared, page.check_outputs(plan.folder / "report.html", overwrite=True))
     if plan.space and finished:
-        best = max(finished, key=lambda trial: trial.values[0])
+        best = (max if plan.direction == "maximize" else min)(finished, key=lambda trial: trial.values[0])
         options = shlex.join(f"--{name}={value}" for name, value in best.user_attrs["point"].items())
         say(printable(f"Best: {best.user_attrs['key']}, with {best.values[0]:.6g}: {options}"))
         print("A best of many is partly luck. Train it on other seeds before you report it.")

@@ -74,7 +74,7 @@ def open_study(plan: Plan) -> tuple[Storage, optuna.Study]:
     storage, pruner = shared or Storage(url_of(plan.folder / "sweep.db")), optuna.pruners.MedianPruner(5)
     with storage.reaching(), storage.alone():
         study = optuna.create_study(
-            storage=storage.rdb, study_name=plan.name, direction="maximize", pruner=pruner, load_if_exists=True
+            storage=storage.rdb, study_name=plan.name, direction=plan.direction, pruner=pruner, load_if_exists=True
         )
         found = study.user_attrs
         if found.get("format_version", 1) not in range(1, FORMAT_VERSION + 1):

@@ -350,6 +350,21 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
             raise SettingError(f"{type(self).__name__} steps no training environment, so changing one has no effect.")
         return self.run.curriculum.give(command, self.run.collector, self.source)
 
+    def save(self, path: FilePath) -> None:
+        """Write a checkpoint: before, during or after `fit`. With several ranks, every one must call it.
+
+        Args:
+            path: A file, or its fsspec URL. `rl_lightning.load` opens it, and a run resumes from it.
+        """
+        lifecycle.save(self, path)
+
+    def predict(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Stable-Baselines3's way to act, answered with this library's."""
+        raise SettingError(
+            "Call agent.act(observation). It returns the action alone, and is deterministic unless you pass "
+            "deterministic=False. A recurrent policy keeps its own state: pass episode_start=True to clear it."
+        )
+
     def learn(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Stable-Baselines3's way to train, answered with this library's."""
         raise SettingError("Give total_timesteps to the agent, and train it with lightning.Trainer().fit(agent).")

@@ -23,6 +23,7 @@ from rl_lightning.core.store import checkpoints
 from rl_lightning.core.store.saving import AtomicCheckpointIO
 from rl_lightning.core.store.streaming import save_together
 from rl_lightning.errors import SettingError, warn
+from rl_lightning.files import FilePath, address_of
 from rl_lightning.state import State
 
 _finished = Counter[str]()  # the runs of this process within a job, by their descriptions
@@ -68,6 +69,24 @@ def finish_saving(trainer: pl.Trainer) -> None:
     """Wait until the disk has every checkpoint."""
     if plugin := save_atomically(trainer):
         plugin.wait()
+
+
+def save(agent: pl.LightningModule, path: FilePath) -> None:
+    """The agent's Trainer adds the state of its callbacks and its loss scale. Without one, there is none to add."""
+    trainer = agent._trainer
+    if trainer is not None and trainer.lightning_module is agent:
+        save_atomically(trainer)
+        trainer.save_checkpoint(address_of(path), weights_only=False)
+        finish_saving(trainer)
+        return
+    run, plugin = run_of(agent), AtomicCheckpointIO()
+    checkpoint: State = {"pytorch-lightning_version": pl.__version__, "epoch": run.epochs, "global_step": run.rounds}
+    checkpoint |= {"state_dict": agent.state_dict(), "optimizer_states": [], "lr_schedulers": []}
+    agent.on_save_checkpoint(checkpoint)
+    try:
+        plugin.save_checkpoint(checkpoint, path)
+    finally:
+        plugin.teardown()
 
 
 def prepare_trainer(trainer: pl.Trainer, evaluates: bool) -> None:
