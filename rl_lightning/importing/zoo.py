@@ -111,6 +111,8 @@ def config_from(path: Location, env: str, algorithm: str | None, name: str | Non
         translation.notes.append(
             "log_std_init is the same only for actions from -1 to 1. Here it refers to that range."
         )
+    if isinstance(budget := translation.settings.get("total_timesteps"), float):
+        translation.settings["total_timesteps"] = int(budget)
     settings = {"env": env, **({"wrappers": chosen} if chosen else {}), **dict(sorted(translation.settings.items()))}
     config = {} if seed is None else {"seed_everything": seed}
     config["model"] = spec(f"rl_lightning.{translation.algorithm}", **settings)

@@ -8,7 +8,7 @@ from rl_lightning.cli.sweep import _parser, plan, studies
 
 OPTIONS = (
     "--model=A2C --model.env=CartPole-v1 --model.total_timesteps=200 --model.epoch_timesteps=40 "
-    "--model.eval_episodes=2 --model.learning_rate=0.002 --monitor=eval/length"
+    "--model.eval_episodes=2 --model.learning_rate=0.01 --model.eval_deterministic=false --monitor=eval/length"
 )
 LOWEST = [*OPTIONS.split(), "--monitor_mode=min"]
 

@@ -57,14 +57,14 @@ BROKEN = {
     "dead units": (
         "PPO",
         "Pendulum-v1",
-        ROLLOUTS | {"learning_rate": 3, "ent_coef": 1, "total_timesteps": 8192},
+        ROLLOUTS | {"learning_rate": 1e-5, "critic_learning_rate": 3, "total_timesteps": 8192},
         "--model.layer_norm",
     ),
     "still improving": (
         "PPO",
         "CartPole-v1",
-        ROLLOUTS | {"n_envs": 8, "learning_rate": 2e-4, "total_timesteps": 20_480},
-        "--model.total_timesteps 40960",
+        ROLLOUTS | {"learning_rate": 1e-3, "total_timesteps": 8192},
+        "--model.total_timesteps 16384",
     ),
 }
 

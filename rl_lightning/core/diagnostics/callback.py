@@ -127,7 +127,7 @@ class Diagnostics(pl.Callback):
         measured: Measured = {}
         with self._guarded("Statistics of the training data"):
             measured |= _of_data(agent, batch, closely)
-        if isinstance(agent.policy, NetworkPolicy) and isinstance(batch.get("action"), Tensor):
+        if isinstance(agent.policy, NetworkPolicy) and any(isinstance(field, Tensor) for field in batch.values()):
             with self._guarded("Statistics of the networks"):
                 measured |= _of_networks(agent, batch, closely)
         return measured
@@ -215,4 +215,5 @@ def _mean(values: Tensor | None) -> Tensor | None:
 
 
 def _share(flags: list[Tensor]) -> Tensor | None:
-    return torch.cat(flags).float().mean() if flags else None
+    """In the layer that has the most, since one dead layer is enough to cut the rest off."""
+    return torch.stack([each.float().mean() for each in flags]).max() if flags else None

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rl_lightning.batch import Batch, Tree, map_leaves, named_leaves
+from rl_lightning.batch import Batch, Tree, batch_size, map_leaves, named_leaves
 from rl_lightning.memory.sequences import shuffled_chunks
 from rl_lightning.networks import sequences
 from rl_lightning.networks.actions import Actions, ContinuousActions, DictActions
@@ -43,8 +43,9 @@ def share_at_bounds(action: Tensor, actions: Actions) -> Tensor | None:
 
 
 def some_steps(batch: Batch) -> Batch:
-    """The observations and actions of about `ROWS` steps of a training batch. Sequences stay whole."""
-    steps, rows = Batch(observation=batch["observation"], action=batch["action"]), len(batch["action"])
+    """The observations and any actions of about `ROWS` steps of a training batch. Sequences stay whole."""
+    steps = Batch({name: batch[name] for name in ("observation", "action") if name in batch})
+    rows = batch_size(steps.get("action", steps.observation))
     if rows <= 2 * ROWS:
         return steps
     if sequences.are_sequences(steps.observation):
