@@ -7,8 +7,8 @@ from rl_lightning.cli.report import comparison, folders, logs
 from rl_lightning.cli.sweep import _parser, plan, studies
 
 OPTIONS = (
-    "--model=A2C --model.env=CartPole-v1 --model.total_timesteps=200 --model.epoch_timesteps=40 "
-    "--model.eval_episodes=2 --model.learning_rate=0.01 --model.eval_deterministic=false --monitor=eval/length"
+    "--model=A2C --model.env=Pendulum-v1 --model.total_timesteps=200 --model.epoch_timesteps=40 "
+    "--model.eval_episodes=2 --model.learning_rate=0.01 --model.eval_max_steps=20 --monitor=eval/return"
 )
 LOWEST = [*OPTIONS.split(), "--monitor_mode=min"]
 
@@ -18,11 +18,11 @@ def test_the_lowest_score_is_the_best_also_after_a_resume_and_in_a_report(capsys
     main(["fit", "--ckpt_path=runs/a/checkpoints/last.ckpt", "--trainer.max_epochs=-1"])
     main(["fit", *LOWEST, "--run_folder=runs/b", "--model.gamma=0.5", "--seed_everything=3"])
     found = folders.run_folders(["runs"])
-    curve = logs.curve_of(found[0], "eval/length")
+    curve = logs.curve_of(found[0], "eval/return")
     step, lowest = min(reversed(curve), key=lambda point: point[1])
     assert lowest < max(value for _, value in curve)
     assert rl.load("runs/a/checkpoints/best.ckpt").num_timesteps == step
-    assert f"(eval/length {lowest:.2f} at step {step})" in capsys.readouterr().out
+    assert f"(eval/return {lowest:.2f} at step {step})" in capsys.readouterr().out
     groups = comparison.compare(found, None, None).groups
     assert groups[0].final.middle < groups[1].final.middle
     own = next(group for group in groups if group.runs[0].folder == found[0])

@@ -19,8 +19,9 @@ import os, sys, time
 from benchmarks import contenders, speed
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 report, sys.stdout = sys.stdout, sys.stderr
-workload, contender, seed = sys.argv[1:]
+workload, contender, seed, epoch = sys.argv[1:]
 env, settings, due = speed.WORKLOADS[workload]
+settings = settings | ({"epoch_timesteps": int(epoch)} if int(epoch) else {})
 start = 0.0
 def watch(steps, updates):
     global due, start
@@ -37,6 +38,8 @@ contenders.train(contender, workload, env, settings, int(seed), "cpu", lambda ac
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--commit", default=RELEASE, help="the release")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--contenders", nargs="+", default=["eager", "compiled"], help="as in the speed suite")
+    parser.add_argument("--epoch_timesteps", type=int, default=0, help="so that logs and checkpoints are timed too")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=8, help="of the release's CPU time in each run, after warm-up")
 
@@ -45,10 +48,11 @@ def run(options: argparse.Namespace) -> bool:
     rows = []
     with checked_out(options.commit) as release:
         for workload in options.workloads:
-            for contender in ("eager", "compiled"):
+            for contender in options.contenders:
                 ratios = []
                 for seed in range(options.repeats):
-                    ratios.append(_ratio(release, [workload, contender, str(seed)], options.seconds))
+                    arguments = [workload, contender, str(seed), str(options.epoch_timesteps)]
+                    ratios.append(_ratio(release, arguments, options.seconds))
                     row = {"workload": workload, "contender": contender, "seed": seed, "ratio": ratios[-1]}
                     keep(options.out / "slowdown.jsonl", row)
                 rows.append([workload, contender, median_and_range(ratios, 3)])
@@ -78,5 +82,5 @@ def _start(root: Path, arguments: list[str]) -> subprocess.Popen:
 def _time_of_turn(side: subprocess.Popen) -> float:
     line = side.stdout.readline()
     if not line:
-        raise SystemExit(f"A side stopped on {side.args[-3:]}. `tools/benchmark speed` in its checkout shows why.")
+        raise SystemExit(f"A side stopped on {side.args[-4:]}. `tools/benchmark speed` in its checkout shows why.")
     return float(line)

@@ -66,19 +66,22 @@ class History:
         gain, noise = parts[-1] - returns[0], np.median(np.abs(np.diff(returns)))
         return bool(gain <= max((max(parts) - returns[0]) / 4, noise))
 
-    def late_rise(self, name: str) -> tuple[float, float] | None:
-        """From where to where a scalar rose in the run's last quarter, if that is much, and beyond its noise."""
-        curve = self._curves.get(name, [])
-        late = curve[-max(len(self.values(name, since=0.75)), _FEWEST_POINTS) :]
-        if len(late) < _FEWEST_POINTS:
-            return None
-        steps, values = np.array(late).T
+    def _trend(self, name: str, since: float) -> tuple[float, float, bool]:
+        """Where a straight line through a scalar's last points starts and ends, and whether it clearly rises."""
+        steps, values = np.array(self._curves[name][-max(len(self.values(name, since)), _FEWEST_POINTS) :]).T
         time = (steps - steps.mean()) / np.ptp(steps)
         rise, middle = time @ values / (time @ time), values.mean()
-        error = np.sqrt(np.square(values - middle - rise * time).sum() / (len(late) - 2) / (time @ time))
-        start, end = middle + rise * time[[0, -1]]
-        whole = end - min(part.mean() for part in np.array_split(self.values(name), min(len(curve), 10)))
-        return (start, end) if rise > _CLEAR * error and rise > 0.2 * whole else None
+        error = np.sqrt(np.square(values - middle - rise * time).sum() / (len(steps) - 2) / (time @ time))
+        return middle + rise * time[0], middle + rise * time[-1], bool(rise > _CLEAR * error)
+
+    def late_rise(self, name: str) -> tuple[float, float] | None:
+        """From where to where a scalar rose in the run's last quarter, if that is much, and beyond its noise."""
+        if len(values := self.values(name)) < _FEWEST_POINTS:
+            return None
+        start, end, is_clear = self._trend(name, since=0.75)
+        whole = end - min(part.mean() for part in np.array_split(values, min(len(values), 10)))
+        is_clear = is_clear or self._trend(name, since=0.4)[2]  # a short run has few points in its last quarter
+        return (start, end) if is_clear and end - start > 0.2 * whole else None
 
     def offered(self, remedies: Sequence[tuple[str, str]]) -> str:
         """Those remedies whose setting the agent has, as a sentence. One with no setting suits every agent."""

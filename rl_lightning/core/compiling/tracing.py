@@ -52,10 +52,24 @@ def _transpose_once(graph: torch.fx.Graph) -> None:
             node.replace_all_uses_with(copies[weight])
 
 
+def _draws(graph: torch.fx.Graph) -> list[torch.fx.Node]:
+    return [node for node in graph.nodes if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())]
+
+
+def _draw_first(graph: torch.fx.Graph) -> None:
+    """The Inductor of torch 2.11 reorders random draws around what it fuses. At the start they stay in order."""
+    draws, first = _draws(graph), next(node for node in graph.nodes if node.op != "placeholder")
+    if not any(node.all_input_nodes for node in draws):
+        for node in draws:
+            if node is first:
+                first = first.next
+            else:
+                first.prepend(node)
+
+
 def _draw_once(graph: torch.fx.Graph) -> None:
     """Let the steps of a rollout share one call of `rand`, which on the CPU gives the same numbers as several."""
-    aten, seeded = torch.ops.aten, torch.Tag.nondeterministic_seeded
-    draws = [node for node in graph.nodes if seeded in getattr(node.target, "tags", ())]
+    aten, draws = torch.ops.aten, _draws(graph)
     alike = all(node.target is aten.rand.default and node.kwargs == draws[0].kwargs for node in draws)
     if len(draws) < 2 or not alike or not draws[0].meta["val"].is_cpu:
         return
@@ -122,8 +136,10 @@ class Graph:
         for node in self.module.graph.find_nodes(op="placeholder"):
             if not node.users:
                 self.module.graph.erase_node(node)
+        if device.type != "cpu":
+            _draw_first(self.module.graph)
         self.module.recompile()
-        options = self._options | (_CPU_OPTIONS if device.type == "cpu" else {})
+        options = self._options | (_CPU_OPTIONS if device.type == "cpu" else {"reorder_for_locality": False})
         with quietly(), torch.no_grad(), torch.autocast(device.type, enabled=False):
             native = torch._inductor.compile(self.module, [inputs[i] for i in used], options=options)
         if cuda_graph:
