@@ -16,7 +16,7 @@ from tests.helpers import ROOT
 from tests.rewards.tasks import guess_model
 from tests.teams.tasks import GuessTogether
 
-exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/own-algorithm.md").read_text(), re.DOTALL)[1])
+exec(re.search(r"```python[^\n]*\n(.*?)```", (ROOT / "docs/own-algorithm.md").read_text(), re.DOTALL)[1])
 
 
 class Table(Policy):

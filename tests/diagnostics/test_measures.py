@@ -13,7 +13,7 @@ from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.plugins.hparams import metadata
 
 import rl_lightning as rl
-from rl_lightning.core.diagnostics import measures
+from rl_lightning.core.diagnostics import callback, measures
 from rl_lightning.exploration.heat_maps import Axis, draw_heat_map
 from rl_lightning.networks.actions import actions_of
 from tests.conformance.cases import BUDGET, make
@@ -120,7 +120,15 @@ def test_td_errors_are_those_of_the_updates():
     assert set(values(logged(agent), "train/td_error")) == {2}
 
 
-def test_each_epoch_has_histograms_and_counts_its_saving():
+def test_the_last_epoch_is_measured_even_when_there_is_no_time_for_the_others(monkeypatch):
+    monkeypatch.setattr(callback, "_FREE_SECONDS", -math.inf)
+    events = logged(make("PPO"))
+    assert [each.step for each in events.Histograms("train/actions")] == [BUDGET]
+    assert [each.step for each in events.Scalars("train/input_scale")] == [16, BUDGET]
+
+
+def test_each_epoch_has_histograms_and_counts_its_saving(monkeypatch):
+    monkeypatch.setattr(callback, "_FREE_SECONDS", math.inf)
     agent = make("PPO")
     events = logged(agent, callbacks=[L.pytorch.callbacks.ModelCheckpoint()])
     for name in ("train/actions", "train/advantages", "weights/policy.network.layers.0", "weights/critic.layers.2"):

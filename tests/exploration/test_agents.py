@@ -278,7 +278,7 @@ def test_tensorboard_shows_the_spaces_the_goal_and_the_visited_cells():
     assert "| door |" in str(events.Tensors("train/spaces/text_summary")[-1].tensor_proto)
     assert "x1=" in str(events.Tensors("train/goal/text_summary")[-1].tensor_proto)
     picture = np.array(Image.open(io.BytesIO(events.Images("train/visits/x2-y2")[-1].encoded_image_string)))
-    coloured = np.argwhere((picture[::8, ::8] != 235).any(-1))
+    coloured = np.argwhere((picture[24:264:8, 60:300:8] != 235).any(-1))  # the 30×30 cells, without the axes
     assert {(x, y) for y, x in coloured} == set(map(tuple, steps.state[:, 2:4]))
 
 

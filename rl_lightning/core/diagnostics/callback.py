@@ -24,7 +24,8 @@ from rl_lightning.networks import Head, NetworkPolicy
 from rl_lightning.networks.carrying_policy import CarryingPolicy
 from rl_lightning.networks.policy import in_evaluation_mode
 
-_SHARE_OF_TIME = 0.005  # above which measures are taken only at an epoch's end
+# Measures are left out while they have taken more than these shares of training's time, and some seconds on top.
+_SHARE_WITHIN_EPOCHS, _SHARE_AFTER_EPOCHS, _FREE_SECONDS = 0.004, 0.007, 0.02
 _RECENT_STEPS = 2048  # whose actions are looked at
 Measured = dict[str, Tensor | None]
 
@@ -57,9 +58,9 @@ class Diagnostics(pl.Callback):
             lightning_internals.drop_placeholder_metric(logger)
 
     def on_train_start(self, trainer: pl.Trainer, agent: Any) -> None:
-        self._first_step = self._timed_at = agent.num_timesteps
-        self._started, self._spent = time.perf_counter(), 0.0
-        self._has_looked_closely, self._laid_out = False, set[str]()
+        self._first_step = agent.num_timesteps
+        self._spent, self._laid_out = 0.0, set[str]()
+        self._has_looked_closely = self._measures_epoch = False
         if self._active:
             given = {key: value for key, value in (agent.run.config or {}).items() if key != "command"}
             seed = {"seed_everything": int(os.environ["PL_GLOBAL_SEED"])} if "PL_GLOBAL_SEED" in os.environ else {}
@@ -68,22 +69,33 @@ class Diagnostics(pl.Callback):
                 with self._guarded("The settings"):
                     board.write_settings(logger, {"model": model} | seed | given, agent.num_timesteps)
 
+    def _can_afford(self, agent: Any, share: float) -> bool:
+        seconds = agent.run.statistics.seconds
+        return self._spent <= _FREE_SECONDS + share * (seconds["rounds"] + seconds["evaluating"] + seconds["saving"])
+
+    @contextmanager
+    def _charged(self) -> Iterator[None]:
+        start = time.thread_time()
+        yield
+        self._spent += time.thread_time() - start
+
     def on_train_batch_end(self, trainer: pl.Trainer, agent: Any, outputs: Any, batch: Round, index: int) -> None:
         if not self._active or agent.run.statistics.flushed_at != agent.num_timesteps:
             return
-        start, ends_epoch = time.perf_counter(), trainer.is_last_batch or trainer.should_stop
+        self._measures_epoch = trainer.should_stop or (
+            trainer.is_last_batch and self._can_afford(agent, _SHARE_AFTER_EPOCHS)
+        )
         # A run that fails within its first epoch should leave the costlier measures too.
-        closely = ends_epoch or (batch.latest is not None and not self._has_looked_closely)
-        if not closely and self._spent > _SHARE_OF_TIME * (start - self._started):
-            return
+        closely = self._measures_epoch or (batch.latest is not None and not self._has_looked_closely)
         self._has_looked_closely |= batch.latest is not None
         latest = batch.latest if isinstance(batch.latest, Batch) else Batch()
-        if self.measure:
-            self._write(trainer, agent, self._measures(agent, latest, closely))
-        if self.histograms and ends_epoch and agent.boards:
-            with self._guarded("Histograms"):
-                self._write_histograms(agent, latest)
-        self._spent += 0 if closely else time.perf_counter() - start
+        if closely or self._can_afford(agent, _SHARE_WITHIN_EPOCHS):
+            with self._charged():
+                if self.measure:
+                    self._write(trainer, agent, self._measures(agent, latest, closely))
+                if self.histograms and self._measures_epoch and agent.boards:
+                    with self._guarded("Histograms"):
+                        self._write_histograms(agent, latest)
 
     def on_validation_start(self, trainer: pl.Trainer, agent: Any) -> None:
         self._evaluating_since = time.perf_counter()
@@ -92,9 +104,9 @@ class Diagnostics(pl.Callback):
         gathered = agent.run.statistics
         gathered.seconds["evaluating"] += time.perf_counter() - self._evaluating_since
         starts, gathered.evaluated = [each.start for each in gathered.evaluated if each.start is not None], []
-        if self._active and self.measure:
+        if self._measures_epoch and self.measure:
             measured: Measured = {}
-            with self._guarded("Predicted values"):
+            with self._charged(), self._guarded("Predicted values"):
                 measured = _value_and_return(agent, Batch.join(starts)) if starts else {}
             spec = gym.registry.get(name) if isinstance(name := agent.source.env, str) else None
             if spec is not None and spec.reward_threshold is not None and "eval/return" in trainer.callback_metrics:
@@ -102,17 +114,20 @@ class Diagnostics(pl.Callback):
             self._write(trainer, agent, measured)
 
     def on_train_epoch_start(self, trainer: pl.Trainer, agent: Any) -> None:
-        """The last epoch's checkpoints are saved only now."""
-        if self._active and self._timed_at < agent.num_timesteps:
-            self._timed_at = agent.num_timesteps
-            statistics.write(trainer, agent.run.statistics.time_spent(), agent.num_timesteps)
-            if not (logged := set(trainer.callback_metrics)) <= self._laid_out:
-                self._laid_out |= logged
-                for logger in agent.boards:
-                    board.write_layout(logger, self._laid_out, agent.num_timesteps)
+        if self._measures_epoch:  # whose checkpoints have been saved only now
+            with self._charged():
+                self._sum_up(trainer, agent)
 
     def on_train_end(self, trainer: pl.Trainer, agent: Any) -> None:
-        self.on_train_epoch_start(trainer, agent)
+        if self._active and self._first_step < agent.num_timesteps:
+            self._sum_up(trainer, agent)
+
+    def _sum_up(self, trainer: pl.Trainer, agent: Any) -> None:
+        statistics.write(trainer, agent.run.statistics.time_spent(), agent.num_timesteps)
+        if not (logged := set(trainer.callback_metrics)) <= self._laid_out:
+            self._laid_out |= logged
+            for logger in agent.boards:
+                board.write_layout(logger, self._laid_out, agent.num_timesteps)
 
     @contextmanager
     def _guarded(self, what: str) -> Iterator[None]:
