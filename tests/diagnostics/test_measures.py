@@ -189,3 +189,11 @@ def test_a_heat_map_has_its_counts_inside_named_axes():
     for other in (Axis("column", 1), Axis("x", 7)):
         changed = (draw_heat_map(cells, other, Axis("y", 1)) != picture).any((1, 2)).nonzero()[0]
         assert changed.min() > 24 + 256
+
+
+def test_a_loggers_prefix_and_a_second_fit_with_it_are_respected():
+    for prefix in ("", "own"):
+        logger = TensorBoardLogger("logs", prefix=prefix)
+        fit(fit(make("A2C"), logger=logger, max_steps=8), logger=logger)
+        events = EventAccumulator(logger.log_dir).Reload()
+        assert events.Scalars(f"{prefix}-train/std".lstrip("-"))[-1].step == BUDGET

@@ -8,6 +8,7 @@ import numpy as np
 import yaml
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from rl_lightning.core.loop.lightning_internals import events_of
 from rl_lightning.settings import Settings
 
 _BINS = 30
@@ -69,7 +70,7 @@ def write_settings(board: TensorBoardLogger, config: Settings, step: int) -> Non
     model = config["model"]
     columns = {"algorithm": model["class_path"], "seed": config.get("seed_everything"), **model["init_args"]}
     _, session, _ = hparams(dict(_columns(columns)), {})
-    board.experiment.file_writer.add_summary(session, step)
+    events_of(board).add_summary(session, step)
 
 
 def write_layout(board: TensorBoardLogger, scalars: set[str], step: int) -> None:
@@ -87,7 +88,7 @@ def write_layout(board: TensorBoardLogger, scalars: set[str], step: int) -> None
             }
         )
     }
-    board.experiment.file_writer.add_summary(custom_scalars(layout), step)
+    events_of(board).add_summary(custom_scalars(layout), step)
 
 
 def write_histograms(board: TensorBoardLogger, arrays: dict[str, np.ndarray], step: int) -> None:

@@ -107,6 +107,18 @@ def plan_logging(trainer: Trainer, step: int, due: bool) -> None:
     set_logging_step(trainer, step)
 
 
+def writes_plain_events(logger: Logger) -> bool:
+    """Whether its `log_metrics` does no more than to write TensorBoard's events under the given names."""
+    return (
+        getattr(logger.log_metrics, "__func__", None) is TensorBoardLogger.log_metrics and not vars(logger)["_prefix"]
+    )
+
+
+def events_of(logger: TensorBoardLogger) -> Any:
+    """The writer of its events. A second `fit` finds the first one's closed, and this opens another."""
+    return logger.experiment._get_file_writer()
+
+
 def drop_placeholder_metric(logger: TensorBoardLogger) -> None:
     """By default the logger announces `hp_metric` as the run's only metric, and the HParams tab then shows no other."""
     logger._default_hp_metric = False

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
 from rl_lightning.core.collect import Episode
+from rl_lightning.core.loop import lightning_internals
 
 
 def episode_sums(episodes: list[Episode]) -> list[float]:
@@ -91,7 +93,18 @@ def write(trainer: Trainer, scalars: dict[str, float], step: int) -> None:
         {key: scalars[key] for key in scalars if key.endswith(("/return", "eval/value"))}
     )
     for logger in trainer.loggers:
-        logger.log_metrics(scalars, step=step)
+        if trainer.is_global_zero and lightning_internals.writes_plain_events(logger):
+            _write_one_event(logger, scalars, step)
+        else:
+            logger.log_metrics(scalars, step=step)
+
+
+def _write_one_event(logger: Any, scalars: dict[str, float], step: int) -> None:
+    """`log_metrics` writes an event for each scalar, which slows the quickest runs by several percent."""
+    from tensorboard.compat.proto.summary_pb2 import Summary
+
+    values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
+    lightning_internals.events_of(logger).add_summary(Summary(value=values), step)
 
 
 def name_algorithm(trainer: Trainer, name: str) -> None:
