@@ -97,10 +97,8 @@ def test_a_run_logs_known_values(normalize_rewards):
     agent = rl.A2C(Countdown, total_timesteps=200, n_steps=20, eval_episodes=2, **how)
     events = logged(agent)
     scale = agent.reward_scaler.returns.scale.item() if normalize_rewards else 1
-    assert values(events, "eval/predicted_value") == pytest.approx(
-        [agent.critic(torch.tensor([[5.0, 300]])).item() / scale]
-    )
-    assert values(events, "eval/discounted_return") == [2 + 1 + 0.5 + 0.25 + 0.125]
+    assert values(events, "value/predicted") == pytest.approx([agent.critic(torch.tensor([[5.0, 300]])).item() / scale])
+    assert values(events, "value/discounted_return") == [2 + 1 + 0.5 + 0.25 + 0.125]
     assert values(events, "train/std")[-1] == pytest.approx(40)
     assert values(events, "train/input_scale")[-1] == pytest.approx(300)
     assert values(events, "train/actions_at_bounds")[-1] > 0.8

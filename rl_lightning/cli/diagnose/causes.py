@@ -10,7 +10,7 @@ _FEWEST_STEPS = 1000  # for a verdict on what a run has not seen
 _LOW_ENTROPY, _LOW_STD = 0.02, 0.02  # in nats, and in actions that span [-1, 1]
 _INPUT_SCALES = 0.01, 100.0
 _TIMES_THE_POSSIBLE = 5
-_MOST_DEAD = 0.9
+_MOST_DEAD, _LARGEST_KL = 0.9, 0.15
 
 
 class Hint(NamedTuple):
@@ -49,7 +49,7 @@ def _no_reward(run: History) -> Hint | None:
         ("curiosity", "a bonus for novelty (--model.curiosity RND)"),
         ("demonstrations", "a few demonstrations"),
         ("memory", "hindsight, if the task has goals (--model.memory.hindsight true)"),
-        ("", "an easier task, or a reward for partial progress"),
+        ("", "a larger budget, an easier task or a reward for partial progress"),
     ]
     return Hint("no reward", finding, f"First check that the reward can be reached. {run.offered(remedies)}")
 
@@ -82,7 +82,7 @@ def _largest_possible_value(run: History) -> float | None:
 
 def _diverging_values(run: History) -> Hint | None:
     name = "train/q" if len(run.values("train/q")) and not run.settings.get("normalize_rewards") else None
-    values = np.abs(run.values(name := name or "eval/predicted_value"))
+    values = np.abs(run.values(name := name or "value/predicted"))
     if not len(values):
         return None
     if (possible := _largest_possible_value(run)) is not None:
@@ -121,6 +121,18 @@ def _collapsed_entropy(run: History) -> Hint | None:
     return Hint("entropy collapsed", finding, run.offered(remedies))
 
 
+def _large_updates(run: History) -> Hint | None:
+    if not len(steps := run.values("train/approx_kl")) or (typical := np.median(steps)) <= _LARGEST_KL:
+        return None
+    remedies = [
+        ("learning_rate", "a lower --model.learning_rate"),
+        ("n_epochs", "fewer --model.n_epochs"),
+        ("target_kl", "--model.target_kl 0.03"),
+    ]
+    finding = f"The updates are too large: train/approx_kl is typically {typical:.2g}, where 0.01 to 0.03 is usual."
+    return Hint("updates too large", finding, run.offered(remedies))
+
+
 def _dead_units(run: History) -> Hint | None:
     share, network = max((run.last(f"train/dead_units/{name}") or 0, name) for name in ("policy", "critic"))
     if share < _MOST_DEAD or not run.stalled:
@@ -145,9 +157,18 @@ def _still_improving(run: History) -> Hint | None:
     )
 
 
-_RULES = _episodes_never_end, _no_reward, _badly_scaled_inputs, _diverging_values, _collapsed_entropy, _dead_units
+_RULES = (
+    _episodes_never_end,
+    _no_reward,
+    _badly_scaled_inputs,
+    _diverging_values,
+    _large_updates,
+    _collapsed_entropy,
+    _dead_units,
+    _still_improving,
+)
 
 
 def hints_for(run: History) -> list[Hint]:
     """Causes come before their symptoms. A run that has solved its task needs no explanation."""
-    return [] if run.solved else [hint for rule in (*_RULES, _still_improving) if (hint := rule(run))]
+    return [] if run.solved else [hint for rule in _RULES if (hint := rule(run))]

@@ -21,7 +21,7 @@ _LAYOUT = {  # the scalars of each chart, as regular expressions
         "Episode length": "(train|eval)/length",
     },
     "Critic": {
-        "Predicted value and the return that followed": "eval/(predicted_value|discounted_return)",
+        "Predicted value and the return that followed": "value/(predicted|discounted_return)",
         "Explained variance": "train/explained_variance",
         "TD error": "train/td_error.*",
     },

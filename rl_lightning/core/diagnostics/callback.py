@@ -222,7 +222,7 @@ def _value_and_return(agent: Any, starts: Batch) -> Measured:
     followed = torch.tensor(starts.pop("discounted_return").mean())
     with _unnoticed(agent):
         predicted = measures.predicted_values(critic, policy, starts.to(agent.device)).mean()
-    return {"eval/predicted_value": predicted / agent._value_units.reward_scale, "eval/discounted_return": followed}
+    return {"value/predicted": predicted / agent._value_units.reward_scale, "value/discounted_return": followed}
 
 
 def _mean(values: Tensor | None) -> Tensor | None:
