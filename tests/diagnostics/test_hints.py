@@ -60,7 +60,12 @@ BROKEN = {
         ROLLOUTS | {"learning_rate": 1e-5, "critic_learning_rate": 3, "total_timesteps": 8192},
         "--model.layer_norm",
     ),
-    "updates too large": ("PPO", "Pendulum-v1", ROLLOUTS | {"learning_rate": 0.1}, "--model.target_kl"),
+    "updates too large": (
+        "PPO",
+        "Pendulum-v1",
+        ROLLOUTS | {"learning_rate": 0.05, "batch_size": 32},
+        "--model.target_kl",
+    ),
     "still improving": (
         "PPO",
         "CartPole-v1",

@@ -194,4 +194,4 @@ def test_a_loggers_prefix_and_a_second_fit_with_it_are_respected():
         logger = TensorBoardLogger("logs", prefix=prefix)
         fit(fit(make("A2C"), logger=logger, max_steps=8), logger=logger)
         events = EventAccumulator(logger.log_dir).Reload()
-        assert events.Scalars(f"{prefix}-train/std".lstrip("-"))[-1].step == BUDGET
+        assert {128, BUDGET} <= {each.step for each in events.Scalars(f"{prefix}-train/std".lstrip("-"))}
