@@ -247,7 +247,7 @@ class CLI:
         monitor, saved = self.options["monitor"], self.model.run.config
         usual = ["eval/return", "eval/length", "eval/success", "eval/reward"]
         misspelt = monitor not in (None, *usual[:3]) and difflib.get_close_matches(monitor, usual, cutoff=0.85)
-        if misspelt or not (monitor is None or re.fullmatch(r"(eval|train|loss|time)/.+", monitor)):
+        if misspelt or not (monitor is None or re.fullmatch(r"(eval|train|loss|time|value)/.+", monitor)):
             raise checks.refuse("monitor", monitor, "a logged scalar, such as eval/return or eval/success")
         if monitor in usual[:3] and not self.model.has_simulator:
             raise SettingError(

@@ -77,13 +77,12 @@ class RunFolder(Checkpoint):
     def on_validation_end(self, trainer: pl.Trainer, agent: pl.LightningModule) -> None:
         if self.monitor is None:
             return
-        if self.monitor not in trainer.callback_metrics:
+        logged = trainer.callback_metrics.get(self.monitor)  # only rank 0 has the diagnostics
+        if (score := trainer.strategy.broadcast(None if logged is None else float(logged))) is None:
             if trainer.is_global_zero:
                 warn(f"No best.ckpt yet: --monitor {self.monitor} is not among {', '.join(trainer.callback_metrics)}.")
             return
-        score = self._for_loggers.current_score = trainer.strategy.broadcast(
-            float(trainer.callback_metrics[self.monitor])
-        )
+        self._for_loggers.current_score = score
         # Of two that tie, the one that trained longer is usually the steadier.
         if self._sign * score >= self._sign * self.best_score:
             self.best_score, self.best_step = score, run_of(agent).num_timesteps

@@ -13,7 +13,7 @@ from rl_lightning.settings import EnvChoice, Settings
 
 _BUILT_IN = ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
 # What the weights say themselves, or what only mattered for their first values.
-_IN_THE_WEIGHTS = {"net_arch", "n_critics", "log_std_init", "ortho_init", "full_std", "use_expln", "normalize_images"}
+_IN_THE_WEIGHTS = {"net_arch", "n_critics", "log_std_init", "ortho_init", "normalize_images"}
 _IN_THE_WEIGHTS |= {"features_extractor_class", "features_extractor_kwargs"}
 
 
@@ -77,6 +77,6 @@ def from_stable_baselines3(
     weights.put_into(agent, arguments["policy_kwargs"])
     if statistics:
         statistics.put_into(agent)
-    for note in [*translation.notes, *(statistics.notes if statistics else ())]:
+    for note in [*model.notes, *translation.notes, *(statistics.notes if statistics else ())]:
         warn(printable(note))
     return agent

@@ -14,6 +14,7 @@ from rl_lightning.networks.preprocessing import Pixels
 from rl_lightning.settings import Settings
 
 _SETTLED = 1e18  # a count of observations that later ones cannot outweigh
+_LARGEST_OFFSET = 1e3
 _CHOOSE = "Give its statistics with --normalization FILE --trust, or say that it had none with --normalization none."
 
 
@@ -94,7 +95,15 @@ class Statistics:
             moments = saved.obs_rms.get(key) if isinstance(saved.obs_rms, dict) else saved.obs_rms
             space, ones = agent.policy.observations.leaves[key], np.ones(standardizer.mean.shape)
             if moments is not None:
-                self._assign(standardizer, moments, f"the observations {key}".strip())
+                self._assign(standardizer, moments, what := f"the observations {key}".strip())
+                offset = np.max(
+                    np.abs(moments.mean) / np.sqrt(moments.var + saved.epsilon), where=moments.var > 0, initial=0
+                )
+                if offset > _LARGEST_OFFSET:
+                    self.notes.append(
+                        f"An entry of {what} lies {offset:.0g} standard deviations from 0. It is normalised in 32 bits "
+                        "here and in 64 there, so the actions may differ by more than 1e-4."
+                    )
             elif key and (isinstance(step, Pixels) or np.abs([space.low, space.high]).max() <= saved.clip_obs):
                 standardizer.assign(_SETTLED * ones, 0 * ones, ones)
             else:

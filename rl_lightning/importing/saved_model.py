@@ -46,10 +46,10 @@ class Leaf(NamedTuple):
 
 
 class SavedModel:
-    """A model's `algorithm`, its `weights`, and its attributes as `data`."""
+    """A model's `algorithm`, its `weights`, its attributes as `data`, and `notes` on what had to be assumed."""
 
     def __init__(self, path: Location) -> None:
-        self.path = path
+        self.path, self.notes = path, list[str]()
         try:
             with path.open("rb") as file, zipfile.ZipFile(file) as archive:
                 self.data: Settings = dict(json.loads(self._member(archive, "data")))
@@ -101,10 +101,29 @@ class SavedModel:
         return {key: item for key, item in value.items() if not key.startswith(":")} if isinstance(value, dict) else {}
 
     def _constants(self, name: str) -> list[Any]:
-        """The numbers and texts in a value's pickle."""
-        literal = ("BININT", "BININT1", "BININT2", "BINFLOAT", "SHORT_BINUNICODE", "BINUNICODE")
+        """The numbers, texts and bytes in a value's pickle."""
+        literal = ("BININT", "BININT1", "BININT2", "BINFLOAT", "SHORT_BINUNICODE", "BINUNICODE", "SHORT_BINBYTES")
         listing = pickletools.genops(base64.b64decode(self.data[name][_PICKLE]))
         return [argument for instruction, argument, _ in listing if instruction.name in literal]
+
+    def _numpy_number(self, name: str) -> float:
+        """Its pickle has its type's code and its bytes."""
+        constants = self._constants(name)
+        code = next(each for each in constants if isinstance(each, str) and re.fullmatch(r"[biuf]\d", each))
+        return np.frombuffer(next(each for each in constants if isinstance(each, bytes)), code).item()
+
+    def _noise(self) -> Settings:
+        """A `VectorizedActionNoise` shows only the mean and the sigma of the noise inside it."""
+        own = self._attributes("action_noise")
+        kind = self.data["action_noise"][":type:"] + str(own.get("_base_noise", ""))
+        printed = dict(re.findall(r"(mu|sigma)=(\[.*?\])", kind, re.DOTALL))
+        mean, sigma = (numbers_in(printed.get(name) or own.get(f"_{name}", 0)) for name in ("mu", "sigma"))
+        given: Settings = {"noise_type": kind, "noise_std": sigma.tolist() if np.ptp(sigma) else float(sigma[0])}
+        if "OrnsteinUhlenbeck" in kind:
+            constants = self._constants("action_noise")
+            drift = {name: constants[constants.index(f"_{name}") + 1] for name in ("theta", "dt")}
+            given |= {"noise_type": "ornstein-uhlenbeck", "noise_kwargs": drift}
+        return given | ({"noise_mean": mean.tolist()} if mean.any() else {})
 
     def _schedule(self, name: str) -> float | list[float] | str:
         """A number or `[start, end]` if it is constant or a straight line over the whole run, and otherwise a word."""
@@ -114,7 +133,12 @@ class SavedModel:
         if len(numbers) == 1 and re.search(r"\b(ConstantSchedule|constant_fn)\b", texts):
             return numbers[0]
         if len(numbers) == 1 and re.search(r"\b(SimpleLinearSchedule|linear_schedule)\b", texts):
-            return [numbers[0], 0.0]  # the Zoo's, and that of the example in Stable-Baselines3's manual
+            if "SimpleLinearSchedule" not in texts:  # the Zoo's class, whose meaning is certain
+                self.notes.append(
+                    f"{name}: the function linear_schedule is taken to fall from {numbers[0]:g} to 0, as the one in "
+                    "Stable-Baselines3's manual does."
+                )
+            return [numbers[0], 0.0]
         own = self._attributes(name)
         line = re.search(r"LinearSchedule\(start=(\S+), end=(\S+), end_fraction=1(\.0)?\)", str(own))
         if own.get("end_fraction") == 1:
@@ -131,18 +155,14 @@ class SavedModel:
                 constants = self._constants(name)
                 steps = next(each for each in constants if isinstance(each, int))
                 given[name] = [steps, "episode" if "episode" in constants else "step"]
-            elif isinstance(value, dict) and "numpy" in value[":type:"] and name == "target_entropy":
-                given[name] = "auto"  # which older releases stored as NumPy's number
+            elif isinstance(value, dict) and "numpy" in value[":type:"]:
+                given[name] = self._numpy_number(name)
             elif isinstance(value, dict):
                 given[name] = self._schedule(name)
         if ".her." in self._attributes("replay_buffer_class").get("__module__", ""):
             given["replay_buffer_class"] = "HerReplayBuffer"
-        if noise := self._attributes("action_noise"):
-            noise_type = self.data["action_noise"][":type:"]
-            noise_type += str(noise.get("_base_noise", ""))
-            sigma = re.search(r"sigma=(\[.*?\])", noise_type, re.DOTALL)
-            given["noise_type"] = "ornstein-uhlenbeck" if "OrnsteinUhlenbeck" in noise_type else noise_type
-            given["noise_std"] = float(numbers_in(sigma[1] if sigma else noise.get("_sigma", "0.1")).mean())
+        if self._attributes("action_noise"):
+            given |= self._noise()
         return given | ({"n_timesteps": budget} if (budget := self.data.get("_total_timesteps")) else {})
 
     def observations(self) -> dict[str, Leaf]:

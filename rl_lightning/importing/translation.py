@@ -13,8 +13,10 @@ from rl_lightning.settings import Settings
 
 _RENAMED = {"n_timesteps": "total_timesteps"}
 _WITHOUT_EFFECT = {"verbose", "device", "tensorboard_log", "stats_window_size", "optimize_memory_usage"}
-_WITHOUT_EFFECT |= {"handle_timeout_termination", "copy_info_dict", "online_sampling", "max_episode_length"}
-_AS_HERE = {"full_std": True, "use_expln": False, "clip_mean": 2.0, "normalize_images": True}
+_WITHOUT_EFFECT |= {"copy_info_dict", "online_sampling", "max_episode_length"}
+# What an agent does that has no such setting.
+_AS_HERE = {"full_std": True, "use_expln": False, "clip_mean": 2.0, "normalize_images": True, "batch_norm": True}
+_AS_HERE |= {"handle_timeout_termination": True, "use_sde": False, "sde_sample_freq": -1, "normalize_rewards": False}
 # The hidden layers after a CnnPolicy's convolutions, where they are not the algorithm's usual ones.
 _AFTER_CONVOLUTIONS = {"PPO": [], "A2C": [], "DQN": [], "QRDQN": [], "TD3": [256, 256], "DDPG": [256, 256]}
 
@@ -56,7 +58,7 @@ class Translation:
         for step in (self._networks, self._recurrence, self._optimizer, self._replay, self._exploration):
             step()
         for name, value in self._left.items():
-            if name not in _WITHOUT_EFFECT and (name, value) not in _AS_HERE.items():
+            if name not in _WITHOUT_EFFECT:
                 self.set(_RENAMED.get(name, name), value)
 
     def lacks(self, name: str, value: Any, instead: str = "It is left out.") -> None:
@@ -67,7 +69,7 @@ class Translation:
         if isinstance(value, str) and (line := re.fullmatch(r"lin_(\d[\d.]*(e[-+]?\d+)?)", value)):
             value = [float(line[1]), 0.0]
         if name not in self._known:
-            if value not in (None, False) and (name, value) != ("sde_sample_freq", -1):
+            if value is not None and (name, value) not in _AS_HERE.items():
                 self.lacks(name, value)
             return
         try:
@@ -163,9 +165,18 @@ class Translation:
             left.pop("sde_sample_freq", None)
             if self.algorithm in ("SAC", "TQC", "CrossQ"):
                 left.pop("log_std_init", None)  # which has no effect there either
+        if left.get("squash_output") and self.algorithm in ("PPO", "A2C"):
+            self.notes.append(
+                "squash_output: the noise is added after the tanh here, and before it there. Deterministic actions are "
+                "the same, but sampled ones spread more near the bounds."
+            )
         kind, sigma = str(left.pop("noise_type", None) or "").lower(), left.pop("noise_std", 0.0)
+        drift = left.pop("noise_kwargs", {})
+        if isinstance(sigma, list) and sigma:
+            self.lacks("noise_std", sigma, "Every dimension gets their mean.")
+            sigma = sum(sigma) / len(sigma)
         name = "GaussianNoise" if "normal" in kind or not kind else "OrnsteinUhlenbeckNoise" * ("ornstein" in kind)
         if "action_noise" in self._known and name:
-            self.settings["action_noise"] = spec(f"rl_lightning.{name}", sigma=sigma if kind else 0.0)
+            self.settings["action_noise"] = spec(f"rl_lightning.{name}", sigma=sigma if kind else 0.0, **drift)
         elif kind:
             self.lacks("noise_type", kind)

@@ -141,6 +141,11 @@ class Weights:
     def _require_same_actions(self, space: spaces.Space) -> None:
         kind, saved = self.model.actions()
         names = [name for name in ("n", "nvec", "low", "high") if name in saved]
+        if np.any(getattr(space, "start", 0)):
+            raise SettingError(
+                f"Stable-Baselines3 ignores the start of {space}, so the agent's actions would be shifted against the "
+                "model's. Declare the actions as starting from 0, which is what the model was trained to give."
+            )
         same = kind == type(space).__name__ and all(
             "..." in str(saved[name]) or _are_close(numbers_in(saved[name]), np.ravel(getattr(space, name)))
             for name in names

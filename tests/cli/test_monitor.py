@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import optuna
 import pytest
 
@@ -35,3 +38,9 @@ def test_the_lowest_score_is_the_best_also_after_a_resume_and_in_a_report(capsys
 def test_a_search_then_minimises():
     _, study = studies.open_study(plan.Plan(*_parser().parse_known_args([*LOWEST, "--search", "model.gamma=0.5:0.9"])))
     assert study.direction == optuna.study.StudyDirection.MINIMIZE
+
+
+def test_several_ranks_can_monitor_what_only_the_first_logs():
+    options = [*OPTIONS.split(), "--monitor=value/predicted", "--trainer.devices=2", "--trainer.accelerator=cpu"]
+    subprocess.run([sys.executable, "-m", "rl_lightning", "fit", *options, "--run_folder=run"], check=True, timeout=180)
+    assert rl.load("run/checkpoints/best.ckpt").num_timesteps > 0

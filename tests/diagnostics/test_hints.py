@@ -115,7 +115,8 @@ LEARNED, LENGTHS = np.minimum(400 * TIME, 100), np.full(40, 100)
         (history(train_return=100 * TIME), ["still improving"]),
         (history({"total_timesteps": 10**6}, train_return=100 * TIME), []),
         (history(train_return=100 * TIME, eval_return=LEARNED), []),
-        (history(train_return=100 * TIME, train_success=TIME), []),
+        (history(train_return=100 * TIME, train_success=2 * TIME.clip(max=0.5)), []),
+        (history(train_return=0 * TIME, train_success=np.arange(40) == 35), ["no reward"]),
         (history(train_return=LEARNED, train_entropy=0.7 * (TIME < 0.2)), []),
         (
             history(train_return=LEARNED, train_entropy=0.7 * (TIME < 0.2), train_success=0.3 * TIME),

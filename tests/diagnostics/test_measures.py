@@ -195,3 +195,13 @@ def test_a_loggers_prefix_and_a_second_fit_with_it_are_respected():
         fit(fit(make("A2C"), logger=logger, max_steps=8), logger=logger)
         events = EventAccumulator(logger.log_dir).Reload()
         assert {128, BUDGET} <= {each.step for each in events.Scalars(f"{prefix}-train/std".lstrip("-"))}
+
+
+def test_the_threshold_is_that_of_the_evaluation_environment_and_validation_alone_logs_none():
+    gym.register("toys/Short-v0", gym.spec("CartPole-v1").entry_point, reward_threshold=195, max_episode_steps=200)
+    agent = rl.A2C("CartPole-v1", eval_env="gymnasium:toys/Short-v0", total_timesteps=20, eval_episodes=1)
+    assert values(logged(agent), "eval/reward_threshold") == [195]
+    trainer = L.Trainer(callbacks=[rl.Diagnostics()], accelerator="cpu", enable_progress_bar=False)
+    trainer.validate(agent, verbose=False)
+    assert "eval/return" in trainer.callback_metrics
+    assert "eval/reward_threshold" not in trainer.callback_metrics

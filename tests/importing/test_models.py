@@ -173,6 +173,48 @@ def test_settings_come_along_and_what_cannot_is_named(caplog):
     assert (type(agent.action_noise), agent.action_noise.sigma) == (rl.OrnsteinUhlenbeckNoise, 0.3)
 
 
+def linear_schedule(rate):
+    return lambda left: rate * left
+
+
+def test_numpys_numbers_are_read_and_assumptions_are_named(caplog):
+    numbers = {"gamma": np.float32(0.5), "n_epochs": np.int64(3), "learning_rate": linear_schedule(0.01)}
+    own = {"squash_output": True, "full_std": False}
+    trained("PPO", "MlpPolicy", Noise(actions=BOX), use_sde=True, policy_kwargs=own, **numbers)
+    chosen = rl.from_stable_baselines3("model.zip", partial(Noise, actions=BOX)).hparams
+    assert (chosen.gamma, chosen.n_epochs, chosen.learning_rate) == (0.5, 3, (0.01, 0))
+    assert [note.partition(":")[0] for note in caplog.messages] == ["learning_rate", "squash_output", "full_std"]
+
+
+@pytest.mark.parametrize("n_envs", [1, 2])
+def test_drifting_noise_keeps_its_pace_and_what_it_cannot_keep_is_named(n_envs, caplog):
+    drift = noise.OrnsteinUhlenbeckActionNoise(np.full(2, 0.2), np.array([0.25, 0.75]), theta=0.5, dt=1)
+    env = partial(Noise, actions=BOX)
+    own = {"action_noise": drift, "replay_buffer_kwargs": {"handle_timeout_termination": False}}
+    trained("TD3", "MlpPolicy", vec_env.DummyVecEnv([env] * n_envs), 4, **own)
+    ours = rl.from_stable_baselines3("model.zip", env).action_noise
+    assert (ours.sigma, ours.theta, ours.dt) == (0.5, 0.5, 1)
+    named = {note.partition(":")[0] for note in caplog.messages}
+    assert named == {"noise_std", "noise_mean", "handle_timeout_termination"}
+
+
+def test_actions_that_would_be_shifted_are_refused():
+    env = partial(Noise, actions=spaces.Discrete(3, start=-1))
+    trained("PPO", "MlpPolicy", env())
+    with pytest.raises(rl.SettingError, match="ignores the start"):
+        rl.from_stable_baselines3("model.zip", env)
+
+
+def test_an_entry_too_far_from_zero_for_32_bits_is_named(caplog):
+    env = partial(Noise, spaces.Box(1e9, 1e9 + 100, (2,), np.float64))
+    wrapped = vec_env.VecNormalize(vec_env.DummyVecEnv([env]))
+    wrapped.obs_rms.mean, wrapped.obs_rms.var = np.full(2, 1e9), np.full(2, 1e4)
+    wrapped.save("statistics.pkl")
+    trained("PPO", "MlpPolicy", wrapped)
+    rl.from_stable_baselines3("model.zip", env, trust=True, normalization="statistics.pkl")
+    assert "lies 1e+07 standard deviations from 0" in caplog.text
+
+
 def test_a_trained_dqn_goes_on_from_its_last_epsilon_and_sac_from_its_temperature():
     trained("DQN", "MlpPolicy", Noise(), 16, exploration_final_eps=0.07)
     agent = rl.from_stable_baselines3("model.zip", Noise)

@@ -71,6 +71,12 @@ def test_defaults_that_differ_are_written_out():
     assert (silent["env"], silent["action_noise"]["init_args"]) == ("Other-v0", {"sigma": 0})
 
 
+def test_only_a_switch_that_is_not_as_here_gets_a_line(caplog):
+    text = "default: {use_sde: false, policy_kwargs: 'dict(normalize_images=False, use_expln=False, clip_mean=0.0)'}"
+    imported("td3.yml", "Pendulum-v1", text=text)
+    assert [note.partition(":")[0] for note in caplog.messages] == ["normalize_images", "clip_mean"]
+
+
 def test_recurrence_and_hindsight_become_parts():
     text = "default: {policy: MlpLstmPolicy, policy_kwargs: 'dict(lstm_hidden_size=8)'}"
     chosen = imported("ppo_lstm.yml", "CartPole-v1", text=text)["init_args"]

@@ -205,7 +205,7 @@ def table(runs: DialogueRuns) -> bool:
         rows.append([f"`{preset}`", f"{steps:,}", *cells])
     early = [[from_scratch(runs, s, model, model is not single) for s in THREE] for model in (None, single, multi)]
     rows.insert(0, ["`dqn/dialogue`", f"{EARLY:,}", *(interval([run["early"] for run in each]) for each in early)])
-    print_table(["Preset", "Steps", *rewards], [row + ["refused"] * (2 + len(rewards) - len(row)) for row in rows])
+    print_table(["Preset", "Steps", *rewards], [row + ["Not run"] * (2 + len(rewards) - len(row)) for row in rows])
     return True
 
 

@@ -138,7 +138,7 @@ def _dead_units(run: History) -> Hint | None:
     if share < _MOST_DEAD or not run.stalled:
         return None
     remedies = [("learning_rate", "a lower --model.learning_rate"), ("layer_norm", "--model.layer_norm true")]
-    finding = f"{share:.0%} of the {network}'s units are dead or saturated, and pass no gradient."
+    finding = f"In one layer of the {network}, {share:.0%} of the units are dead or saturated, and pass no gradient."
     return Hint("dead units", finding, run.offered(remedies))
 
 

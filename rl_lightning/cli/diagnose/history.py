@@ -50,9 +50,10 @@ class History:
     @cached_property
     def solved(self) -> bool | None:
         """Whether the run met the environment's own bar in its second half; `None` if that has none."""
-        kind = "eval" if "eval/return" in self._curves else "train"
-        if len(success := self.values(f"{kind}/success", since=0.5)):
+        if len(success := self.values("eval/success", since=0.5)):
             return bool(success.max() >= _ENOUGH_SUCCESS)
+        if "eval/return" not in self._curves and len(success := self.values("train/success", since=0.75)):
+            return bool(success.mean() >= _ENOUGH_SUCCESS)  # since one of its points may be one lucky episode
         bar, returns = self.last("eval/reward_threshold"), self.values("eval/return", since=0.5)
         return None if bar is None or not len(returns) else bool(returns.max() >= bar)
 

@@ -54,13 +54,13 @@ class Diagnostics(pl.Callback):
 
     def setup(self, trainer: pl.Trainer, agent: Any, stage: str) -> None:
         self._active = stage == "fit" and trainer.is_global_zero and bool(trainer.loggers)
+        self._has_looked_closely = self._measures_epoch = False
         for logger in agent.boards if self._active else ():
             lightning_internals.drop_placeholder_metric(logger)
 
     def on_train_start(self, trainer: pl.Trainer, agent: Any) -> None:
         self._first_step = agent.num_timesteps
         self._spent, self._laid_out = 0.0, set[str]()
-        self._has_looked_closely = self._measures_epoch = False
         if self._active:
             given = {key: value for key, value in (agent.run.config or {}).items() if key != "command"}
             seed = {"seed_everything": int(os.environ["PL_GLOBAL_SEED"])} if "PL_GLOBAL_SEED" in os.environ else {}
@@ -108,9 +108,8 @@ class Diagnostics(pl.Callback):
             measured: Measured = {}
             with self._charged(), self._guarded("Predicted values"):
                 measured = _value_and_return(agent, Batch.join(starts)) if starts else {}
-            spec = gym.registry.get(name) if isinstance(name := agent.source.env, str) else None
-            if spec is not None and spec.reward_threshold is not None and "eval/return" in trainer.callback_metrics:
-                measured["eval/reward_threshold"] = torch.tensor(spec.reward_threshold)
+            if "eval/return" in trainer.callback_metrics:
+                measured["eval/reward_threshold"] = _reward_threshold(agent.eval_source().env)
             self._write(trainer, agent, measured)
 
     def on_train_epoch_start(self, trainer: pl.Trainer, agent: Any) -> None:
@@ -223,6 +222,11 @@ def _value_and_return(agent: Any, starts: Batch) -> Measured:
     with _unnoticed(agent):
         predicted = measures.predicted_values(critic, policy, starts.to(agent.device)).mean()
     return {"value/predicted": predicted / agent._value_units.reward_scale, "value/discounted_return": followed}
+
+
+def _reward_threshold(env: Any) -> Tensor | None:
+    spec = gym.registry.get(env.rpartition(":")[2]) if isinstance(env, str) else None
+    return None if spec is None or spec.reward_threshold is None else torch.tensor(spec.reward_threshold)
 
 
 def _mean(values: Tensor | None) -> Tensor | None:
