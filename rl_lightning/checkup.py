@@ -18,7 +18,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rl_lightning import checks, exploration, imitation, parts
-from rl_lightning.agents import a2c, ddpg, dqn, mappo, ppo, qmix, reinforce, sac, td3
+from rl_lightning.agents import a2c, crossq, ddpg, dqn, mappo, ppo, pqn, qmix, qrdqn, reinforce, sac, td3, tqc
 from rl_lightning.batch import Batch, Mask, Observation, Rng, batch_size, named_leaves
 from rl_lightning.core.collect import Collector, EnvFacts, EnvSource, Episode, evaluation
 from rl_lightning.core.collect.environments import Wrapper
@@ -37,7 +37,8 @@ from rl_lightning.networks.preprocessing import is_image
 from rl_lightning.networks.roster import Roster
 from rl_lightning.settings import EnvChoice, Settings
 
-_AGENTS: list[type] = [ppo.PPO, a2c.A2C, reinforce.REINFORCE, dqn.DQN, sac.SAC, td3.TD3, ddpg.DDPG]
+_AGENTS: list[type] = [ppo.PPO, a2c.A2C, reinforce.REINFORCE, dqn.DQN, qrdqn.QRDQN, pqn.PQN]
+_AGENTS += [sac.SAC, tqc.TQC, crossq.CrossQ, td3.TD3, ddpg.DDPG]
 _AGENTS += [imitation.BC, imitation.DAgger, exploration.QLearning, exploration.CMAE]
 _TEAMS: list[type] = [mappo.MAPPO, qmix.QMIX]
 _FEWEST_STEPS, _MOST_STEPS = 500, 20_000

@@ -172,5 +172,7 @@ def test_the_reference_has_every_public_name_setting_and_hook():
         rows = dict(re.findall(r"^\| `(\w+)` \|.*\| (.*) \|$", page, re.MULTILINE))
         assert rows.keys() == settings.parameters(cls.__mro__).keys()
         assert [setting for setting, meaning in rows.items() if not meaning] == []
+    assert "<code>soft_value(" in pages["reference/rl_lightning.functional.md"]
+    assert all(hasattr(settings, name) for name in reference["RULES"])
     for hook in ("Agent.build", "Agent.explore", "Agent.remember", "GradientAgent.make_updater", "Extension.on_batch"):
         assert f".{hook}\n" in pages["reference/bases.md"]

@@ -32,6 +32,19 @@ HELPERS = {
     "with_defaults": "rl_lightning.settings",
     "including": "rl_lightning.settings",
 }
+RULES = {
+    "Count": "A whole number of 1 or more",
+    "Whole": "A whole number of 0 or more",
+    "Number": "A finite number",
+    "Positive": "A number above 0",
+    "NonNegative": "A number of 0 or more",
+    "Fraction": "A number from 0 to 1",
+    "Interval": "Two numbers, a lower and an upper bound",
+    "Widths": "A list of `Count`",
+    "NumberSchedule": "A `Number`, or `[start, end]` of two",
+    "Rate": "A `NonNegative`, or `[start, end]` of two",
+    "FractionSchedule": "A `Fraction`, or `[start, end]` of two",
+}
 COMMANDS = [*cli._ON_THE_TRAINER, *cli._PLAIN]
 
 
@@ -91,6 +104,13 @@ def members(cls: type) -> list[str]:
     return [name for name in own if is_in_the_source(name) and not is_an_override(name)]
 
 
+def _signature(function: object) -> str:
+    """mkdocstrings shows none for a function whose heading it does not write."""
+    plain = inspect.unwrap(getattr(function, "py_func", function))
+    text = re.sub(r"\b([a-z_]\w*\.)+(?=[A-Za-z])", "", str(inspect.signature(plain)))
+    return f"<code>{_cell(plain.__name__ + text)}</code>"
+
+
 def _entry(path: str, value: object, level: int) -> str:
     def rendered(target: str, **options: object) -> str:
         return f"::: {target}\n    options:\n" + "".join(f"      {key}: {each}\n" for key, each in options.items())
@@ -100,7 +120,7 @@ def _entry(path: str, value: object, level: int) -> str:
         return f"{heading}\n\nThis is the type `{_type(value)}`."
     home, plain = f"{value.__module__}.{value.__name__}", {"show_root_heading": False, "show_root_toc_entry": False}
     if not inspect.isclass(value):
-        return f"{heading}\n\n{rendered(home, separate_signature=True, **plain)}"
+        return f"{heading}\n\n{_signature(value)}\n\n{rendered(home, **plain)}"
     parts = [heading, rendered(home, members=False, **plain)]
     if bases := [f"`{base.__name__}`" for base in value.__bases__ if base.__module__ not in ("builtins", "typing")]:
         parts.append(f"It derives from {' and '.join(bases)}.")
@@ -156,6 +176,12 @@ def pages() -> dict[str, tuple[str, str]]:
             above = [f"`{name}`" for name in module.__all__ if f"{package}.{name}" not in paths]
             also = f" These names have their entries on other pages: {', '.join(above)}." * bool(above)
             add(package, package, module.__doc__.splitlines()[0] + also, paths)
+    rules = "\n".join(f"| `{name}` | {meaning} |" for name, meaning in RULES.items())
+    opening = "Annotate a [setting of your own](../own-algorithm.md#settings) with these, from `rl_lightning.settings`."
+    made["reference/rules.md"] = (
+        "Rules for settings",
+        f"# Rules for settings\n\n{opening}\n\n| Rule | It accepts |\n|---|---|\n{rules}",
+    )
     ids = "\n".join(f"- `{name}`" for name in sorted(gym.registry) if name.startswith("rl_lightning/"))
     made["reference/ids.md"] = (
         "Environment ids",

@@ -75,13 +75,18 @@ class Translation:
         try:
             self.cls.checked_settings((), {name: value})
         except SettingError:
-            self.lacks(name, value, f"The default, {settings.defaults(self.cls)[name]}, takes its place.")
+            line = f" For a straight line, set {name} to [start, end]." * (value == "a function")
+            shown = repr(value) if isinstance(value, str) and not line else value
+            self.lacks(name, shown, f"The default, {settings.defaults(self.cls)[name]}, takes its place.{line}")
         else:
             self.settings[name] = value
 
     def _networks(self) -> None:
         left = self._left
         policy, widths = str(left.pop("policy", "MlpPolicy")), left.pop("net_arch", None)
+        if not re.fullmatch("(Mlp|Cnn|MultiInput)(Lstm)?Policy", policy):
+            self.lacks("policy", policy, "MlpPolicy takes its place.")
+            policy = "MlpPolicy"
         self._is_recurrent = "Lstm" in policy
         if widths is None and policy.startswith("Cnn"):
             widths = _AFTER_CONVOLUTIONS.get(self.algorithm)

@@ -20,9 +20,9 @@ GRADIENT = ["PPO", "A2C", "REINFORCE"]
 @pytest.mark.parametrize(
     ("env", "agents"),
     [
-        ("CartPole-v1", [*GRADIENT, "DQN", "SAC", "BC", "DAgger"]),
-        (gym.make("Pendulum-v1"), [*GRADIENT, "SAC", "TD3", "DDPG", "BC", "DAgger"]),
-        ("FrozenLake-v1", [*GRADIENT, "DQN", "SAC", "BC", "DAgger", "QLearning", "CMAE"]),
+        ("CartPole-v1", [*GRADIENT, "DQN", "QRDQN", "PQN", "SAC", "BC", "DAgger"]),
+        (gym.make("Pendulum-v1"), [*GRADIENT, "SAC", "TQC", "CrossQ", "TD3", "DDPG", "BC", "DAgger"]),
+        ("FrozenLake-v1", [*GRADIENT, "DQN", "QRDQN", "PQN", "SAC", "BC", "DAgger", "QLearning", "CMAE"]),
         (lambda: odd.Tidy(action_space=odd.ACTIONS[3], masked=True), [*GRADIENT, "BC"]),
     ],
 )

@@ -24,6 +24,11 @@ class InMillimetres(gym.ObservationWrapper):
         return 1000 * observation
 
 
+class InCents(gym.RewardWrapper):
+    def reward(self, reward):
+        return 100 * reward
+
+
 class Endless(gym.Wrapper):
     def step(self, action):
         observation, reward, _, _, info = self.env.step(action)
@@ -53,6 +58,13 @@ BROKEN = {
         ROLLOUTS | {"wrappers": wrapped(InMillimetres)},
         "--model.normalize_observations true",
     ),
+    "rewards badly scaled": (
+        "PPO",
+        "Pendulum-v1",
+        ROLLOUTS | {"wrappers": wrapped(InCents)},
+        "--model.normalize_rewards true",
+    ),
+    "updates too small": ("PPO", "CartPole-v1", ROLLOUTS | {"learning_rate": 1e-6}, "higher --model.learning_rate"),
     "episodes never end": ("PPO", "Pendulum-v1", ROLLOUTS | {"wrappers": wrapped(Endless)}, "max_episode_steps"),
     "dead units": (
         "PPO",
@@ -129,10 +141,20 @@ LEARNED, LENGTHS = np.minimum(400 * TIME, 100), np.full(40, 100)
         (history(train_return=LEARNED, train_length=LENGTHS, train_q=-3000 * TIME), ["values diverging"]),
         (history({"gamma": 1}, train_return=LEARNED, train_q=10 ** (6 * TIME)), ["values diverging"]),
         (history(train_return=LEARNED, train_input_scale=1e-3 + 0 * TIME), ["inputs badly scaled"]),
+        (history(train_return=LEARNED, train_input_scale=60 + 0 * TIME), []),
+        (history(train_input_scale=[60], **{"train_dead_units/policy": [0.85]}), ["inputs badly scaled"]),
+        (history(train_return=LEARNED, loss_value=1e5 + TIME, train_explained_variance=TIME), []),
+        (history(loss_value=1e5 + TIME, train_explained_variance=0 * TIME), ["rewards badly scaled"]),
+        (history(train_return=np.append(20, 10 + 3 * TIME[1:] ** 3)), []),
     ],
 )
 def test_rules_tell_a_fault_from_what_looks_like_one(run, causes):
     assert [hint.cause for hint in hints_for(run)] == causes
+
+
+def test_a_setting_that_is_already_on_is_not_advised():
+    advice = [hints_for(history({"target_kl": each}, train_approx_kl=1 + TIME))[0].advice for each in (None, 0.03)]
+    assert ["target_kl" in each for each in advice] == [True, False]
 
 
 def test_noise_around_a_level_is_seldom_taken_for_progress():

@@ -149,6 +149,30 @@ def test_the_settings_are_text_and_hyper_parameters_and_the_layout_has_only_fill
     assert (titles[0], "TD error" in titles, "Explained variance" in titles) == ("Return", True, False)
 
 
+@pytest.mark.parametrize("compile", [False, True])
+def test_an_own_algorithm_logs_a_keyword_of_its_loss_and_schedules_epsilon_over_the_budget(compile):
+    class Own(rl.OffPolicyAgent):
+        epsilon = (1.0, 0.0)
+
+        def build(self):
+            self.policy = self.make_policy(rl.networks.GreedyHead(self.actions))
+            self.update = self.make_updater("q", self.loss, self.policy)
+
+        def explore(self, observation, action_mask):
+            self.policy.head.epsilon = self.current_epsilon()
+            return super().explore(observation, action_mask)
+
+        def loss(self, batch, alpha):
+            return {"loss": alpha * self.policy.outputs(batch.observation).square().mean(), "train/alpha": alpha}
+
+        def learn_from(self, batch):
+            self.update.step(batch, alpha=0.25)
+
+    events = logged(Own("CartPole-v1", total_timesteps=40, learning_starts=4, eval_episodes=0, compile=compile))
+    assert set(values(events, "train/alpha")) == {0.25}
+    assert 0 < values(events, "train/epsilon")[-1] < values(events, "train/epsilon")[0]
+
+
 def test_what_users_log_is_plotted_against_environment_steps():
     def note(name):
         return lambda trainer, agent, *args: agent.log(name, float(agent.num_timesteps), batch_size=1)

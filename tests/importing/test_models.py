@@ -165,7 +165,8 @@ def test_settings_come_along_and_what_cannot_is_named(caplog):
     trained("PPO", "MlpPolicy", Noise(), clip_range_vf=lambda left: left**2, target_kl=0.1, **schedules)
     chosen = rl.from_stable_baselines3("model.zip", Noise).hparams
     assert (chosen.learning_rate, chosen.clip_range, chosen.target_kl) == ((1e-3, 1e-4), 0.1, 0.1)
-    assert caplog.messages == ["clip_range_vf: a function has no counterpart. The default, None, takes its place."]
+    (note,) = caplog.messages
+    assert note.startswith("clip_range_vf: a function has no counterpart. The default, None, takes its place.")
     drift = noise.OrnsteinUhlenbeckActionNoise(np.zeros(2), np.full(2, 0.3))
     trained("TD3", "MlpPolicy", Noise(actions=BOX), train_freq=300, n_steps=3, action_noise=drift, policy_delay=4)
     agent = rl.from_stable_baselines3("model.zip", partial(Noise, actions=BOX), tau=0.5)

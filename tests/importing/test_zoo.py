@@ -72,9 +72,10 @@ def test_defaults_that_differ_are_written_out():
 
 
 def test_only_a_switch_that_is_not_as_here_gets_a_line(caplog):
-    text = "default: {use_sde: false, policy_kwargs: 'dict(normalize_images=False, use_expln=False, clip_mean=0.0)'}"
+    own = "dict(normalize_images=False, use_expln=False, clip_mean=0.0)"
+    text = f"default: {{policy: Own, use_sde: false, policy_kwargs: '{own}'}}"
     imported("td3.yml", "Pendulum-v1", text=text)
-    assert [note.partition(":")[0] for note in caplog.messages] == ["normalize_images", "clip_mean"]
+    assert [note.partition(":")[0] for note in caplog.messages] == ["policy", "normalize_images", "clip_mean"]
 
 
 def test_recurrence_and_hindsight_become_parts():

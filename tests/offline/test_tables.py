@@ -135,6 +135,13 @@ def test_numbered_entries_are_in_the_order_of_their_numbers():
     assert log.observation[0].tolist() == [1, 2, 10]
 
 
+@pytest.mark.parametrize(("days", "said"), [("123", ""), ("112", "have the time of another"), ("124", "uneven")])
+def test_times_that_are_equal_or_uneven_get_a_note(days, said):
+    rows = "".join(f"2024-01-0{day},{i},0,{int(i == 2)}\n" for i, day in enumerate(days))
+    notes = load(f"step,obs,action,terminated\n{rows}").notes
+    assert [said in note for note in notes] == [True] * bool(said)
+
+
 def test_dates_put_an_episodes_rows_in_order():
     text = "episode,Date,obs,action\n1,2024-03-09 08:00,2,0\n1,2024-01-01,1,0\n1,2024-03-10,3,0\n"
     for log in (
@@ -191,6 +198,7 @@ WITH_NEXT = "episode,obs,next_obs,action,terminated\n1,1,2,0,0\n1,2,3,1,0\n1,4,,
         ("obs,action,terminated\n1,0,1\nobs,action,terminated,note\n1,0,1,x\n", "row 3: there are more cells"),
         ("obs,action,terminated\n1,0,1\nobs,terminated,action\n1,1,0\n", "row 3: this header differs"),
         ("step,obs,action,terminated\n2024-02-01,1,0,0\n2024-01-01,1,0,1\n", "row 3: its time lies before"),
+        ("step,obs,action,terminated\n2024-01-01,1,0,0\n2024-01-01,1,0,1\n", "row 3: it has the time, .* of row 2"),
         ("step,obs,action,terminated\n01/02/2024,1,0,1\n", "row 2: 'step' has '01/02/2024'.*oldest first"),
         (CLEAN.replace("\nb,4.5", "\n,4.5"), "row 6: 'episode' has a gap"),
         (CLEAN.replace(",3,0,1", ",3"), "row 6: 'terminated' has a gap"),

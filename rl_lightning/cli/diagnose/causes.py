@@ -9,8 +9,10 @@ from rl_lightning.cli.diagnose.history import History
 _FEWEST_STEPS = 1000  # for a verdict on what a run has not seen
 _LOW_ENTROPY, _LOW_STD = 0.02, 0.02  # in nats, and in actions that span [-1, 1]
 _INPUT_SCALES = 0.01, 100.0
+_SATURATING = 10.0, 0.8  # an input's scale that is too large too, given this share of dead units
+_LARGEST_REWARD, _LARGEST_VALUE_LOSS = 100, 1e4
 _TIMES_THE_POSSIBLE = 5
-_MOST_DEAD, _LARGEST_KL = 0.9, 0.15
+_MOST_DEAD, _SMALLEST_KL, _LARGEST_KL = 0.9, 1e-5, 0.15
 
 
 class Hint(NamedTuple):
@@ -30,7 +32,7 @@ def _episodes_never_end(run: History) -> Hint | None:
         f"Episodes never end: none did in the second half of the run, and one has lasted {length:,.0f} steps.",
         "Make step return terminated=True when the task is over, and add a time limit, such as "
         "wrappers=[partial(gymnasium.wrappers.TimeLimit, max_episode_steps=500)] or, for a registered environment, "
-        "--model.env_kwargs '{max_episode_steps: 500}'.",
+        "--model.env_kwargs.max_episode_steps 500.",
     )
 
 
@@ -57,12 +59,29 @@ def _no_reward(run: History) -> Hint | None:
 def _badly_scaled_inputs(run: History) -> Hint | None:
     scales, (low, high) = run.values("train/input_scale"), _INPUT_SCALES
     scales = scales[-1:] if run.settings.get("normalize_observations") else scales  # whose statistics start empty
+    if (run.last("train/dead_units/policy") or 0) >= _SATURATING[1]:
+        high = _SATURATING[0]
     if not len(scales) or low <= (scale := float(np.median(scales))) <= high or not scale:
         return None
     size = f"one entry is typically {scale:,.0f}" if scale > high else f"no entry is typically above {scale:.1g}"
-    remedies = [("normalize_observations", "--model.normalize_observations true"), ("", "rescaling the observations")]
+    remedies = [("normalize_observations", "--model.normalize_observations true"), ("", "rescaled observations")]
     finding = f"The inputs are badly scaled: {size} in size, and networks learn best from numbers near 1."
     return Hint("inputs badly scaled", finding, run.offered(remedies))
+
+
+def _badly_scaled_rewards(run: History) -> Hint | None:
+    returns, lengths = run.received("train"), run.values("train/length")
+    if run.settings.get("normalize_rewards") or not run.learns_from_the_environment:
+        return None
+    losses, explained = (run.values(name, since=0.5) for name in ("loss/value", "train/explained_variance"))
+    if len(returns) == len(lengths) > 0 and (size := np.median(np.abs(returns) / lengths)) > _LARGEST_REWARD:
+        evidence = f"they average {size:,.0f} a step, and networks learn best from numbers near 1"
+    elif len(losses) and len(explained) and losses.min() > _LARGEST_VALUE_LOSS and explained.max() < 0.05:
+        evidence = f"the critic's loss is {losses[-1]:,.0f}, and it explains nothing of the returns"
+    else:
+        return None
+    remedies = [("normalize_rewards", "--model.normalize_rewards true"), ("", "smaller rewards")]
+    return Hint("rewards badly scaled", f"The rewards are too large: {evidence}.", run.offered(remedies))
 
 
 def _largest_possible_value(run: History) -> float | None:
@@ -71,8 +90,7 @@ def _largest_possible_value(run: History) -> float | None:
     if gamma is None or gamma == 1 or not run.learns_from_the_environment or run.settings.get("curiosity"):
         return None
     for kind in ("train", "eval"):
-        returns = run.values(f"{kind}/wrapped_return")
-        returns, lengths = returns if len(returns) else run.values(f"{kind}/return"), run.values(f"{kind}/length")
+        returns, lengths = run.received(kind), run.values(f"{kind}/length")
         if len(returns) == len(lengths) > 0:
             bounds.append((np.abs(returns) * np.maximum(1, 1 / (lengths * (1 - gamma)))).max())
     temperature, entropy = run.values("train/ent_coef"), run.values("train/entropy")
@@ -133,26 +151,40 @@ def _large_updates(run: History) -> Hint | None:
     return Hint("updates too large", finding, run.offered(remedies))
 
 
+def _small_updates(run: History) -> Hint | None:
+    if not len(steps := run.values("train/approx_kl")) or (typical := np.median(steps)) >= _SMALLEST_KL:
+        return None
+    if run.settings.get("critic_warmup_timesteps") or any(
+        rule(run) for rule in (_badly_scaled_rewards, _collapsed_entropy, _dead_units)
+    ):
+        return None  # each of which holds the policy still at any rate
+    finding = f"The policy hardly changes: train/approx_kl is typically {typical:.2g}, where 0.01 to 0.03 is usual."
+    return Hint("updates too small", finding, run.offered([("", "a much higher --model.learning_rate, such as 3e-4")]))
+
+
 def _dead_units(run: History) -> Hint | None:
     share, network = max((run.last(f"train/dead_units/{name}") or 0, name) for name in ("policy", "critic"))
     if share < _MOST_DEAD or not run.stalled:
         return None
-    remedies = [("learning_rate", "a lower --model.learning_rate"), ("layer_norm", "--model.layer_norm true")]
+    remedies = [("learning_rate", "a much lower --model.learning_rate"), ("layer_norm", "--model.layer_norm true")]
     finding = f"In one layer of the {network}, {share:.0%} of the units are dead or saturated, and pass no gradient."
     return Hint("dead units", finding, run.offered(remedies))
 
 
 def _still_improving(run: History) -> Hint | None:
     rise = run.late_rise("train/return")
-    if rise is None or run.steps < (run.number("total_timesteps") or np.inf):
+    if rise is None or run.stalled or run.steps < (run.number("total_timesteps") or np.inf):
         return None
     earlier, late = run.values("eval/return", until=0.75), run.values("eval/return", since=0.75)
     if len(earlier) and len(late) and late.max() <= earlier.max():  # only its exploration has died down
         return None
+    success = run.values("train/success", since=0.75)
+    fails = len(success) and success.mean() < 0.05
+    doubt = " Hardly any episode succeeds yet, so check that the reward favours success." if fails else ""
     return Hint(
         "still improving",
         f"It was still improving when the budget ran out: train/return rose from {rise[0]:.4g} to {rise[1]:.4g} "
-        "in the last stretch.",
+        f"in the last stretch.{doubt}",
         f"Try a larger budget. To train on, resume from last.ckpt with --model.total_timesteps {2 * run.steps}.",
     )
 
@@ -161,8 +193,10 @@ _RULES = (
     _episodes_never_end,
     _no_reward,
     _badly_scaled_inputs,
+    _badly_scaled_rewards,
     _diverging_values,
     _large_updates,
+    _small_updates,
     _collapsed_entropy,
     _dead_units,
     _still_improving,

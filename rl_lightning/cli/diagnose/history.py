@@ -12,6 +12,9 @@ from rl_lightning.errors import printable
 _ENOUGH_SUCCESS = 0.9
 _CLEAR = 3  # standard errors, from which a difference counts
 _FEWEST_POINTS = 4
+# Advice on these is to turn them on.
+_SWITCHES = {"curiosity", "demonstrations", "normalize_observations", "normalize_rewards"}
+_SWITCHES |= {"double", "layer_norm", "target_kl"}
 
 
 class History:
@@ -27,6 +30,10 @@ class History:
         """A scalar's values within a part of the run, which is given in shares of its steps."""
         points = self._curves.get(name, ())
         return np.array([value for step, value in points if since * self.steps <= step <= until * self.steps])
+
+    def received(self, kind: str) -> np.ndarray:
+        """The returns of "train" or "eval" as the agent got them, after any wrapper."""
+        return wrapped if len(wrapped := self.values(f"{kind}/wrapped_return")) else self.values(f"{kind}/return")
 
     def last(self, name: str) -> float | None:
         return self._curves[name][-1][1] if name in self._curves else None
@@ -85,9 +92,10 @@ class History:
         return (start, end) if is_clear and end - start > 0.2 * whole else None
 
     def offered(self, remedies: Sequence[tuple[str, str]]) -> str:
-        """Those remedies whose setting the agent has, as a sentence. One with no setting suits every agent."""
-        kept = [text for setting, text in remedies if not setting or not self.settings or setting in self.settings]
-        return f"Try {', or '.join(kept)}." if kept else ""
+        """Those remedies whose setting the agent has, and has not turned on. One with no setting suits every agent."""
+        left = {name for name, value in self.settings.items() if not (value and name in _SWITCHES)}
+        kept = [text for setting, text in remedies if not setting or not self.settings or setting in left]
+        return f"Try a new run with {', or '.join(kept)}." if kept else ""
 
     def overview(self) -> str:
         where = f" on {env}" if isinstance(env := self.settings.get("env"), str) else ""
@@ -104,9 +112,10 @@ class History:
             return "It has reached the environment's own bar for success."
         if not any(name.startswith("time/updating") for name in self._curves):
             return "No known fault shows, but the run has not logged the diagnostics that most checks read."
-        if self.stalled and self.learns_from_the_environment:
+        if (self.stalled or self.solved is False) and self.learns_from_the_environment:
+            state = "The return has not improved" if self.stalled else "The task is not solved yet"
             return (
-                "The return has not improved, but no known fault shows. Run `rl-lightning check` on the environment, "
+                f"{state}, but no known fault shows. Run `rl-lightning check` on the environment, "
                 "and then try more total_timesteps, or a learning_rate that is three times lower or higher."
             )
         return "No known fault shows."

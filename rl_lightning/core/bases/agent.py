@@ -67,7 +67,7 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
     cycle_steps = 1  # steps of the vector environment in one cycle
     cycle_updates = 1
     epsilon: Schedule  # of an agent that calls `current_epsilon`
-    exploration_fraction: float
+    exploration_fraction: float = 1.0
     behave: Callable[[Observation, Mask], np.ndarray]
     saved_structure: State | None = None  # while it is built from a checkpoint: what `structure` gave
     test_options: Settings = {}
@@ -295,7 +295,10 @@ class Agent(pl.LightningModule, metaclass=AgentMeta):
         return scheduled(setting, self.progress)
 
     def current_epsilon(self) -> float:
-        """The current value of `epsilon`, which moves over `exploration_fraction` of the budget. It is logged."""
+        """The current value of the agent's attribute `epsilon`, a number or (start, end). It is logged.
+
+        It moves over the share `exploration_fraction` of the budget if the agent has that attribute, or else over all.
+        """
         epsilon = scheduled(self.epsilon, self.progress, self.exploration_fraction)
         self.record("train/epsilon", epsilon)
         return epsilon

@@ -87,9 +87,14 @@ def split_outputs(result: Tensor | dict[str, Tensor]) -> tuple[Tensor, dict[str,
     outputs = result if isinstance(result, dict) else {"loss": result}
     if "loss" not in outputs or outputs["loss"].ndim:
         raise SettingError('A loss must return a scalar tensor, or a dictionary that has one under "loss".')
-    ordered = {name: value.detach() for name, value in {"loss": outputs["loss"], **outputs}.items()}
+    loss = outputs["loss"]
+    # A keyword of the loss is a tensor when it is compiled, and otherwise a number.
+    ordered = {
+        name: value.detach() if isinstance(value, Tensor) else loss.new_full((), value, dtype=torch.float32)
+        for name, value in {"loss": loss, **outputs}.items()
+    }
     scalars = {name: value.float() for name, value in ordered.items() if not value.ndim}
-    return outputs["loss"], scalars, {name: value for name, value in ordered.items() if value.ndim}
+    return loss, scalars, {name: value for name, value in ordered.items() if value.ndim}
 
 
 def clip_factor(norm: Tensor, max_norm: float) -> Tensor:

@@ -10,6 +10,7 @@ from rl_lightning.errors import SettingError, suggest
 from rl_lightning.memory.logs.columns import ROLES, role_of
 from rl_lightning.state import State
 
+_UNEVEN = 1.5  # the longest time between two rows over the shortest
 _ROWS_AT_ONCE = 2**16
 IMITATION = {"obs", "acts", "indices", "terminal"}  # the arrays of that package's files
 
@@ -69,6 +70,28 @@ class _Rows:
                 "a new episode here. If the column does not count an episode's steps, give columns={step: null}.",
             )
 
+    def check_times(self, last: np.ndarray) -> None:
+        """Unlike numbers, times may rightly be equal or uneven. A row that repeats the one above is refused."""
+        gaps, within = np.diff(self.fields.pop("time")), ~last[:-1]
+        if (back := within & (gaps < 0)).any():
+            raise self.refuse(
+                back.argmax() + 1, "its time lies before that of the row above. Sort the rows, oldest first."
+            )
+        (tied,) = (within & (gaps == 0)).nonzero()
+        repeated = tied
+        for array in (each for name in ("observation", "action") for each in named_leaves(self.fields[name]).values()):
+            repeated = repeated[(array[repeated] == array[repeated + 1]).all(tuple(range(1, array.ndim)))]
+        if len(repeated):
+            raise self.refuse(
+                repeated[0] + 1,
+                f"it has the time, observation and action of row {self.row(repeated[0])}. Remove the repeated rows. If "
+                "they are real steps, sort the rows, oldest first, and give columns={step: null}.",
+            )
+        if len(tied):
+            self.notes.append(f"{len(tied):,} row(s) have the time of another in their episode, and keep their order.")
+        if gaps.max(initial=0, where=within) > _UNEVEN * gaps.min(initial=np.inf, where=within & (gaps > 0)):
+            self.notes.append("The times between rows are uneven, so rows may be missing. Each row counts as one step.")
+
     def require_continuity(self, last: np.ndarray) -> None:
         now, then = (named_leaves(self.fields[name]) for name in ("observation", "next_observation"))
         for key, start in ((key, start) for key in now for start in range(0, len(last) - 1, _ROWS_AT_ONCE)):
@@ -105,8 +128,8 @@ def as_episodes(fields: State, name: str, row_of: Callable[[int], int]) -> State
         )
     if "step" in fields:
         rows.require_all_steps(last)
-    if "time" in fields and (back := (np.diff(fields.pop("time")) < 0) & ~last[:-1]).any():
-        raise rows.refuse(back.argmax() + 1, "its time lies before that of the row above. Sort the rows, oldest first.")
+    if "time" in fields:
+        rows.check_times(last)
     (ends,) = last.nonzero()
     if unmarked := int((~flagged()[ends]).sum()):
         rows.notes.append(f"{unmarked:,} episode(s) end without terminated or truncated, and count as truncated.")

@@ -163,7 +163,7 @@ class Table:
     @property
     def _number_wanted(self) -> str:
         mark = {",": "a decimal comma, as elsewhere"}.get(self.decimal, "a decimal point and no thousands separators")
-        return f"one finite number. Write it with {mark}. For a category, make a column of 0 and 1 for each word"
+        return f"one finite number. For a category, make a column of 0 and 1 for each word. Write numbers with {mark}"
 
     def _stacked(self, cells: pd.Series) -> np.ndarray:
         """Of cells that hold lists, as Parquet's may. One of another length becomes NaN."""
