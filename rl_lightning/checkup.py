@@ -42,7 +42,7 @@ _AGENTS += [sac.SAC, tqc.TQC, crossq.CrossQ, td3.TD3, ddpg.DDPG]
 _AGENTS += [imitation.BC, imitation.DAgger, exploration.QLearning, exploration.CMAE]
 _TEAMS: list[type] = [mappo.MAPPO, qmix.QMIX]
 _FEWEST_STEPS, _MOST_STEPS = 500, 20_000
-_STEPS_TO_RESTORE, _EVAL_EPISODES = 5, 10
+_STEPS_TO_RESTORE, _STEPS_TO_COMPARE, _EVAL_EPISODES = 5, 100, 10
 _MOST_TABLE_BITS = 40  # a table takes more states, and would then meet none twice
 _BATCH = 7  # copies of a tensor environment, a number that no other dimension is likely to have
 _LARGE = 100  # the size of an observation or a reward from which networks learn badly
@@ -117,6 +117,7 @@ class _Checkup:
             if isinstance(collector.env, TensorVectorEnv):
                 self._check_batches()
             self.report.exact_resume = not collector.carried_on and self._resumes()
+            self._check_effects()
             if collector.carried_on:
                 self.report.notes.append("A wrapper keeps a game going over resets, which a resume cannot repeat.")
 
@@ -276,6 +277,26 @@ class _Checkup:
                 "One copy's step depends on the others. Look for a sum, mean or norm without dim, or for random "
                 "numbers that are not torch's."
             )
+
+    def _check_effects(self) -> None:
+        """Play twice from the same seed, with other actions."""
+        plays: list[list[Batch]] = [[], []]
+        for steps in plays:
+            with self._training() as collector:
+                collector.reset(0)
+                deadline = time.monotonic() + self._seconds / 8
+                while len(steps) < _FEWEST_STEPS and time.monotonic() < deadline:
+                    steps.append(copy.deepcopy(self._step(collector)))
+        if (length := min(map(len, plays))) < _STEPS_TO_COMPARE:
+            return
+        first, second = (Batch.join(steps[:length]) for steps in plays)
+        within = first.take((~(first.terminated | first.truncated)).nonzero()[0])
+        if not _same(Batch(action=first.action), Batch(action=second.action)) and _same(
+            first, Batch(second, action=first.action)
+        ):
+            self.report.notes.append("Other actions gave the same observations and rewards. Does step use its action?")
+        elif len(within.reward) and _same(Batch(seen=within.observation), Batch(seen=within.next_observation)):
+            self.report.notes.append("The observation never changed within an episode. Does step return the new one?")
 
     def _resumes(self) -> bool:
         """Whether a new environment comes back to the middle of a later episode, and then goes on alike."""

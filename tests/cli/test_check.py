@@ -30,8 +30,19 @@ def test_a_sound_environment_passes_and_names_its_agents(env, agents, capsys):
     before = np.random.get_state()[1].copy()
     report = rl.check_env(env)
     assert (report.ok, report.exact_resume, report.agents) == (True, True, agents)
+    assert "Does step" not in str(report)
     assert f"{report.steps_per_second:,.0f} steps per second" in capsys.readouterr().out
     assert (np.random.get_state()[1] == before).all()
+
+
+class Deaf(gym.ActionWrapper):
+    def action(self, action):
+        return 0 * action
+
+
+class Frozen(gym.ObservationWrapper):
+    def observation(self, observation):
+        return 0 * observation
 
 
 ONE = toys.Guess()
@@ -59,6 +70,8 @@ def test_what_would_stop_a_run_is_a_problem(env, problem):
     [
         (toys.Count, {"env_kwargs": {"length": 10**9}, "seconds": 0.2}, "No episode ended"),
         (lambda: odd.Broken("step", 0, [0, 500, 0]), {}, "leaves the bounds.*\n.*reaches 500"),
+        ("Pendulum-v1", {"wrappers": [Deaf]}, "Does step use its action"),
+        ("Pendulum-v1", {"wrappers": [Frozen]}, "never changed within an episode"),
         (lambda: toys.Strict(reward=0), {}, "earned no reward"),
         ("Pendulum-v1", {"wrappers": [gym.wrappers.NormalizeReward]}, "Wrappers change the rewards"),
         ("Pendulum-v1", {"wrappers": [gym.wrappers.NormalizeObservation]}, "normalize_observations=True instead"),

@@ -8,6 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 from lightning.pytorch.loggers import CSVLogger
 
 import rl_lightning as rl
@@ -29,6 +30,19 @@ class InCents(gym.RewardWrapper):
         return 100 * reward
 
 
+class Reversed(CartPoleEnv):
+    """Success is to last 20 steps, but each one costs."""
+
+    def reset(self, **options):
+        self.steps = 0
+        return super().reset(**options)
+
+    def step(self, action):
+        observation, reward, terminated, truncated, _ = super().step(action)
+        self.steps += 1
+        return observation, -reward, terminated, truncated, {"is_success": self.steps >= 20}
+
+
 class Endless(gym.Wrapper):
     def step(self, action):
         observation, reward, _, _, info = self.env.step(action)
@@ -41,6 +55,7 @@ def wrapped(*classes):
 
 
 ROLLOUTS = {"n_envs": 4, "n_steps": 64, "batch_size": 256, "n_epochs": 4, "total_timesteps": 4096}
+QUICK = ROLLOUTS | {"learning_rate": 3e-3}
 UNSTABLE = {"learning_rate": 0.1, "target_update_interval": 1, "train_freq": 2, "gamma": 0.999, "total_timesteps": 1500}
 # By cause: the algorithm, the environment, the settings, and what the advice must name.
 BROKEN = {
@@ -64,6 +79,9 @@ BROKEN = {
         ROLLOUTS | {"wrappers": wrapped(InCents)},
         "--model.normalize_rewards true",
     ),
+    "no updates": ("DQN", "CartPole-v1", {"learning_starts": 500, "total_timesteps": 300}, "--model.learning_starts"),
+    "reward misleads": ("PPO", f"{__name__}.Reversed", QUICK, "the reward's sign"),
+    "entropy bonus too large": ("PPO", "CartPole-v1", ROLLOUTS | {"ent_coef": 50}, "lower --model.ent_coef"),
     "updates too small": ("PPO", "CartPole-v1", ROLLOUTS | {"learning_rate": 1e-6}, "higher --model.learning_rate"),
     "episodes never end": ("PPO", "Pendulum-v1", ROLLOUTS | {"wrappers": wrapped(Endless)}, "max_episode_steps"),
     "dead units": (
@@ -135,6 +153,7 @@ LEARNED, LENGTHS = np.minimum(400 * TIME, 100), np.full(40, 100)
             ["entropy collapsed"],
         ),
         (history(train_return=np.full(40, 500)), []),
+        (history(train_return=9 + 0 * TIME, train_approx_kl=90 * (TIME == 0)), ["updates too large"]),
         (history(train_return=0 * TIME), ["no reward"]),
         (history({"reward": "GAIL"}, train_return=0 * TIME), []),
         (history(train_return=LEARNED, train_length=LENGTHS, train_q=300 * TIME), []),
@@ -155,6 +174,11 @@ def test_rules_tell_a_fault_from_what_looks_like_one(run, causes):
 def test_a_setting_that_is_already_on_is_not_advised():
     advice = [hints_for(history({"target_kl": each}, train_approx_kl=1 + TIME))[0].advice for each in (None, 0.03)]
     assert ["target_kl" in each for each in advice] == [True, False]
+
+
+def test_a_policy_that_became_worse_is_pointed_to_its_best_checkpoint():
+    falling = -200 - 300 * TIME
+    assert "best.ckpt" in history(train_return=falling, eval_return=falling, time_updating_seconds=TIME).all_clear()
 
 
 def test_noise_around_a_level_is_seldom_taken_for_progress():

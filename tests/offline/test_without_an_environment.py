@@ -86,6 +86,15 @@ def test_recommendations_keep_numbers_and_codes_as_they_were():
         rl.recommend(agent, pd.DataFrame({"lab_c": [1], "lab_a": [1]}))
 
 
+def test_a_row_far_outside_the_log_gets_a_warning(caplog):
+    agent = trained(rl.IQL, guesses(), total_updates=1, eval_episodes=0)
+    rl.recommend(agent, guesses(seed=100))
+    assert "standard deviations" not in caplog.text
+    Path("new.csv").write_text("obs_0,obs_1\n1,0.5\n1,90\n")
+    rl.recommend(agent, "new.csv")
+    assert "row 3: the value 90 is more than 10 standard deviations" in caplog.text
+
+
 def test_an_environment_is_told_how_the_words_are_numbered(caplog):
     saved(trained(rl.CQL, guesses(words=True), total_updates=1, eval_episodes=0))
     for use in (

@@ -12,7 +12,8 @@ _INPUT_SCALES = 0.01, 100.0
 _SATURATING = 10.0, 0.8  # an input's scale that is too large too, given this share of dead units
 _LARGEST_REWARD, _LARGEST_VALUE_LOSS = 100, 1e4
 _TIMES_THE_POSSIBLE = 5
-_MOST_DEAD, _SMALLEST_KL, _LARGEST_KL = 0.9, 1e-5, 0.15
+_SMALLEST_KL, _LARGEST_KL, _RUINOUS_KL = 1e-5, 0.15, 2
+_MOST_DEAD, _LARGEST_ENT_COEF = 0.9, 0.1
 
 
 class Hint(NamedTuple):
@@ -21,6 +22,14 @@ class Hint(NamedTuple):
     cause: str
     finding: str
     advice: str
+
+
+def _no_updates(run: History) -> Hint | None:
+    start, budget = run.number("learning_starts"), run.number("total_timesteps")
+    if start is None or budget is None or start < budget or run.has_losses:
+        return None
+    finding = f"No update is ever made: learning_starts is {start:,.0f}, and the budget is {budget:,.0f} steps."
+    return Hint("no updates", finding, "Try a lower --model.learning_starts, or a higher --model.total_timesteps.")
 
 
 def _episodes_never_end(run: History) -> Hint | None:
@@ -54,6 +63,16 @@ def _no_reward(run: History) -> Hint | None:
         ("", "a larger budget, an easier task or a reward for partial progress"),
     ]
     return Hint("no reward", finding, f"First check that the reward can be reached. {run.offered(remedies)}")
+
+
+def _misleading_reward(run: History) -> Hint | None:
+    early, late = run.values("train/success", until=0.25), run.values("train/success", since=0.75)
+    if not run.learns_from_the_environment or not len(late) or run.stalled:
+        return None
+    if np.count_nonzero(early) < 2 or early.mean() < 0.03 or late.mean() > early.mean() / 4:
+        return None
+    finding = f"The return has risen, while train/success fell from {early.mean():.2g} to {late.mean():.2g}."
+    return Hint("reward misleads", finding, "Check the reward's sign, and whether failing earns more than succeeding.")
 
 
 def _badly_scaled_inputs(run: History) -> Hint | None:
@@ -139,15 +158,31 @@ def _collapsed_entropy(run: History) -> Hint | None:
     return Hint("entropy collapsed", finding, run.offered(remedies))
 
 
+def _entropy_bonus(run: History) -> Hint | None:
+    weight, entropy = run.number("ent_coef") or 0, run.values("train/entropy")
+    if weight <= _LARGEST_ENT_COEF or "target_entropy" in run.settings:  # SAC's temperature has another scale
+        return None
+    if len(entropy) < 3 or entropy[-1] < 0.95 * entropy[0]:
+        return None
+    finding = f"The policy stays random: ent_coef is {weight:g}, and train/entropy has not fallen."
+    return Hint("entropy bonus too large", finding, run.offered([("", "a lower --model.ent_coef, such as 0.01")]))
+
+
 def _large_updates(run: History) -> Hint | None:
-    if not len(steps := run.values("train/approx_kl")) or (typical := np.median(steps)) <= _LARGEST_KL:
+    if not len(steps := run.values("train/approx_kl")):
+        return None
+    if (typical := np.median(steps)) > _LARGEST_KL:
+        evidence = f"is typically {typical:.2g}"
+    elif steps.max() > _RUINOUS_KL and run.stalled:  # after which the policy may be too saturated to move
+        evidence = f"reached {steps.max():.3g}"
+    else:
         return None
     remedies = [
-        ("learning_rate", "a lower --model.learning_rate"),
+        ("learning_rate", "a much lower --model.learning_rate"),
         ("n_epochs", "fewer --model.n_epochs"),
         ("target_kl", "--model.target_kl 0.03"),
     ]
-    finding = f"The updates are too large: train/approx_kl is typically {typical:.2g}, where 0.01 to 0.03 is usual."
+    finding = f"The updates are too large: train/approx_kl {evidence}, where 0.01 to 0.03 is usual."
     return Hint("updates too large", finding, run.offered(remedies))
 
 
@@ -155,7 +190,7 @@ def _small_updates(run: History) -> Hint | None:
     if not len(steps := run.values("train/approx_kl")) or (typical := np.median(steps)) >= _SMALLEST_KL:
         return None
     if run.settings.get("critic_warmup_timesteps") or any(
-        rule(run) for rule in (_badly_scaled_rewards, _collapsed_entropy, _dead_units)
+        rule(run) for rule in (_badly_scaled_rewards, _large_updates, _entropy_bonus, _collapsed_entropy, _dead_units)
     ):
         return None  # each of which holds the policy still at any rate
     finding = f"The policy hardly changes: train/approx_kl is typically {typical:.2g}, where 0.01 to 0.03 is usual."
@@ -173,7 +208,7 @@ def _dead_units(run: History) -> Hint | None:
 
 def _still_improving(run: History) -> Hint | None:
     rise = run.late_rise("train/return")
-    if rise is None or run.stalled or run.steps < (run.number("total_timesteps") or np.inf):
+    if rise is None or run.stalled or _misleading_reward(run) or run.steps < (run.number("total_timesteps") or np.inf):
         return None
     earlier, late = run.values("eval/return", until=0.75), run.values("eval/return", since=0.75)
     if len(earlier) and len(late) and late.max() <= earlier.max():  # only its exploration has died down
@@ -190,13 +225,16 @@ def _still_improving(run: History) -> Hint | None:
 
 
 _RULES = (
+    _no_updates,
     _episodes_never_end,
     _no_reward,
+    _misleading_reward,
     _badly_scaled_inputs,
     _badly_scaled_rewards,
     _diverging_values,
     _large_updates,
     _small_updates,
+    _entropy_bonus,
     _collapsed_entropy,
     _dead_units,
     _still_improving,

@@ -49,6 +49,10 @@ class History:
         return value if isinstance(value, int | float) else None
 
     @property
+    def has_losses(self) -> bool:
+        return any(name.startswith("loss/") for name in self._curves)
+
+    @property
     def learns_from_the_environment(self) -> bool:
         """Whether it takes steps there, and learns from their rewards, not from an expert or a learned reward."""
         imitates = "continuous_loss" in self.settings or "total_updates" in self.settings
@@ -112,6 +116,12 @@ class History:
             return "It has reached the environment's own bar for success."
         if not any(name.startswith("time/updating") for name in self._curves):
             return "No known fault shows, but the run has not logged the diagnostics that most checks read."
+        returns = self.values("eval/return")
+        if self.stalled and len(returns) > 1 and returns[-1] < returns.max() - 0.25 * abs(returns.max()):
+            return (
+                "The policy has become worse than it was, and best.ckpt holds the best one. No known fault shows. "
+                "Try a learning_rate that is three times lower."
+            )
         if (self.stalled or self.solved is False) and self.learns_from_the_environment:
             state = "The return has not improved" if self.stalled else "The task is not solved yet"
             return (

@@ -11,13 +11,16 @@ from rl_lightning.core.data import log_spaces
 from rl_lightning.core.data.experts import loaded
 from rl_lightning.core.estimates.choices import ROWS_AT_ONCE, remembers
 from rl_lightning.core.estimates.judge import reading_of
-from rl_lightning.errors import SettingError
+from rl_lightning.errors import SettingError, warn
 from rl_lightning.memory.logs.columns import lists_columns
 from rl_lightning.memory.logs.kinds import ACTION_COLUMNS, ACTION_NAMES, OBSERVATION_COLUMNS, Reading, is_table
 from rl_lightning.networks import Policy, nesting
+from rl_lightning.networks.moments import Standardizer
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_FAR = 10
 
 
 class Recommender:
@@ -39,6 +42,7 @@ class Recommender:
         self._places = log_spaces.places_of(layout.get(OBSERVATION_COLUMNS), found, "observation", by_place)
         self._words, self._entries = layout.get(ACTION_NAMES) or reading.action_names, layout.get(ACTION_COLUMNS)
         self._deterministic, self._episodes, self._running = deterministic, set[int](), -1
+        self._has_warned = False
         if self._in_order:
             self.table.columns.require("episode", "episode", "NAME")
 
@@ -55,6 +59,7 @@ class Recommender:
         policy, rows = self._policy, self.table.numbers(piece, "observation")
         rows = log_spaces.shaped(rows if self._places is None else rows[:, self._places], policy.observations.space)
         policy.observations.checked(rows, "The table's observation")
+        self._mention_outliers(rows, piece.index)
         if not self._in_order:
             starts = range(0, len(rows), ROWS_AT_ONCE)
             return [policy.act(rows[i : i + ROWS_AT_ONCE], deterministic=self._deterministic) for i in starts]
@@ -66,6 +71,21 @@ class Recommender:
             self._running = key
             actions.append(policy.act(observation[None], episode_start=start, deterministic=self._deterministic))
         return actions
+
+    def _mention_outliers(self, rows: np.ndarray, numbers: "pd.Index") -> None:
+        """Such as a column in another unit. A 0 or a 1 may be a rare category, and is let pass."""
+        standardizer = next((each for each in self._policy.modules() if isinstance(each, Standardizer)), None)
+        if self._has_warned or standardizer is None or standardizer.mean.shape != rows.shape[1:]:
+            return
+        distance = np.abs(rows - standardizer.mean.tolist()) * standardizer.scale.tolist()
+        if (far := ((distance > _FAR) & (rows != 0) & (rows != 1)).reshape(len(rows), -1)).any():
+            row, entry = np.argwhere(far)[0]
+            self._has_warned = True
+            warn(
+                f"{self.table.name}, row {numbers[row]}: the value {rows[row].flat[entry]:g} is more than {_FAR} "
+                "standard deviations from what the agent learned from, so its action is a guess. Check the units. "
+                "Later rows of this kind are not listed."
+            )
 
     def _columns(self, batches: list[Any]) -> dict[str, np.ndarray]:
         flat, columns = [nesting.flatten(batch) for batch in batches], {}
