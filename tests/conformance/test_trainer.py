@@ -95,7 +95,7 @@ def test_logs_and_evaluations_follow_environment_steps(name):
         rows = list(csv.DictReader(file))
     for row, due in zip([row for row in rows if row["eval/return"]], (100, 200, BUDGET), strict=True):
         assert int(row["step"]) in cycle_ends(name, due)
-    assert {key.partition("/")[0] for key in rows[0]} <= {"train", "eval", "loss", "time", "step"}
+    assert {key.partition("/")[0] for key in rows[0]} <= {"train", "eval", "value", "loss", "time", "step"}
     if CASES[name].steps_env:
         assert any(row["train/return"] and row["train/success"] for row in rows)
     else:  # it logs how training goes, but has no training episodes that could succeed
