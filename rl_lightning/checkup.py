@@ -278,24 +278,26 @@ class _Checkup:
                 "numbers that are not torch's."
             )
 
+    def _some_steps(self, collector: Collector, seconds: float) -> list[Batch]:
+        steps, deadline = list[Batch](), time.monotonic() + seconds
+        while len(steps) < _FEWEST_STEPS and time.monotonic() < deadline:
+            steps.append(self._step(collector))
+        return steps
+
     def _check_effects(self) -> None:
         """Play twice from the same seed, with other actions."""
-        plays: list[list[Batch]] = [[], []]
-        for steps in plays:
+        plays = []
+        for _ in range(2):
             with self._training() as collector:
                 collector.reset(0)
-                deadline = time.monotonic() + self._seconds / 8
-                while len(steps) < _FEWEST_STEPS and time.monotonic() < deadline:
-                    steps.append(copy.deepcopy(self._step(collector)))
+                plays.append(self._some_steps(collector, self._seconds / 8))
         if (length := min(map(len, plays))) < _STEPS_TO_COMPARE:
             return
         first, second = (Batch.join(steps[:length]) for steps in plays)
         within = first.take((~(first.terminated | first.truncated)).nonzero()[0])
-        if not _same(Batch(action=first.action), Batch(action=second.action)) and _same(
-            first, Batch(second, action=first.action)
-        ):
+        if not _same(first.action, second.action) and _same(first, Batch(second, action=first.action)):
             self.report.notes.append("Other actions gave the same observations and rewards. Does step use its action?")
-        elif len(within.reward) and _same(Batch(seen=within.observation), Batch(seen=within.next_observation)):
+        elif len(within.reward) and _same(within.observation, within.next_observation):
             self.report.notes.append("The observation never changed within an episode. Does step return the new one?")
 
     def _resumes(self) -> bool:
@@ -310,10 +312,8 @@ class _Checkup:
                 )
                 if midway or time.monotonic() > deadline:
                     break
-            state, outcomes = copy.deepcopy(first.state_dict(self.source.recorded)), list[Batch]()
-            streams, deadline = random_state(), time.monotonic() + self._seconds / 4
-            while len(outcomes) < _FEWEST_STEPS and time.monotonic() < deadline:
-                outcomes.append(self._step(first))
+            state, streams = copy.deepcopy(first.state_dict(self.source.recorded)), random_state()
+            outcomes = self._some_steps(first, self._seconds / 4)
         with self._training() as second:
             exact = bool(second.resume(state, 2, self.source.recorded).all())
             exact &= not (isinstance(second.env, TensorVectorEnv) and second.env.unrestored)
@@ -333,8 +333,8 @@ _WHY_INEXACT = {
 }
 
 
-def _same(first: Batch, second: Batch) -> bool:
-    one, other = (nesting.flatten(dict(each)) for each in (first, second))
+def _same(first: Any, second: Any) -> bool:
+    one, other = map(nesting.flatten, (first, second))
     return all(np.array_equal(one[key], other[key]) for key in one)
 
 

@@ -20,6 +20,7 @@ from torch import Tensor
 
 from rl_lightning.errors import CheckpointError, printable
 from rl_lightning.files import Location, reason
+from rl_lightning.importing.translation import A_FUNCTION
 from rl_lightning.settings import Settings
 
 _MOST_BYTES = {"data": 2**28, "policy.pth": 2**32, "pytorch_variables.pth": 2**20}  # unpacked
@@ -143,7 +144,7 @@ class SavedModel:
         line = re.search(r"LinearSchedule\(start=(\S+), end=(\S+), end_fraction=1(\.0)?\)", str(own))
         if own.get("end_fraction") == 1:
             return [own["start"], own["end"]]
-        return [float(line[1]), float(line[2])] if line else "a function"
+        return [float(line[1]), float(line[2])] if line else A_FUNCTION
 
     def arguments(self) -> Settings:
         """What its constructor was given, with the keys and forms of an entry of the RL Zoo."""

@@ -11,6 +11,7 @@ from rl_lightning.errors import SettingError
 from rl_lightning.networks.encoders import ACTIVATIONS
 from rl_lightning.settings import Settings
 
+A_FUNCTION = "a function"  # stands for a schedule that is not a straight line
 _RENAMED = {"n_timesteps": "total_timesteps"}
 _WITHOUT_EFFECT = {"verbose", "device", "tensorboard_log", "stats_window_size", "optimize_memory_usage"}
 _WITHOUT_EFFECT |= {"copy_info_dict", "online_sampling", "max_episode_length"}
@@ -75,7 +76,7 @@ class Translation:
         try:
             self.cls.checked_settings((), {name: value})
         except SettingError:
-            line = f" For a straight line, set {name} to [start, end]." * (value == "a function")
+            line = f" For a straight line, set {name} to [start, end]." * (value == A_FUNCTION)
             shown = repr(value) if isinstance(value, str) and not line else value
             self.lacks(name, shown, f"The default, {settings.defaults(self.cls)[name]}, takes its place.{line}")
         else:

@@ -8,8 +8,8 @@ from rl_lightning.cli.diagnose.history import History
 
 _FEWEST_STEPS = 1000  # for a verdict on what a run has not seen
 _LOW_ENTROPY, _LOW_STD = 0.02, 0.02  # in nats, and in actions that span [-1, 1]
-_INPUT_SCALES = 0.01, 100.0
-_SATURATING = 10.0, 0.8  # an input's scale that is too large too, given this share of dead units
+_SMALLEST_INPUT, _LARGEST_INPUT = 0.01, 100.0
+_SATURATED, _LARGEST_INPUT_IF_SATURATED = 0.8, 10.0  # a share of dead units, and the stricter limit that it sets
 _LARGEST_REWARD, _LARGEST_VALUE_LOSS = 100, 1e4
 _TIMES_THE_POSSIBLE = 5
 _SMALLEST_KL, _LARGEST_KL, _RUINOUS_KL = 1e-5, 0.15, 2
@@ -76,11 +76,11 @@ def _misleading_reward(run: History) -> Hint | None:
 
 
 def _badly_scaled_inputs(run: History) -> Hint | None:
-    scales, (low, high) = run.values("train/input_scale"), _INPUT_SCALES
+    scales = run.values("train/input_scale")
     scales = scales[-1:] if run.settings.get("normalize_observations") else scales  # whose statistics start empty
-    if (run.last("train/dead_units/policy") or 0) >= _SATURATING[1]:
-        high = _SATURATING[0]
-    if not len(scales) or low <= (scale := float(np.median(scales))) <= high or not scale:
+    is_saturated = (run.last("train/dead_units/policy") or 0) >= _SATURATED
+    high = _LARGEST_INPUT_IF_SATURATED if is_saturated else _LARGEST_INPUT
+    if not len(scales) or _SMALLEST_INPUT <= (scale := float(np.median(scales))) <= high or not scale:
         return None
     size = f"one entry is typically {scale:,.0f}" if scale > high else f"no entry is typically above {scale:.1g}"
     remedies = [("normalize_observations", "--model.normalize_observations true"), ("", "rescaled observations")]
@@ -118,8 +118,9 @@ def _largest_possible_value(run: History) -> float | None:
 
 
 def _diverging_values(run: History) -> Hint | None:
-    name = "train/q" if len(run.values("train/q")) and not run.settings.get("normalize_rewards") else None
-    values = np.abs(run.values(name := name or "value/predicted"))
+    has_targets = len(run.values("train/q")) and not run.settings.get("normalize_rewards")
+    name = "train/q" if has_targets else "value/predicted"
+    values = np.abs(run.values(name))
     if not len(values):
         return None
     if (possible := _largest_possible_value(run)) is not None:

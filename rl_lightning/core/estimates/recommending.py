@@ -42,7 +42,8 @@ class Recommender:
         self._places = log_spaces.places_of(layout.get(OBSERVATION_COLUMNS), found, "observation", by_place)
         self._words, self._entries = layout.get(ACTION_NAMES) or reading.action_names, layout.get(ACTION_COLUMNS)
         self._deterministic, self._episodes, self._running = deterministic, set[int](), -1
-        self._has_warned = False
+        # Until it has given its one warning.
+        self._standardizer = next((each for each in self._policy.modules() if isinstance(each, Standardizer)), None)
         if self._in_order:
             self.table.columns.require("episode", "episode", "NAME")
 
@@ -74,13 +75,12 @@ class Recommender:
 
     def _mention_outliers(self, rows: np.ndarray, numbers: "pd.Index") -> None:
         """Such as a column in another unit. A 0 or a 1 may be a rare category, and is let pass."""
-        standardizer = next((each for each in self._policy.modules() if isinstance(each, Standardizer)), None)
-        if self._has_warned or standardizer is None or standardizer.mean.shape != rows.shape[1:]:
+        if (standardizer := self._standardizer) is None or standardizer.mean.shape != rows.shape[1:]:
             return
         distance = np.abs(rows - standardizer.mean.tolist()) * standardizer.scale.tolist()
         if (far := ((distance > _FAR) & (rows != 0) & (rows != 1)).reshape(len(rows), -1)).any():
             row, entry = np.argwhere(far)[0]
-            self._has_warned = True
+            self._standardizer = None
             warn(
                 f"{self.table.name}, row {numbers[row]}: the value {rows[row].flat[entry]:g} is more than {_FAR} "
                 "standard deviations from what the agent learned from, so its action is a guess. Check the units. "
